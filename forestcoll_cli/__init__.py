@@ -1,0 +1,1 @@
+"""Throughput-optimal collective schedules for GPU clusters."""

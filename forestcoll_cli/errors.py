@@ -1,0 +1,33 @@
+"""The failures a user can meet, each with its exit status."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class ForestCollError(Exception):
+    """A failure whose message is meant for the user."""
+
+    exit_status = 1
+
+
+class InputError(ForestCollError):
+    """A file or an argument is wrong."""
+
+    exit_status = 2
+
+    def __init__(self, message: str, file: str | None = None, line: int | None = None) -> None:
+        place = ":".join(str(part) for part in (file, line) if part is not None)
+        super().__init__(f"{place}: {message}" if place else message)
+        self.file = file
+        self.line = line
+
+
+class InfeasibleError(ForestCollError):
+    """The input is sound, but the request cannot be met."""
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """A clause that suggests the nearest choice, or nothing if none is near."""
+    by_folded = {choice.casefold(): choice for choice in choices}
+    nearest = get_close_matches(word.casefold(), by_folded, n=1)
+    return f"; did you mean '{by_folded[nearest[0]]}'?" if nearest else ""

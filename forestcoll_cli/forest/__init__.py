@@ -1,0 +1,1 @@
+"""The Forest: weighted trees with their routes, and its file."""

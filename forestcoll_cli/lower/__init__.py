@@ -1,0 +1,1 @@
+"""From a Forest to a Schedule of chunk transfers."""

@@ -1,0 +1,74 @@
+"""Each runtime as a table of limits and spellings. docs/runtimes.md gives the sources."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
+
+
+@dataclass(frozen=True)
+class XmlRuntime:
+    """An interpreter of MSCCL XML."""
+
+    name: str
+    steps_per_block: int
+    blocks: int
+    channels: int
+    step_types: frozenset[str]
+    reduce_scatter_spelling: str
+    slot_bytes: Mapping[str, int]
+    """The payload of one FIFO slot, by protocol."""
+    original: bool = False
+    """Microsoft's first runtime: `maxBytes` is exclusive and sizes scratch at start-up."""
+    elements_per_rank: int = 4095
+    gpus: int = 1024
+    peers_per_channel: int = 31
+    """The table holds 32, but a block listed after the 32nd overruns it."""
+    awaitable_blocks: int = 128
+    chunks_per_step: int = 71
+    largest_offset: int = 32767
+
+
+@dataclass(frozen=True)
+class PlanRuntime:
+    """An executor of MSCCL++ JSON plans."""
+
+    name: str
+    multicast_store: bool
+    """Whether `gstore` and `gstorepkt` load."""
+    put_flushes: bool
+    """Whether `pwsf` really flushes."""
+    ops_per_block: int = 64
+    channels_per_block: int = 16
+    """Of each type; remote buffers of each access type have the same limit."""
+    channels_per_op: int = 8
+    operands_per_op: int = 10
+    semaphores_per_op: int = 16
+    barriers: int = 16
+    port_channels: int = 1024
+    proxy_memories: int = 512
+    nics_per_box: int = 8
+    addressable_bytes: int = 4 * GIB
+    pipeline_passes: int = 65535
+    alignment: int = 16
+
+
+Runtime = XmlRuntime | PlanRuntime
+
+FIFO_SLOTS = {"Simple": 2, "LL": 8, "LL128": 8}
+
+_PLAIN_STEPS = frozenset({"s", "r", "cpy", "re", "nop"})
+_ALL_STEPS = _PLAIN_STEPS | {"rcs", "rrs", "rrc", "rrcs"}
+_NVIDIA_SLOTS = {"Simple": 2 * MIB, "LL": 32 * KIB, "LL128": 576000}
+_AMD_SLOTS = {"Simple": 2 * MIB, "LL": 16 * KIB, "LL128": 50176}
+
+RUNTIMES: dict[str, Runtime] = {
+    runtime.name: runtime
+    for runtime in (
+        PlanRuntime("mscclpp", multicast_store=True, put_flushes=True),
+        PlanRuntime("mscclpp-0.9", multicast_store=False, put_flushes=False),
+        XmlRuntime("msccl", 256, 216, 32, _ALL_STEPS, "reduce_scatter", _NVIDIA_SLOTS, True),
+        XmlRuntime("msccl-azure", 64, 1024, 32, _ALL_STEPS, "reducescatter", _NVIDIA_SLOTS),
+        XmlRuntime("rccl", 64, 64, 128, _PLAIN_STEPS, "reducescatter", _AMD_SLOTS),
+    )
+}

@@ -1,0 +1,1 @@
+"""From a YAML description to a Topology."""

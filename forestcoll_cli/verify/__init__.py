@@ -1,0 +1,1 @@
+"""Proofs that a file computes its collective, whichever tool wrote it."""
