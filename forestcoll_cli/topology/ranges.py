@@ -1,0 +1,53 @@
+"""Ranges of ids: `gpu0..7` is gpu0 to gpu7, and `n0..1/gpu0..3` is eight ids, last range fastest."""
+
+import re
+from itertools import product
+from math import prod
+
+_RANGE = re.compile(r"([0-9]+)\.\.([0-9]+)")
+_OTHER_NOTATION = re.compile(r"\.\.|…|[\[{][0-9]+[-:,][0-9]")
+
+
+def count_ids(pattern: str) -> int:
+    """How many ids `pattern` stands for. Raises ValueError if it is a malformed range."""
+    if pattern.isalnum():
+        return 1
+    pieces = _RANGE.split(pattern)
+    if _OTHER_NOTATION.search("0".join(pieces[::3])) or re.search(r"[\[{][0-9]+\.\.", pattern):
+        raise ValueError(f"'{pattern}' is not a range of ids; write one as in gpu0..7")
+    return prod(abs(int(last) - int(first)) + 1 for first, last in _RANGE.findall(pattern))
+
+
+def expand_ids(pattern: str) -> list[str]:
+    """The ids in order. A range includes both ends, may run down, and keeps leading zeros."""
+    if ".." not in pattern:
+        return [pattern]
+    pieces = _RANGE.split(pattern)
+    choices = [[pieces[0]]]
+    for first, last, text in zip(pieces[1::3], pieces[2::3], pieces[3::3], strict=True):
+        step = 1 if int(first) <= int(last) else -1
+        width = min(len(first), len(last))
+        numbers = range(int(first), int(last) + step, step)
+        choices.append([f"{number:0{width}}{text}" for number in numbers])
+    return ["".join(parts) for parts in product(*choices)]
+
+
+def count_pairs(left: str, right: str) -> int:
+    """How many pairs two patterns make: one id with each of many, or two ranges in step."""
+    left_count, right_count = count_ids(left), count_ids(right)
+    if left_count != right_count and 1 not in (left_count, right_count):
+        raise ValueError(
+            f"'{left}' has {left_count:,} ids and '{right}' has {right_count:,}; "
+            "pair a range with one id, or with a range of the same length"
+        )
+    return max(left_count, right_count)
+
+
+def expand_pairs(left: str, right: str) -> list[tuple[str, str]]:
+    """The pairs that `count_pairs` counted."""
+    if ".." not in left and ".." not in right:
+        return [(left, right)]
+    lefts, rights = expand_ids(left), expand_ids(right)
+    if len(lefts) == len(rights):
+        return list(zip(lefts, rights, strict=True))
+    return list(product(lefts, rights))

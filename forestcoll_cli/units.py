@@ -1,0 +1,109 @@
+"""Quantities as people write them, read exactly. Each parser raises a ValueError fit to print."""
+
+import re
+from fractions import Fraction
+from functools import lru_cache
+
+MAX_DIGITS = 100
+
+_DECIMAL = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
+_QUANTITY = re.compile(rf"([+-]?{_DECIMAL})(?:\s*/\s*({_DECIMAL}))?\s*(.*)", re.DOTALL)
+_HUGE_EXPONENT = re.compile(r"[eE][+-]?0*[1-9][0-9]{2}")
+_NOT_FINITE = re.compile(r"[+-]?\.?(?:inf|nan|∞)", re.IGNORECASE)
+_RATE_UNIT = re.compile(r"([kmgtp]i?)?(b|bits?|bytes?)(?:ps|/s|/sec)", re.IGNORECASE)
+_SIZE_UNIT = re.compile(r"([kmgtp]i?)?(b|bytes?)?", re.IGNORECASE)
+
+_PREFIXES: dict[str, int] = {"": 1} | {
+    letter + suffix: base**power
+    for power, letter in enumerate("kmgtp", start=1)
+    for suffix, base in (("", 1000), ("i", 1024))
+}
+# Case folding turns the micro sign into a Greek mu.
+_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "\N{GREEK SMALL LETTER MU}s": 10**6, "ns": 10**9}
+
+
+@lru_cache(maxsize=4096)
+def parse_bandwidth(text: str) -> Fraction:
+    """A positive bandwidth in GB/s, from `25 GB/s`, `400 Gbps`, `100/3 GB/s` and the like."""
+    number, unit = _split(text, example="25 GB/s")
+    if number <= 0:
+        raise ValueError(f"'{text}' must be more than zero; leave out a link that is down")
+    if not unit:
+        raise ValueError(f"'{text}' needs a unit: '{text} GB/s' for bytes, '{text} Gb/s' for bits")
+    match = _RATE_UNIT.fullmatch(unit)
+    if not match:
+        raise ValueError(f"'{text}' has an unknown unit; use GB/s, Gb/s, TB/s, MB/s or GiB/s")
+    prefix, base = match.groups("")
+    if len(base) == 1 and (unit.islower() or unit.isupper()):
+        prefix = prefix.capitalize()
+        raise ValueError(
+            f"'{text}' may mean bytes or bits; write {prefix}B/s for bytes or {prefix}b/s for bits"
+        )
+    in_bits = base == "b" or base.lower().startswith("bit")
+    bandwidth = number * _PREFIXES[prefix.lower()] / (8 * 10**9 if in_bits else 10**9)
+    if not Fraction(1, 10**9) <= bandwidth <= 10**15:
+        raise ValueError(f"'{text}' is out of range; use from 1 B/s to 1e15 GB/s")
+    return bandwidth
+
+
+@lru_cache(maxsize=4096)
+def parse_latency(text: str) -> Fraction:
+    """A time in seconds, from `2 us`, `700 ns` and the like."""
+    number, unit = _split(text, example="2 us")
+    if number < 0:
+        raise ValueError(f"'{text}' cannot be negative")
+    if unit.casefold() not in _PER_SECOND:
+        raise ValueError(f"'{text}' needs one of the units ns, us, ms or s")
+    return number / _PER_SECOND[unit.casefold()]
+
+
+def parse_ratio(text: str) -> Fraction:
+    """A positive ratio, from `3`, `1.5` or `3:2`."""
+    ratio, rest = _split(text, example="2:1", divider=":")
+    if rest or ratio <= 0:
+        raise ValueError(f"'{text}' is not a positive ratio such as 2:1 or 1.5")
+    return ratio
+
+
+def parse_size(text: str) -> int:
+    """A positive number of bytes. `8MB` is decimal; `8MiB` and, as in nccl-tests, `8M` are not."""
+    number, unit = _split(text, example="8MiB")
+    match = _SIZE_UNIT.fullmatch(unit)
+    if not match:
+        raise ValueError(f"'{text}' has an unknown unit; write a size such as 4096, 8MB or 1GiB")
+    prefix, base = match.groups("")
+    if base == "b" and prefix[:1].isupper():
+        raise ValueError(f"'{text}' reads as bits; write {prefix}B for bytes")
+    if len(prefix) == 1 and not base:
+        prefix += "i"
+    size = number * _PREFIXES[prefix.lower()]
+    if size.denominator != 1 or not 0 < size < 2**63:
+        raise ValueError(f"'{text}' must be a whole number of bytes, from 1 to below 2^63")
+    return int(size)
+
+
+def format_size(size: int) -> str:
+    """A size such as `1 GiB`, in decimal units only if those alone give a whole number."""
+    fitting = [prefix for prefix, scale in _PREFIXES.items() if scale <= max(size, 1)]
+    binary = [prefix for prefix in fitting if len(prefix) != 1][-1]
+    decimal = [prefix for prefix in fitting if len(prefix) != 2][-1]
+    prefix = decimal if size % _PREFIXES[binary] and not size % _PREFIXES[decimal] else binary
+    return f"{size / _PREFIXES[prefix]:.4g} {prefix.capitalize()}B"
+
+
+def _split(text: str, example: str, divider: str = "/") -> tuple[Fraction, str]:
+    """The number that `text` starts with, and the rest without its spaces."""
+    if sum(map(str.isdigit, text)) > MAX_DIGITS:
+        raise ValueError(f"'{text[:20]}...' has more than {MAX_DIGITS} digits; round it")
+    if _HUGE_EXPONENT.search(text):
+        raise ValueError(f"'{text}' is out of range; write a value such as {example}")
+    if "," in text:
+        raise ValueError(f"'{text}' has a comma; use a decimal point and no thousands separator")
+    match = _QUANTITY.fullmatch(text.strip().replace(divider, "/"))
+    if not match:
+        fault = "is not finite" if _NOT_FINITE.match(text) else "does not start with a number"
+        raise ValueError(f"'{text}' {fault}; write a value such as {example}")
+    numerator, denominator, rest = match.groups("1")
+    if not Fraction(denominator):
+        raise ValueError(f"'{text}' divides by zero; write a value such as {example}")
+    return Fraction(numerator) / Fraction(denominator), "".join(rest.split())
