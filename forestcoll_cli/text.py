@@ -19,7 +19,7 @@ _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF8: "utf-8-sig",
 }
 # Without a mark, the zero bytes around the first ASCII characters tell (YAML 1.2, section 5.2).
-_ZERO_BYTE_PATTERNS = {
+_ZERO_BYTE_PATTERNS: dict[tuple[bool, ...], str] = {
     (False, True, True, True): "utf-32-le",
     (True, True, True, False): "utf-32-be",
     (False, True, False, True): "utf-16-le",

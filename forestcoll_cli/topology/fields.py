@@ -138,17 +138,15 @@ def validate(model: type[SpecT], data: Value, place: Place) -> SpecT:
     raise place.at(*path).error(_describe(fault, path))
 
 
-def _written_path(data: Value, location: tuple[Step, ...]) -> list[Step]:
+def _written_path(data: Any, location: tuple[Step, ...]) -> list[Step]:
     """Pydantic's location without the steps, such as a union's tags, that the file lacks."""
     path: list[Step] = []
     for step in location:
-        if isinstance(data, dict) and isinstance(step, str) and step in data:
+        if (isinstance(data, dict) and step in data) or (
+            isinstance(data, list) and type(step) is int
+        ):
             data = data[step]
-        elif isinstance(data, list) and isinstance(step, int):
-            data = data[step]
-        else:
-            continue
-        path.append(step)
+            path.append(step)
     return path
 
 

@@ -1,7 +1,7 @@
 """Wiring a graph that is spelled out as nodes and links: a whole topology, or one box."""
 
+from bisect import bisect
 from collections.abc import Iterable
-from os.path import commonprefix
 
 from forestcoll_cli.errors import did_you_mean
 from forestcoll_cli.topology.document import Place
@@ -11,7 +11,7 @@ from forestcoll_cli.topology.ranges import count_ids, count_pairs, expand_pairs
 from forestcoll_cli.topology.spec import GraphSpec
 from forestcoll_cli.topology.wiring import ONLY_BOX, Wiring
 
-_MAX_SUGGESTION_CANDIDATES = 500
+_NEIGHBOURS_COMPARED = 250
 
 
 class Graph:
@@ -107,6 +107,7 @@ class Graph:
 
 
 def _suggest_id(name: str, ids: Iterable[str]) -> str:
-    """Comparing ids is slow, so in a large graph only those that start alike are tried."""
-    alike_first = sorted(ids, key=lambda other: -len(commonprefix([name, other])))
-    return did_you_mean(name, alike_first[:_MAX_SUGGESTION_CANDIDATES])
+    """Comparing ids is slow, so in a large graph only those that sort nearby are tried."""
+    ordered = sorted(ids, key=str.casefold)
+    start = max(bisect(ordered, name.casefold(), key=str.casefold) - _NEIGHBOURS_COMPARED, 0)
+    return did_you_mean(name, ordered[start : start + 2 * _NEIGHBOURS_COMPARED])

@@ -1,4 +1,4 @@
-"""Ranges of ids: `gpu0..7` is gpu0 to gpu7, and `n0..1/gpu0..3` is eight ids, last range fastest."""
+"""Ranges of ids: `gpu0..7` is gpu0 to gpu7, and `n0..1/gpu0..3` is eight ids, the last fastest."""
 
 import re
 from itertools import product

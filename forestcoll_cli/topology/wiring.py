@@ -51,7 +51,8 @@ class Wiring:
                 continue
             # Blame the smaller side, which may be the first GPU's.
             blame_first = 2 * sum(reached) < self.gpu_count
-            stranded, other = (0, reached.index(False))[:: 1 if blame_first else -1]
+            unreached = reached.index(False)
+            stranded, other = (0, unreached) if blame_first else (unreached, 0)
             verb = "reach" if blame_first == (neighbours is forward) else "be reached from"
             names = self.nodes[stranded].id, self.nodes[other].id
             return stranded, f"GPU '{names[0]}' cannot {verb} GPU '{names[1]}'"

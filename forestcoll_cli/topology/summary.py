@@ -1,0 +1,50 @@
+"""A Topology's links in a few groups, for a person to check against their cluster."""
+
+from collections import Counter
+from fractions import Fraction
+from typing import NamedTuple
+
+from forestcoll_cli.topology.model import Topology
+
+_ROLES = ("GPU", "GPU of another box", "box switch", "switch of another box", "fabric switch")
+
+
+class LinkGroup(NamedTuple):
+    """Links that are alike. One that is the same in both directions counts once."""
+
+    source: str
+    target: str
+    both_ways: bool
+    bandwidth: Fraction
+    latency: Fraction | None
+    links: int
+
+
+def group_links(topology: Topology) -> list[LinkGroup]:
+    """From the inside of a box outwards, and the fastest first."""
+    figures = {(link.source, link.target): link[2:] for link in topology.links}
+    counts: Counter[tuple[str, str, bool, Fraction, Fraction | None]] = Counter()
+    for source, target, bandwidth, latency in topology.links:
+        both_ways = figures.get((target, source)) == (bandwidth, latency)
+        if not both_ways or _sorts_first(topology, source, target):
+            roles = _role(topology, source, source), _role(topology, target, source)
+            counts[*roles, both_ways, bandwidth, latency] += 1
+    return sorted(
+        (LinkGroup(*key, count) for key, count in counts.items()),
+        key=lambda group: (*map(_ROLES.index, (group.source, group.target)), -group.bandwidth),
+    )
+
+
+def _sorts_first(topology: Topology, a: int, b: int) -> bool:
+    """GPUs come before switches in boxes, and those before the fabric."""
+    return (topology.nodes[a].box is None, a) < (topology.nodes[b].box is None, b)
+
+
+def _role(topology: Topology, node: int, seen_from: int) -> str:
+    box = topology.nodes[node].box
+    if box is None:
+        return "fabric switch"
+    is_local = topology.nodes[seen_from].box in (box, None)
+    if node < topology.gpu_count:
+        return "GPU" if is_local else "GPU of another box"
+    return "box switch" if is_local else "switch of another box"
