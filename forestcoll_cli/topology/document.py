@@ -24,6 +24,7 @@ from yaml import (
 )
 
 from forestcoll_cli.errors import InputError
+from forestcoll_cli.topology.flat_yaml import parse_flat_yaml
 
 MAX_DEPTH = 32
 MAX_ALIASED_VALUES = 1_000_000
@@ -74,13 +75,15 @@ class Place:
 def parse_yaml(text: str, file: str) -> Value:
     """The one document in `text`. Keys come back in lower case, with `_` between their words."""
     try:
-        return _Builder(text, file).document()
+        return parse_flat_yaml(text) or _Builder(text, file).document()
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, text, file) from None
     except (yaml.reader.ReaderError, UnicodeEncodeError):
         odd = yaml.reader.Reader.NON_PRINTABLE.search(text)
         line = text.count("\n", 0, odd.start() if odd else 0) + 1
-        raise InputError("YAML allows no control characters; remove it", file, line) from None
+        raise InputError(
+            "YAML allows no control characters, and this line has one", file, line
+        ) from None
 
 
 class _Builder:
@@ -215,10 +218,12 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, file: str) -> InputErr
     line = lines[number - 1]
     if "\t" in line[: len(line) - len(line.lstrip(" \t-"))]:
         message = "YAML does not allow tabs in indentation; use spaces"
+    elif line.startswith("```"):
+        message = "this line is a Markdown code fence; remove it and its partner"
     elif _BRACKET_RANGE.search(line):
         message = "write a range of ids without brackets, as in gpu0..7"
     else:
         message = f"not valid YAML: {error.problem}"
         if error.context and error.context_mark:
-            message += f", {error.context} that starts on line {error.context_mark.line + 1}"
+            message += f" ({error.context}, from line {error.context_mark.line + 1})"
     return InputError(message, file, number)

@@ -32,10 +32,10 @@ def wire_cluster(box: Box, boxes: int, fabric: FlatSpec | TreeSpec, place: Place
             check_size(gpus, switches + tree.switch_count, links + tree.link_count)
 
     wiring, nics = _repeat(box, boxes)
-    if boxes > 1:
-        if tree:
+    with place.at("box").blamed():
+        if boxes > 1 and tree:
             tree.wire(wiring, nics)
-        else:
+        elif boxes > 1:
             _wire_flat(wiring, nics, by_rail=fabric.kind == "rail-only")
     if stranded := wiring.find_stranded_gpu():
         rank, sentence = stranded

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection
 from fractions import Fraction
 from functools import cache
 from typing import Annotated, Any, TypeVar
+from unicodedata import normalize
 
 from pydantic import (
     BaseModel,
@@ -80,7 +81,7 @@ def match_keyword(word: str, choices: Collection[str]) -> str | None:
     """The choice that `word` spells, whatever its case, spaces, hyphens and underscores."""
     if word in choices:
         return word
-    letters = "".join(filter(str.isalnum, word.lower()))
+    letters = "".join(filter(str.isalnum, normalize("NFKC", word).lower()))
     return next((choice for choice in choices if choice.replace("-", "") == letters), None)
 
 
@@ -142,10 +143,9 @@ def _written_path(data: Any, location: tuple[Step, ...]) -> list[Step]:
     """Pydantic's location without the steps, such as a union's tags, that the file lacks."""
     path: list[Step] = []
     for step in location:
-        if (isinstance(data, dict) and step in data) or (
-            isinstance(data, list) and type(step) is int
-        ):
-            data = data[step]
+        children = dict(enumerate(data)) if isinstance(data, list) else data
+        if isinstance(children, dict) and step in children:
+            data = children[step]
             path.append(step)
     return path
 

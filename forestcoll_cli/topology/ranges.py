@@ -5,15 +5,15 @@ from itertools import product
 from math import prod
 
 _RANGE = re.compile(r"([0-9]+)\.\.([0-9]+)")
-_OTHER_NOTATION = re.compile(r"\.\.|…|[\[{][0-9]+[-:,][0-9]")
+_BRACKETED = re.compile(r"[\[{][0-9]+(?:[-:,]|\.\.)[0-9]")
+_RANGE_LIKE = re.compile(rf"\.\.|…|{_BRACKETED.pattern}")
 
 
 def count_ids(pattern: str) -> int:
     """How many ids `pattern` stands for. Raises ValueError if it is a malformed range."""
-    if pattern.isalnum():
+    if not _RANGE_LIKE.search(pattern):
         return 1
-    pieces = _RANGE.split(pattern)
-    if _OTHER_NOTATION.search("0".join(pieces[::3])) or re.search(r"[\[{][0-9]+\.\.", pattern):
+    if _BRACKETED.search(pattern) or _RANGE_LIKE.search(_RANGE.sub("#", pattern)):
         raise ValueError(f"'{pattern}' is not a range of ids; write one as in gpu0..7")
     return prod(abs(int(last) - int(first)) + 1 for first, last in _RANGE.findall(pattern))
 

@@ -22,9 +22,11 @@ FABRIC_KINDS = ("switch", "fat-tree", "rail-optimized", "rail-only", "torus", "m
 
 
 def _node_kind(word: Any) -> str:
-    if kind := match_keyword(str(word), NODE_KINDS):
+    if not isinstance(word, str) or not word:
+        raise SpecError("'kind' must be gpu or switch")
+    if kind := match_keyword(word, NODE_KINDS):
         return kind
-    raise SpecError(f"unknown kind of node '{word!s:.80}'{suggest(str(word), NODE_KINDS)}")
+    raise SpecError(f"unknown kind of node '{word:.80}'{suggest(word, NODE_KINDS)}")
 
 
 class NodeSpec(Spec):
@@ -145,14 +147,14 @@ class GridSpec(Spec):
 
 def _fabric_with_kind(value: Any) -> dict[str, Any]:
     fabric = value if isinstance(value, dict) else {"kind": value}
-    if "kind" not in fabric:
-        raise SpecError(f"'fabric' needs the key 'kind', one of {', '.join(FABRIC_KINDS)}")
-    word = str(fabric["kind"])[:80]
+    word = fabric.get("kind")
+    if not isinstance(word, str) or not word:
+        raise SpecError(f"'fabric' needs a 'kind', one of {', '.join(FABRIC_KINDS)}", "kind")
     kind = match_keyword(word.lower().replace("optimised", "optimized"), FABRIC_KINDS)
     if match_keyword(word, ["dragonfly"]):
         raise SpecError("dragonfly is not supported yet; spell it out as nodes and links", "kind")
     if kind is None:
-        raise SpecError(f"unknown kind of fabric '{word}'{suggest(word, FABRIC_KINDS)}", "kind")
+        raise SpecError(f"unknown kind of fabric '{word:.80}'{suggest(word, FABRIC_KINDS)}", "kind")
     return fabric | {"kind": kind}
 
 

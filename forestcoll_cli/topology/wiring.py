@@ -8,6 +8,8 @@ from forestcoll_cli.topology.model import Link, Node, Topology
 ONLY_BOX = "0"
 """The box of every node in a topology that names none."""
 
+_MAX_DENOMINATOR = 10**1000
+
 
 class Wiring:
     """Nodes, GPUs first, and links that add up where they run in parallel."""
@@ -33,6 +35,8 @@ class Wiring:
         ends = source, target
         if parallel := self.links.get(ends):
             bandwidth += parallel.bandwidth
+            if bandwidth.denominator > _MAX_DENOMINATOR:
+                raise ValueError("parallel links add up to too long a fraction; use decimals")
             # Data striped over parallel links has arrived when the slowest delivers.
             if parallel.latency is not None:
                 latency = max(parallel.latency, latency or parallel.latency)
