@@ -27,6 +27,10 @@ class XmlRuntime:
     awaitable_blocks: int = 128
     chunks_per_step: int = 71
     largest_offset: int = 32767
+    more_collectives: frozenset[str] = frozenset({"send", "recv"})
+    """What `coll` may name besides reduce-scatter and the five that every runtime knows."""
+    merged_reductions: int | None = 15
+    """The longest safe run of `re` steps into one place, if there is a limit."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,7 @@ class PlanRuntime:
     addressable_bytes: int = 4 * GIB
     pipeline_passes: int = 65535
     alignment: int = 16
+    shared_scratch_bytes: int = 64 * MIB
 
 
 Runtime = XmlRuntime | PlanRuntime
@@ -67,8 +72,36 @@ RUNTIMES: dict[str, Runtime] = {
     for runtime in (
         PlanRuntime("mscclpp", multicast_store=True, put_flushes=True),
         PlanRuntime("mscclpp-0.9", multicast_store=False, put_flushes=False),
-        XmlRuntime("msccl", 256, 216, 32, _ALL_STEPS, "reduce_scatter", _NVIDIA_SLOTS, True),
-        XmlRuntime("msccl-azure", 64, 1024, 32, _ALL_STEPS, "reducescatter", _NVIDIA_SLOTS),
-        XmlRuntime("rccl", 64, 64, 128, _PLAIN_STEPS, "reducescatter", _AMD_SLOTS),
+        XmlRuntime(
+            "msccl",
+            steps_per_block=256,
+            blocks=216,
+            channels=32,
+            step_types=_ALL_STEPS,
+            reduce_scatter_spelling="reduce_scatter",
+            slot_bytes=_NVIDIA_SLOTS,
+            original=True,
+            more_collectives=frozenset({"custom"}),
+        ),
+        XmlRuntime(
+            "msccl-azure",
+            steps_per_block=64,
+            blocks=1024,
+            channels=32,
+            step_types=_ALL_STEPS,
+            reduce_scatter_spelling="reducescatter",
+            slot_bytes=_NVIDIA_SLOTS,
+        ),
+        XmlRuntime(
+            "rccl",
+            steps_per_block=64,
+            blocks=64,
+            channels=128,
+            step_types=_PLAIN_STEPS,
+            reduce_scatter_spelling="reducescatter",
+            slot_bytes=_AMD_SLOTS,
+            more_collectives=frozenset({"send", "recv", "gather", "scatter", "alltoallv"}),
+            merged_reductions=None,
+        ),
     )
 }

@@ -1,0 +1,127 @@
+"""Totals over a Program's operations, gathered one GPU at a time."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from forestcoll_cli.targets.program import (
+    Block,
+    Counter,
+    Gpu,
+    Move,
+    Pipeline,
+    Post,
+    Step,
+    Take,
+    Via,
+    place_name,
+)
+from forestcoll_cli.topology.traffic import Traffic
+
+Site = tuple[int, int, str, str]
+"""The rank, block, step and name of an operation."""
+
+
+class Phase(NamedTuple):
+    """A stretch of a block: a pipeline's body, or the operations between pipelines."""
+
+    earlier_pipelines: int
+    unit: int = 0
+    """Zero outside a pipeline."""
+    chunks: int = 0
+
+    def passes(self, chunk_bytes: int) -> int:
+        return -(-self.chunks * chunk_bytes // self.unit) if self.unit else 1
+
+
+class Census:
+    def __init__(self) -> None:
+        self.blocks = 0
+        """The most on one GPU."""
+        self.longest_operand = 1
+        self.slicings: set[int] = set()
+        """The numbers of slices that operands are cut into."""
+        self.credits = 0
+        """The largest initial value of a semaphore."""
+        self.surplus: dict[Phase, dict[Counter, tuple[int, Site]]] = defaultdict(dict)
+        """For each counter whose posts and takes differ in a phase: by how many, and where."""
+        self._pairs: dict[tuple[int, int], float] = defaultdict(float)
+        self._to_switch: dict[int, float] = defaultdict(float)
+        self._from_switch: dict[int, float] = defaultdict(float)
+
+    @property
+    def pipelines(self) -> set[tuple[int, int]]:
+        """The distinct (unit, chunks)."""
+        return {(phase.unit, phase.chunks) for phase in self.surplus if phase.unit}
+
+    def add(self, gpu: Gpu) -> None:
+        self.blocks = max(self.blocks, len(gpu.blocks))
+        self.credits = max((self.credits, *gpu.semaphores))
+        for number, block in enumerate(gpu.blocks):
+            self._add_ops(block, gpu.rank, number, Phase(0))
+
+    def traffic(self, chunks: int) -> Traffic:
+        return Traffic(
+            {pair: amount / chunks for pair, amount in sorted(self._pairs.items())},
+            {rank: amount / chunks for rank, amount in sorted(self._to_switch.items())},
+            {rank: amount / chunks for rank, amount in sorted(self._from_switch.items())},
+        )
+
+    def unbalanced(self, chunk_bytes: int) -> list[tuple[Counter, int, str]]:
+        """Counters whose posts and takes differ over a launch: by how many, and an operation."""
+        totals: dict[Counter, int] = defaultdict(int)
+        sites: dict[tuple[Counter, bool], Site] = {}
+        for phase, counters in self.surplus.items():
+            for counter, (surplus, site) in counters.items():
+                totals[counter] += surplus * phase.passes(chunk_bytes)
+                sites.setdefault((counter, surplus > 0), site)
+        return [
+            (counter, total, place_name(*sites[counter, total > 0]))
+            for counter, total in totals.items()
+            if total
+        ]
+
+    def _add_ops(self, ops: Block, rank: int, block: int, phase: Phase) -> None:
+        surplus = self.surplus[phase]
+        for op in ops:
+            if type(op) is Post or type(op) is Take:
+                change = 1 if type(op) is Post else -1
+                for counter in op.counters:
+                    earlier = surplus.pop(counter, None)
+                    if earlier is None:
+                        surplus[counter] = (change, (rank, block, op.step, op.name))
+                    elif earlier[0] + change:
+                        surplus[counter] = (earlier[0] + change, earlier[1])
+            elif type(op) is Move:
+                self._add_move(op, rank)
+            elif type(op) is Step:
+                self.longest_operand = max(self.longest_operand, op.chunks)
+                if op.send:
+                    self._pairs[rank, op.send.receiver] += op.chunks
+            elif type(op) is Pipeline:
+                self._add_ops(op.body, rank, block, Phase(phase[0], op.unit, op.chunks))
+                phase = Phase(phase.earlier_pipelines + 1)
+                surplus = self.surplus[phase]
+
+    def _add_move(self, move: Move, rank: int) -> None:
+        if move.chunks > self.longest_operand:
+            self.longest_operand = move.chunks
+        self.slicings.add(move.share[1])
+        amount = move.chunks * (2 if move.packets else 1) / move.share[1]
+        if move.via > Via.PORT:
+            self._add_switched(move, rank, amount)
+            return
+        for owner, _, _ in move.sources:
+            if owner != rank:
+                self._pairs[owner, rank] += amount
+        for owner, _, _ in move.targets:
+            if owner != rank:
+                self._pairs[rank, owner] += amount
+
+    def _add_switched(self, move: Move, rank: int, amount: float) -> None:
+        if move.via is Via.SWITCH_SUM:
+            for owner, _, _ in move.sources:
+                self._to_switch[owner] += amount
+            self._from_switch[rank] += amount
+        self._to_switch[rank] += amount
+        for owner, _, _ in move.targets:
+            self._from_switch[owner] += amount

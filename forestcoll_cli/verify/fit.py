@@ -1,0 +1,33 @@
+"""Checks of a file against the cluster and the call, which both formats share."""
+
+from forestcoll_cli.errors import InputError
+from forestcoll_cli.targets.findings import Kind
+from forestcoll_cli.targets.program import Shape
+from forestcoll_cli.targets.shapes import ROOTED
+from forestcoll_cli.verify.verdict import Request, Support
+
+_RESIDENT_ON_A100 = 108
+
+
+def check_request(shape: Shape, request: Request) -> None:
+    if request.box_of is not None and len(request.box_of) != shape.gpus:
+        message = f"the file is for {shape.gpus} GPUs, but the topology has {len(request.box_of)}"
+        raise InputError(message, request.name)
+    if not 0 <= request.root < shape.gpus:
+        raise InputError(f"root {request.root} is not one of its {shape.gpus} ranks", request.name)
+
+
+def check_fit(shape: Shape, blocks: int, request: Request, support: Support) -> None:
+    if request.max_blocks is not None and blocks > request.max_blocks:
+        message = f"a GPU runs {blocks} blocks, but only {request.max_blocks} can be resident"
+        support.findings.add(Kind.LIMIT, message)
+    elif request.max_blocks is None and blocks > _RESIDENT_ON_A100:
+        support.notes.append(
+            f"A GPU runs {blocks} blocks, which hang unless all are resident together; "
+            "budget one for each SM (108 on A100, 132 on H100 SXM)."
+        )
+    if shape.collective in ROOTED:
+        support.notes.append(
+            f"Verified for root {request.root}. Runtimes ignore the root when they select a file, "
+            "so a call with another root would give wrong data."
+        )

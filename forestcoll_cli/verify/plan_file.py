@@ -1,0 +1,210 @@
+"""The static checks of an MSCCL++ plan, for each version."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from math import lcm
+from typing import BinaryIO
+
+from forestcoll_cli.errors import InputError
+from forestcoll_cli.targets.findings import Finding, Findings, Kind
+from forestcoll_cli.targets.mscclpp import document
+from forestcoll_cli.targets.mscclpp.read import PlanReader
+from forestcoll_cli.targets.program import Launch, Shape, Sizes
+from forestcoll_cli.targets.runtimes import PlanRuntime
+from forestcoll_cli.topology.traffic import Traffic
+from forestcoll_cli.units import format_size
+from forestcoll_cli.verify.census import Census
+from forestcoll_cli.verify.fit import check_fit, check_request
+from forestcoll_cli.verify.verdict import IN_PLACE, OUT_OF_PLACE, Request, Support, Survey
+
+FORMAT = "mscclpp-json"
+
+_MOST_LEAD = 64
+
+
+def survey_plan(stream: BinaryIO, runtimes: Sequence[PlanRuntime], request: Request) -> Survey:
+    try:
+        try:
+            return _survey(*document.parse_by_line(stream), runtimes, request)
+        except document.OtherLayoutError:
+            stream.seek(0)
+        return _survey(*document.parse_whole(stream, request.name), runtimes, request)
+    except document.MalformedError as error:
+        raise InputError(str(error), request.name) from None
+
+
+def _survey(
+    header: document.Json,
+    listed: Iterator[document.Json],
+    runtimes: Sequence[PlanRuntime],
+    request: Request,
+) -> Survey:
+    plan = PlanReader(header, request.name, runtimes[0])
+    census = Census()
+    kept = []
+    for gpu in plan.gpus(listed):
+        census.add(gpu)
+        if request.execute:
+            kept.append(gpu)
+    shape = plan.finish()
+    supports = {runtime.name: Support(Findings(plan.findings)) for runtime in runtimes}
+    if shape is None:
+        return Survey(FORMAT, None, None, census.blocks, Traffic(), supports)
+    check_request(shape, request)
+    for runtime in runtimes:
+        _judge(plan, shape, census, runtime, request, supports[runtime.name])
+    program = plan.program(shape, kept) if request.execute else None
+    traffic = Traffic() if plan.findings else census.traffic(shape.chunks)
+    return Survey(FORMAT, shape, program, census.blocks, traffic, supports)
+
+
+def _judge(
+    plan: PlanReader,
+    shape: Shape,
+    census: Census,
+    runtime: PlanRuntime,
+    request: Request,
+    support: Support,
+) -> None:
+    support.placements = (IN_PLACE if plan.header.in_place else OUT_OF_PLACE,)
+    support.notes += plan.usage.notes
+    check_fit(shape, census.blocks, request, support)
+    for name, where in plan.usage.first_use.items():
+        if name != "pwsf" and not runtime.multicast_store:
+            support.findings.add(Kind.INVALID, f"{where}: this version's loader refuses it")
+    wanted = support.serve(_sizes(plan, shape, census, runtime, support), request.size)
+    if plan.findings or wanted is None or wanted.max is None:
+        return
+    if request.box_of is not None:
+        support.findings.extend(_route_faults(plan, request.box_of, runtime))
+    least, most = wanted.min // shape.chunks, wanted.max // shape.chunks
+    support.findings.extend(_wrap_faults(plan, shape, census, most))
+    trials = _trial_chunk_sizes(plan, census, least, most)
+    support.findings.extend(_count_faults(census, shape, [least, *trials, most]))
+    flushes = runtime.put_flushes or "pwsf" not in plan.usage.first_use
+    if not flushes:
+        support.notes.append("pwsf does not flush on this version; it has been verified as pws.")
+    support.trials = [
+        (chunk * shape.chunks, Launch(plan.header.in_place, chunk, put_flushes=flushes))
+        for chunk in trials
+    ]
+
+
+def _sizes(
+    plan: PlanReader, shape: Shape, census: Census, runtime: PlanRuntime, support: Support
+) -> Sizes:
+    header = plan.header
+    scale = 1 if shape.collective == "allgather" else shape.chunks // shape.input_chunks
+    multiple = shape.chunks * header.alignment
+    chunk, cause = _largest_chunk(plan, shape, census, runtime)
+    safe = chunk * shape.chunks // multiple * multiple
+    claimed = None if header.max_bytes is None else header.max_bytes * scale // multiple * multiple
+    if claimed is None:
+        support.notes.append(f"The plan sets no largest size, but above {safe:,} bytes {cause}.")
+    elif claimed > safe:
+        message = f"max_message_size allows {claimed:,} bytes, but above {safe:,} {cause}"
+        support.findings.add(Kind.LIMIT, message)
+    most = safe if claimed is None else min(claimed, safe)
+    return Sizes.within(header.min_bytes * scale, most, multiple)
+
+
+def _largest_chunk(
+    plan: PlanReader, shape: Shape, census: Census, runtime: PlanRuntime
+) -> tuple[int, str]:
+    """The most bytes a chunk can have before something overflows, and what does."""
+    header = plan.header
+    copies = (1 + header.packets) * (1 + header.double_scratch)
+    scratch = 0 if header.shares_scratch else max(plan.scratch_chunks) * copies
+    addressable = runtime.addressable_bytes
+    return min(
+        (addressable // max(shape.chunks, scratch), "its 32-bit offsets overflow"),
+        ((addressable - 1) // census.longest_operand, "its 32-bit sizes overflow"),
+        *(
+            (runtime.pipeline_passes * unit // chunks, "its 16-bit count of passes overflows")
+            for unit, chunks in census.pipelines
+        ),
+    )
+
+
+def _route_faults(
+    plan: PlanReader, box_of: Sequence[int], runtime: PlanRuntime
+) -> Iterator[Finding]:
+    per_box = Counter(box_of)[box_of[0]]
+    runs = [box_of[first : first + per_box] for first in range(0, len(box_of), per_box)]
+    if len(set(box_of)) != len(runs) or any(list(run) != [run[0]] * per_box for run in runs):
+        yield Finding(Kind.ROUTE, "MSCCL++ needs boxes to be equal runs of consecutive ranks")
+        return
+    for rank, by_kind in enumerate(plan.peers):
+        for kind, peers in by_kind.items():
+            peer = min((peer for peer in peers if box_of[peer] != box_of[rank]), default=None)
+            if peer is not None and kind != "port":
+                message = f"rank {rank} has {kind} access to rank {peer}; only ports leave a box"
+                yield Finding(Kind.ROUTE, message)
+            elif peer is not None and rank % per_box >= runtime.nics_per_box:
+                message = f"rank {rank} would reach rank {peer} through NIC {rank % per_box}"
+                yield Finding(Kind.ROUTE, f"{message}; MSCCL++ knows {runtime.nics_per_box} a box")
+
+
+def _wrap_faults(plan: PlanReader, shape: Shape, census: Census, most: int) -> Iterator[Finding]:
+    slot = plan.scratch_slot
+    span = max((chunks for _, chunks in census.pipelines), default=1)
+    if slot is None or most * span <= slot:
+        return
+    faults = [finding.message for finding in plan.usage.wrap_faults]
+    faults += [
+        f"unit_size {unit:,} does not divide the slot of {slot:,} bytes"
+        for unit, _ in sorted(census.pipelines)
+        if slot % unit
+    ]
+    if len(set(plan.scratch_chunks)) > 1:
+        faults.append("ranks with different scratch_chunks disagree on where the slots are")
+    when = f"above {format_size(slot // span * shape.chunks)}, where shared scratch wraps around"
+    for fault in faults:
+        yield Finding(Kind.TRAP, f"{when}: {fault}")
+
+
+def _count_faults(census: Census, shape: Shape, chunk_sizes: list[int]) -> Iterator[Finding]:
+    """Counters are never reset, so a launch must take exactly what it posts."""
+    for chunk in chunk_sizes:
+        unbalanced = census.unbalanced(chunk)
+        at = f" at {format_size(chunk * shape.chunks)}" if census.pipelines else ""
+        for counter, surplus, where in unbalanced:
+            if surplus > 0:
+                message = f"{counter} gets {surplus} more posts than takes{at}"
+                yield Finding(Kind.LEFTOVER, f"{where}: {message}, which the next launch inherits")
+            else:
+                message = f"{counter} gets {-surplus} more takes than posts{at}"
+                yield Finding(Kind.DEADLOCK, f"{where}: {message}")
+        if unbalanced:
+            return
+
+
+def _trial_chunk_sizes(plan: PlanReader, census: Census, least: int, most: int) -> list[int]:
+    """Few and small chunk sizes that show every behaviour of those from `least` to `most`."""
+    alignment, pipelines = plan.header.alignment, census.pipelines
+    slices = lcm(*census.slicings)
+    # With slices, sizes that they do not divide evenly put the cuts in other places.
+    wanted = {alignment * (slices + extra) for extra in (0, slices // 2, min(slices - 1, 1))}
+    if pipelines:
+        unit = max(unit for unit, _ in pipelines)
+        lead = _lead(census)
+        alike = len(pipelines) == 1 and slices == 1 and census.longest_operand == 1 and not lead
+        slot = plan.scratch_slot
+        wraps = slot is not None and most * max(chunks for _, chunks in pipelines) > slot
+        if alike and not wraps:
+            return [_round_up(min(2 * unit, most), alignment)]
+        passes = 3 + min(lead, _MOST_LEAD)
+        wanted |= {passes * unit * slices, passes * unit + alignment}
+        if slot is not None and wraps:
+            wanted.add(slot + passes * unit)
+    return sorted({min(max(_round_up(chunk, alignment), least), most) for chunk in wanted})
+
+
+def _lead(census: Census) -> int:
+    """By how many passes one block can be ahead of another through credits."""
+    gaps = (abs(gap) for counters in census.surplus.values() for gap, _ in counters.values())
+    return max((census.credits, *gaps))
+
+
+def _round_up(size: int, multiple: int) -> int:
+    return -(-size // multiple) * multiple
