@@ -1,6 +1,8 @@
 """A runtime file as its runtime would run it: per GPU, blocks of operations.
 
 A Program counts in chunks, so it holds for every message size. A Launch supplies the size.
+Nothing changes an operation once it has been read. They are not frozen only because a file holds
+millions, and frozen ones take three times as long to make.
 """
 
 from dataclasses import dataclass
@@ -59,7 +61,8 @@ class Via(IntEnum):
     """The sources are a switch group too."""
 
 
-class Move(NamedTuple):
+@dataclass(slots=True)
+class Move:
     """Stores the sum of the sources in every target.
 
     Like every operation, it keeps the `step` and `name` by which the file knows it.
@@ -79,7 +82,8 @@ class Move(NamedTuple):
     """The thread that queues a transfer on `port`."""
 
 
-class Post(NamedTuple):
+@dataclass(slots=True)
+class Post:
     """Thread t adds one to counter t; on a port, after the transfers queued there."""
 
     step: str
@@ -89,7 +93,8 @@ class Post(NamedTuple):
     """A relaxed post or take orders execution, but publishes no writes."""
 
 
-class Take(NamedTuple):
+@dataclass(slots=True)
+class Take:
     """Thread t waits until it can take one from counter t."""
 
     step: str
@@ -98,7 +103,8 @@ class Take(NamedTuple):
     relaxed: bool
 
 
-class Flush(NamedTuple):
+@dataclass(slots=True)
+class Flush:
     """Thread t waits for the transfers queued on port t."""
 
     step: str
@@ -106,14 +112,16 @@ class Flush(NamedTuple):
     ports: tuple[Counter, ...]
 
 
-class Sync(NamedTuple):
+@dataclass(slots=True)
+class Sync:
     """The block's threads wait for each other."""
 
     step: str
     name: str
 
 
-class Barrier(NamedTuple):
+@dataclass(slots=True)
+class Barrier:
     """All threads of so many blocks of a GPU wait for each other."""
 
     step: str
@@ -122,7 +130,8 @@ class Barrier(NamedTuple):
     blocks: int
 
 
-class Pipeline(NamedTuple):
+@dataclass(slots=True)
+class Pipeline:
     """Repeats its body, each pass moving the next `unit` bytes of every operand."""
 
     step: str
@@ -135,7 +144,8 @@ class Pipeline(NamedTuple):
         return -(-self.chunks * chunk_bytes // self.unit)
 
 
-class Step(NamedTuple):
+@dataclass(slots=True)
+class Step:
     """Sums its sources and what it receives, then stores and sends the result.
 
     The whole block takes part, and finishes one Step before it starts the next.

@@ -4,6 +4,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from forestcoll_cli.targets.program import (
+    Barrier,
     Block,
     Counter,
     Gpu,
@@ -42,6 +43,8 @@ class Census:
         """The numbers of slices that operands are cut into."""
         self.credits = 0
         """The largest initial value of a semaphore."""
+        self.counters_only = True
+        """Whether blocks wait on nothing but counters: no barrier, and no packet."""
         self.surplus: dict[Phase, dict[Counter, tuple[int, Site]]] = defaultdict(dict)
         """For each counter whose posts and takes differ in a phase: by how many, and where."""
         self._pairs: dict[tuple[int, int], float] = defaultdict(float)
@@ -52,6 +55,11 @@ class Census:
     def pipelines(self) -> set[tuple[int, int]]:
         """The distinct (unit, chunks)."""
         return {(phase.unit, phase.chunks) for phase in self.surplus if phase.unit}
+
+    @property
+    def longest_pipeline(self) -> int:
+        """In chunks."""
+        return max((chunks for _, chunks in self.pipelines), default=1)
 
     def add(self, gpu: Gpu) -> None:
         self.blocks = max(self.blocks, len(gpu.blocks))
@@ -101,12 +109,17 @@ class Census:
                 self._add_ops(op.body, rank, block, Phase(phase[0], op.unit, op.chunks))
                 phase = Phase(phase.earlier_pipelines + 1)
                 surplus = self.surplus[phase]
+            elif type(op) is Barrier:
+                self.counters_only = False
 
     def _add_move(self, move: Move, rank: int) -> None:
         if move.chunks > self.longest_operand:
             self.longest_operand = move.chunks
         self.slicings.add(move.share[1])
-        amount = move.chunks * (2 if move.packets else 1) / move.share[1]
+        amount = move.chunks / move.share[1]
+        if move.packets:
+            amount *= 2
+            self.counters_only = False
         if move.via > Via.PORT:
             self._add_switched(move, rank, amount)
             return

@@ -3,7 +3,6 @@
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from forestcoll_cli.targets.findings import Findings, Kind
 from forestcoll_cli.targets.program import Barrier, Counter, Flush, Op, Post, Program, Take
@@ -12,7 +11,8 @@ from forestcoll_cli.verify.scheduler import Need, Scheduler
 from forestcoll_cli.verify.strand import NOT_YET, Strand, locate
 
 
-class _Use(NamedTuple):
+@dataclass(slots=True)
+class _Use:
     """One thread's use of a counter, port or barrier."""
 
     strand: Strand

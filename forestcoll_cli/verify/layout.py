@@ -54,7 +54,7 @@ class Layout:
         visits = sum(
             times * count for extent, times in operands.items() for _, count in self.windows[extent]
         )
-        self._spend(max(visits, self.cells // 4))
+        self._spend(max(visits, self.cells))
 
     def cells_of(self, rank: int, buffer: Buffer) -> range:
         first = self.bases[rank][buffer]

@@ -4,7 +4,6 @@ No operation chooses between alternatives, so every order deadlocks or none does
 accesses race, every order leaves the same data.
 """
 
-from collections import defaultdict, deque
 from collections.abc import Callable
 from functools import reduce
 from typing import Any
@@ -14,7 +13,6 @@ from forestcoll_cli.targets.program import (
     Barrier,
     Block,
     Buffer,
-    Connection,
     Flush,
     Launch,
     Move,
@@ -27,6 +25,7 @@ from forestcoll_cli.targets.program import (
     Take,
 )
 from forestcoll_cli.verify.counters import Counters
+from forestcoll_cli.verify.fifos import Steps
 from forestcoll_cli.verify.layout import Layout
 from forestcoll_cli.verify.memory import Memory, Value, add
 from forestcoll_cli.verify.order import Order
@@ -34,9 +33,6 @@ from forestcoll_cli.verify.scheduler import Coroutine, Need, Scheduler
 from forestcoll_cli.verify.strand import NOT_YET, Strand, Visit
 
 _SCRATCH, _PACKETS = Buffer.SCRATCH, Buffer.PACKETS
-
-_Slot = list[tuple[Value, int]]
-"""Chunks in a FIFO, each with the event of its sending."""
 
 
 class Machine:
@@ -55,7 +51,7 @@ class Machine:
         self._program = program
         self._launch = launch
         self._findings = findings
-        self._fifos: dict[Connection, deque[_Slot]] = defaultdict(deque)
+        steps = Steps(program, launch, self.strands, self.memory, self._scheduler)
         self._handlers: dict[type, Callable[[Strand, Any], Coroutine | None]] = {
             Move: self._move,
             Post: self.counters.post,
@@ -64,7 +60,7 @@ class Machine:
             Sync: self.counters.sync,
             Barrier: self.counters.barrier,
             Pipeline: self._pipeline,
-            Step: self._step,
+            Step: steps.run,
         }
 
     def run(self) -> dict[Strand, Need]:
@@ -175,55 +171,3 @@ class Machine:
             return
         self.memory.write(visit, cell, value)
         self._scheduler.wake(("packet", *self.layout.locate(cell)))
-
-    def _step(self, strand: Strand, op: Step) -> Coroutine:
-        """Free slots decide whether a Step can run, but order no data: how far ahead a sender
-        gets depends on the size. Chunks overtake within a Step, so each gets its own event."""
-        parents = [strand.synced]
-        for block, position in op.awaits:
-            finished = self.strands[strand.rank][block].finished
-            while len(finished) <= position:
-                yield ("step", strand.rank, block, position)
-            parents.append(finished[position])
-        inbox = self._fifos[op.receive] if op.receive else None
-        outbox = self._fifos[op.send] if op.send else None
-        events = []
-        for first in range(0, op.chunks, self._launch.chunks_per_slot):
-            while inbox is not None and not inbox:
-                yield ("data", op.receive)
-            while outbox is not None and len(outbox) >= self._program.fifo_slots:
-                yield ("room", op.send)
-            received = iter(inbox.popleft() if inbox else ())
-            slot = [
-                self._step_chunk(strand, op, chunk, parents, next(received, None))
-                for chunk in range(first, min(first + self._launch.chunks_per_slot, op.chunks))
-            ]
-            events += [event for _, event in slot]
-            if inbox is not None:
-                self._scheduler.wake(("room", op.receive))
-            if outbox is not None:
-                outbox.append(slot)
-                self._scheduler.wake(("data", op.send))
-        strand.synced = self.order.event(events) if op.chunks > 1 else events[0]
-        self._scheduler.wake(("step", strand.rank, strand.block, len(strand.finished)))
-        strand.finished.append(strand.synced)
-
-    def _step_chunk(
-        self,
-        strand: Strand,
-        op: Step,
-        offset: int,
-        parents: list[int],
-        received: tuple[Value, int] | None,
-    ) -> tuple[Value, int]:
-        event = self.order.event((*parents, received[1]) if received else parents)
-        visit = Visit(strand, op, None, event, event, strand.synced, (), 1)
-        bases = self.layout.bases[strand.rank]
-        values = [received[0]] if received else []
-        for _, buffer, chunk in op.sources:
-            values.append(self.memory.read(visit, bases[buffer] + chunk + offset))
-        value = reduce(add, values)
-        if op.target:
-            _, buffer, chunk = op.target
-            self.memory.write(visit, bases[buffer] + chunk + offset, value)
-        return value, event

@@ -1,12 +1,12 @@
 """Symbolic memory: what each cell holds, and which accesses to it must be ordered."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from forestcoll_cli.targets.findings import Findings, Kind
 from forestcoll_cli.targets.program import Move, Via
 from forestcoll_cli.verify.layout import Layout
 from forestcoll_cli.verify.order import Order
-from forestcoll_cli.verify.strand import NOT_YET, Visit
+from forestcoll_cli.verify.strand import Visit
 
 Value = tuple[int, int]
 """A position in the input, in cells, and the set of ranks whose data there is summed."""
@@ -24,7 +24,8 @@ def add(left: Value, right: Value) -> Value:
     return REPEATED if left[1] & right[1] else (left[0], left[1] | right[1])
 
 
-class _Conflict(NamedTuple):
+@dataclass(slots=True)
+class _Conflict:
     earlier: Visit
     later: Visit
     cell: int
@@ -43,17 +44,22 @@ class Memory:
         self.writers: list[Visit | None] = [None] * layout.cells
         self.first_writers: list[Visit | None] = [None] * layout.cells
         self.readers: list[list[Visit] | None] = [None] * layout.cells
-        self._layout = layout
-        self._order = order
+        self.layout = layout
+        self.order = order
         self._findings = findings
+        self._everyone = (1 << len(layout.bases)) - 1
+        self._totals: dict[int, Visit] = {}
+        """For each position, the visit that first wrote its sum over all ranks."""
         self._unsettled: list[_Conflict] = []
+        self._overwritten: list[tuple[Visit, Visit, Visit, int]] = []
+        """A read, the visit that made a total, the write of that total over it, and the cell."""
 
     def read(self, visit: Visit, cell: int) -> Value:
         writer = self.writers[cell]
         if writer is not None:
             self._require_order(writer, visit, cell, True, False)
         elif self.values[cell] is NOTHING and self._findings.has_room_for(Kind.UNINITIALISED):
-            message = f"{visit.where()} reads {self._layout.describe(cell)} before any write"
+            message = f"{visit.where()} reads {self.layout.describe(cell)} before any write"
             self._findings.add(Kind.UNINITIALISED, message)
         return self.poll(visit, cell)
 
@@ -78,10 +84,14 @@ class Memory:
         writer, readers = self.writers[cell], self.readers[cell]
         if writer is None:
             self.first_writers[cell] = visit
+        total = self._totals.setdefault(value[0], visit) if value[1] == self._everyone else visit
         if readers is not None:
             # Each read follows the last write, so a write that follows one follows that too.
             for reader in readers:
-                self._require_order(reader, visit, cell, False, True)
+                if total is visit or reader.strand is visit.strand:
+                    self._require_order(reader, visit, cell, False, True)
+                else:
+                    self._overwritten.append((reader, total, visit, cell))
             self.readers[cell] = None
         elif writer is not None:
             self._require_order(writer, visit, cell, True, True)
@@ -89,10 +99,10 @@ class Memory:
         self.values[cell] = value
 
     def report_races(self) -> None:
-        conflicts = self._unsettled
-        claims = [(_end(c.earlier), c.later.start, c.earlier_writes) for c in conflicts]
-        broken = [n for n, holds in enumerate(self._order.decide(claims)) if not holds]
-        weakly = self._order.decide([(*claims[number][:2], False) for number in broken])
+        conflicts = self._unsettled + self._unsettled_overwrites()
+        claims = [(c.earlier.end, c.later.start, c.earlier_writes) for c in conflicts]
+        broken = [n for n, holds in enumerate(self.order.decide(claims)) if not holds]
+        weakly = self.order.decide([(*claims[number][:2], False) for number in broken])
         reported = set()
         for number, ordered_weakly in zip(broken, weakly, strict=True):
             conflict = conflicts[number]
@@ -102,6 +112,18 @@ class Memory:
                 reported.add(pair)
                 self._findings.add(kind, self._describe(conflict, ordered_weakly))
 
+    def _unsettled_overwrites(self) -> list[_Conflict]:
+        """An allreduce overwrites each addend with a total from across the cluster. Those long
+        paths are many, but nearly all lead through the few visits that make the totals."""
+        overwritten = self._overwritten
+        paths = [(reader.end, total.end, writer.start) for reader, total, writer, _ in overwritten]
+        proved = self.order.decide_through(paths)
+        return [
+            _Conflict(reader, writer, cell, False, True)
+            for (reader, _, writer, cell), holds in zip(overwritten, proved, strict=True)
+            if not holds
+        ]
+
     def _require_order(
         self, earlier: Visit, later: Visit, cell: int, earlier_writes: bool, later_writes: bool
     ) -> None:
@@ -110,12 +132,11 @@ class Memory:
                 return
             if later.since is not None and _same_threads(earlier, later, cell):
                 return
-        end = earlier.end
-        if end == NOT_YET or not self._order.is_near(end, later.start, earlier_writes):
+        if not self.order.is_near(earlier.end, later.start):
             self._unsettled.append(_Conflict(earlier, later, cell, earlier_writes, later_writes))
 
     def _describe(self, conflict: _Conflict, ordered_weakly: bool) -> str:
-        earlier, later, cell, earlier_writes, later_writes = conflict
+        earlier, later = conflict.earlier, conflict.later
         if ordered_weakly:
             cause = "only relaxed signals or packets order them, and those publish no writes"
         elif earlier is later:
@@ -127,14 +148,10 @@ class Memory:
         else:
             cause = "nothing orders them"
         return (
-            f"{earlier.where()} {_verb(earlier_writes)} {self._layout.describe(cell)} and "
-            f"{later.where()} {_verb(later_writes)} it; {cause}"
+            f"{earlier.where()} {_verb(conflict.earlier_writes)} "
+            f"{self.layout.describe(conflict.cell)} and "
+            f"{later.where()} {_verb(conflict.later_writes)} it; {cause}"
         )
-
-
-def _end(visit: Visit) -> int:
-    """A block that never finishes leaves its visit open, and so before nothing."""
-    return 1 << 62 if visit.end == NOT_YET else visit.end
 
 
 def _verb(writes: bool) -> str:

@@ -10,7 +10,7 @@ Claim = tuple[int, int, bool]
 """That one event precedes or equals another, and whether by strong edges alone."""
 
 _SEARCH_STEPS = 16
-_SOURCES_PER_SWEEP = 4096
+_BITS_PER_SWEEP = 4096
 
 
 class Order:
@@ -23,16 +23,14 @@ class Order:
         self.parents.append(parents)
         return len(self.parents) - 1
 
-    def is_near(self, earlier: int, later: int, strong: bool) -> bool:
-        """Proves a claim by a short search backwards, which settles most. False means unknown."""
+    def is_near(self, earlier: int, later: int) -> bool:
+        """Looks a short way back for a strong path. False means unknown."""
         if earlier >= later:
             return earlier == later
         parents = self.parents
         frontier = [later]
         for event in frontier:
             for parent in parents[event]:
-                if parent < 0 and not strong:
-                    parent = ~parent
                 if parent == earlier:
                     return True
                 if parent > earlier and len(frontier) < _SEARCH_STEPS:
@@ -47,13 +45,29 @@ class Order:
             if earlier < later:
                 by_source.setdefault((earlier, strong), []).append(number)
         sources = sorted(by_source)
-        for first in range(0, len(sources), _SOURCES_PER_SWEEP):
-            batch = sources[first : first + _SOURCES_PER_SWEEP]
+        for first in range(0, len(sources), _BITS_PER_SWEEP):
+            batch = sources[first : first + _BITS_PER_SWEEP]
             last = max(claims[number][1] for source in batch for number in by_source[source])
             reached, base = self._sweep(batch, last), batch[0][0]
             for bit, source in enumerate(batch):
                 for number in by_source[source]:
                     holds[number] = bool(reached[claims[number][1] - base] >> bit & 1)
+        return holds
+
+    def decide_through(self, paths: Sequence[tuple[int, int, int]]) -> list[bool]:
+        """Whether the first event of each path precedes the second, and that the third, by any
+        edges. Needs a bit only for each distinct middle event."""
+        holds = [False] * len(paths)
+        middles = sorted({middle for earlier, middle, later in paths if earlier <= middle <= later})
+        for first in range(0, len(middles), _BITS_PER_SWEEP):
+            batch = middles[first : first + _BITS_PER_SWEEP]
+            bits = {event: 1 << number for number, event in enumerate(batch)}
+            leads_to = self._sweep_back(bits, weak=-1)
+            follows = self._sweep([(event, False) for event in batch], len(self.parents) - 1)
+            for number, (earlier, middle, later) in enumerate(paths):
+                if middle in bits and earlier <= middle <= later:
+                    both = leads_to[earlier] & follows[later - batch[0]]
+                    holds[number] = bool(both & bits[middle])
         return holds
 
     def started_before(self) -> list[int]:
@@ -64,18 +78,8 @@ class Order:
         """For each event, the set of ranks whose `exits` it precedes; then, shifted left by the
         number of ranks, the set that it precedes strongly."""
         gpus = self._gpus
-        weak = (1 << gpus) - 1
-        ranks = [0] * len(self.parents)
-        for rank, event in enumerate(exits):
-            ranks[event] = 1 << rank | 1 << rank + gpus
-        for event in reversed(range(len(ranks))):
-            known = ranks[event]
-            for parent in self.parents[event]:
-                if parent >= 0:
-                    ranks[parent] |= known
-                else:
-                    ranks[~parent] |= known & weak
-        return ranks
+        bits = {event: 1 << rank | 1 << rank + gpus for rank, event in enumerate(exits)}
+        return self._sweep_back(bits, weak=(1 << gpus) - 1)
 
     def _sweep(self, sources: list[tuple[int, bool]], last: int) -> list[int]:
         """For each event from the first source to `last`, the set of sources that precede it."""
@@ -98,4 +102,19 @@ class Order:
                 if inherited:
                     known = known | inherited if known else inherited
             reached[position] = known
+        return reached
+
+    def _sweep_back(self, bits: dict[int, int], weak: int) -> list[int]:
+        """For each event up to the last with `bits`, the bits of those that it precedes. Only the
+        bits in `weak` cross weak edges."""
+        reached = [0] * (max(bits) + 1)
+        for event, bit in bits.items():
+            reached[event] = bit
+        for event in reversed(range(len(reached))):
+            if known := reached[event]:
+                for parent in self.parents[event]:
+                    if parent < 0:
+                        reached[~parent] |= known & weak
+                    else:
+                        reached[parent] = reached[parent] | known if reached[parent] else known
         return reached

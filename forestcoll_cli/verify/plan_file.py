@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from math import lcm
 from typing import BinaryIO
 
 from forestcoll_cli.errors import InputError
@@ -15,11 +14,10 @@ from forestcoll_cli.topology.traffic import Traffic
 from forestcoll_cli.units import format_size
 from forestcoll_cli.verify.census import Census
 from forestcoll_cli.verify.fit import check_fit, check_request
+from forestcoll_cli.verify.trials import SAMPLED, trial_chunk_sizes
 from forestcoll_cli.verify.verdict import IN_PLACE, OUT_OF_PLACE, Request, Support, Survey
 
 FORMAT = "mscclpp-json"
-
-_MOST_LEAD = 64
 
 
 def survey_plan(stream: BinaryIO, runtimes: Sequence[PlanRuntime], request: Request) -> Survey:
@@ -78,8 +76,12 @@ def _judge(
     if request.box_of is not None:
         support.findings.extend(_route_faults(plan, request.box_of, runtime))
     least, most = wanted.min // shape.chunks, wanted.max // shape.chunks
-    support.findings.extend(_wrap_faults(plan, shape, census, most))
-    trials = _trial_chunk_sizes(plan, census, least, most)
+    slot = _wrapping_slot(plan, census, most)
+    if slot:
+        support.findings.extend(_wrap_faults(plan, shape, census, slot))
+    trials, complete = trial_chunk_sizes(census, plan.header.alignment, slot, least, most)
+    if not complete:
+        support.notes.append(SAMPLED)
     support.findings.extend(_count_faults(census, shape, [least, *trials, most]))
     flushes = runtime.put_flushes or "pwsf" not in plan.usage.first_use
     if not flushes:
@@ -145,11 +147,12 @@ def _route_faults(
                 yield Finding(Kind.ROUTE, f"{message}; MSCCL++ knows {runtime.nics_per_box} a box")
 
 
-def _wrap_faults(plan: PlanReader, shape: Shape, census: Census, most: int) -> Iterator[Finding]:
+def _wrapping_slot(plan: PlanReader, census: Census, chunk_bytes: int) -> int | None:
     slot = plan.scratch_slot
-    span = max((chunks for _, chunks in census.pipelines), default=1)
-    if slot is None or most * span <= slot:
-        return
+    return slot if slot and chunk_bytes * census.longest_pipeline > slot else None
+
+
+def _wrap_faults(plan: PlanReader, shape: Shape, census: Census, slot: int) -> Iterator[Finding]:
     faults = [finding.message for finding in plan.usage.wrap_faults]
     faults += [
         f"unit_size {unit:,} does not divide the slot of {slot:,} bytes"
@@ -158,7 +161,8 @@ def _wrap_faults(plan: PlanReader, shape: Shape, census: Census, most: int) -> I
     ]
     if len(set(plan.scratch_chunks)) > 1:
         faults.append("ranks with different scratch_chunks disagree on where the slots are")
-    when = f"above {format_size(slot // span * shape.chunks)}, where shared scratch wraps around"
+    threshold = format_size(slot // census.longest_pipeline * shape.chunks)
+    when = f"above {threshold}, where shared scratch wraps around"
     for fault in faults:
         yield Finding(Kind.TRAP, f"{when}: {fault}")
 
@@ -177,34 +181,3 @@ def _count_faults(census: Census, shape: Shape, chunk_sizes: list[int]) -> Itera
                 yield Finding(Kind.DEADLOCK, f"{where}: {message}")
         if unbalanced:
             return
-
-
-def _trial_chunk_sizes(plan: PlanReader, census: Census, least: int, most: int) -> list[int]:
-    """Few and small chunk sizes that show every behaviour of those from `least` to `most`."""
-    alignment, pipelines = plan.header.alignment, census.pipelines
-    slices = lcm(*census.slicings)
-    # With slices, sizes that they do not divide evenly put the cuts in other places.
-    wanted = {alignment * (slices + extra) for extra in (0, slices // 2, min(slices - 1, 1))}
-    if pipelines:
-        unit = max(unit for unit, _ in pipelines)
-        lead = _lead(census)
-        alike = len(pipelines) == 1 and slices == 1 and census.longest_operand == 1 and not lead
-        slot = plan.scratch_slot
-        wraps = slot is not None and most * max(chunks for _, chunks in pipelines) > slot
-        if alike and not wraps:
-            return [_round_up(min(2 * unit, most), alignment)]
-        passes = 3 + min(lead, _MOST_LEAD)
-        wanted |= {passes * unit * slices, passes * unit + alignment}
-        if slot is not None and wraps:
-            wanted.add(slot + passes * unit)
-    return sorted({min(max(_round_up(chunk, alignment), least), most) for chunk in wanted})
-
-
-def _lead(census: Census) -> int:
-    """By how many passes one block can be ahead of another through credits."""
-    gaps = (abs(gap) for counters in census.surplus.values() for gap, _ in counters.values())
-    return max((census.credits, *gaps))
-
-
-def _round_up(size: int, multiple: int) -> int:
-    return -(-size // multiple) * multiple

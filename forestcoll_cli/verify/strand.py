@@ -1,11 +1,13 @@
 """A running block, and its accesses to memory."""
 
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from forestcoll_cli.targets.program import Op, place_name
 
-NOT_YET = -1
+NOT_YET = sys.maxsize
+"""The end of a visit that is still going on, which precedes no event."""
 
 
 @dataclass(slots=True, eq=False)

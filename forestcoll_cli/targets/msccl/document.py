@@ -1,7 +1,7 @@
 """Parses the XML into bare elements, one GPU at a time."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
 from xml.parsers import expat
 
 from forestcoll_cli.errors import InputError
@@ -14,7 +14,8 @@ _FEED_BYTES = 1 << 20
 _LONGEST_NUMBER = 40
 
 
-class Element(NamedTuple):
+@dataclass(slots=True)
+class Element:
     attributes: dict[str, str]
     line: int
     children: list["Element"]

@@ -50,7 +50,7 @@ class GpuContext:
     findings: Findings
 
 
-@dataclass
+@dataclass(slots=True)
 class BlockReader:
     """Until `resolve_waits`, a Step's `awaits` holds the file's (depid, deps)."""
 
@@ -166,7 +166,7 @@ class BlockReader:
         if chunks != run.chunks:
             message = f"it merges with step {run.step}, and its cnt then applies to both"
             raise FaultError(Kind.TRAP, message)
-        self.steps[-1] = run._replace(sources=(*run.sources, source))
+        run.sources += (source,)
 
     def _append(self, step: Step, has_own_wait: bool) -> None:
         self._waits = ()
@@ -184,17 +184,14 @@ class BlockReader:
 
 def resolve_waits(block: BlockReader, blocks: dict[int, BlockReader]) -> tuple[Step, ...]:
     """The block's Steps, each waiting on the Steps that would really release it."""
-    resolved = []
     for step in block.steps:
         if step.awaits:
             try:
-                awaits = tuple([_releaser(*wait, blocks, block.gpu) for wait in step.awaits])
-                step = step._replace(awaits=awaits)
+                step.awaits = tuple([_releaser(*wait, blocks, block.gpu) for wait in step.awaits])
             except FaultError as fault:
                 where = place_name(block.gpu.rank, block.number, step.step, step.name)
                 block.gpu.findings.add(fault.kind, f"{where}: {fault}")
-        resolved.append(step)
-    return tuple(resolved)
+    return tuple(block.steps)
 
 
 def _releaser(

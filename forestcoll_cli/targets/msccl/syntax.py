@@ -19,7 +19,7 @@ _PLAIN_RUN = re.compile(
     % (_VALUE_BYTES, _KEPT_ATTRIBUTES)
 )
 _TOKEN = re.compile(rb"""<!--.*?-->|<[?!][^>]*+>|<(?:[^>"']|"[^"]*+"|'[^']*+')*+>|[^<]++""", re.S)
-_ATTRIBUTE = re.compile(rb"""(\s++)([^\s=]++)(\s*+=\s*+)("[^"]*+"|'[^']*+')""")
+_ATTRIBUTE = re.compile(rb"""(?<!\s)(\s++)([^\s=]++)(\s*+=\s*+)("[^"]*+"|'[^']*+')""")
 _QUOTED = re.compile(rb""""[^"]*+"|'[^']*+'""")
 _C_INTEGER = re.compile(r"\s*([+-]?)(0[xX][0-9a-fA-F]+|0[0-7]*|[0-9]+)")
 _PLAIN_INTEGER = re.compile(r"\s*[+-]?(0[xX][0-9a-fA-F]+|0*[0-7]|[1-9][0-9]*)\s*")

@@ -15,7 +15,8 @@ T = TypeVar("T")
 PEER_TYPES = ("memory", "port")
 
 
-class Channel(NamedTuple):
+@dataclass(slots=True)
+class Channel:
     outgoing: Counter
     incoming: Counter
 
@@ -87,10 +88,12 @@ def block_wiring(block: Json, gpu: Wiring, limits: PlanRuntime) -> Wiring:
 
 
 def select(table: Sequence[T], ids: list[int], what: str) -> list[T]:
+    chosen = []
     for number in ids:
         if not 0 <= number < len(table):
             raise no_such(what, number, table)
-    return [table[number] for number in ids]
+        chosen.append(table[number])
+    return chosen
 
 
 def no_such(what: str, number: int, table: Sequence[object]) -> FaultError:

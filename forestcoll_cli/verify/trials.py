@@ -1,0 +1,53 @@
+"""Chooses the few sizes at which a plan is executed."""
+
+from math import lcm
+
+from forestcoll_cli.verify.census import Census
+
+SAMPLED = (
+    "How this plan runs depends on the size, so it was executed at a sample of sizes; "
+    "name a size to have exactly that one executed."
+)
+
+_MOST_LEAD = 64
+
+
+def trial_chunk_sizes(
+    census: Census, alignment: int, wrapping_slot: int | None, least: int, most: int
+) -> tuple[list[int], bool]:
+    """Chunk sizes from `least` to `most`, and whether they stand for all of those."""
+    slices = lcm(*census.slicings)
+    unit = max((unit for unit, _ in census.pipelines), default=0)
+    if slices == 1 and not unit:
+        return [least], True
+    lead = _lead(census)
+    if slices == 1 and not wrapping_slot and not lead and _passes_are_alike(census):
+        return [_round_up(min(2 * unit, most), alignment)], True
+    # Slices are cut in other places when they do not divide an operand evenly.
+    wanted = {alignment * (slices + extra) for extra in (0, min(1, slices - 1), slices // 2)}
+    if unit:
+        enough = (3 + min(lead, _MOST_LEAD)) * unit
+        wanted |= {enough, enough + unit // 2}
+        if wrapping_slot:
+            wanted.add(wrapping_slot + enough)
+    chunks = {min(max(_round_up(chunk, alignment), least), most) for chunk in wanted}
+    if wrapping_slot and slices == 1 and census.pipelines == {(unit, 1)}:
+        # A full last pass covers a short one, which would cut every slot into slivers.
+        chunks = {_round_up(chunk, unit) if chunk > wrapping_slot else chunk for chunk in chunks}
+    return sorted(chunks), least == most
+
+
+def _passes_are_alike(census: Census) -> bool:
+    """Given that no block leads, pass n of a pipeline then meets only pass n of the others, on
+    bytes that no other pass touches. Two passes show a pass with and without a neighbour."""
+    return len(census.pipelines) == 1 and census.longest_pipeline == 1 and census.counters_only
+
+
+def _lead(census: Census) -> int:
+    """By how many passes credits, or posts made in another phase, let a block run ahead."""
+    gaps = (abs(gap) for counters in census.surplus.values() for gap, _ in counters.values())
+    return max((census.credits, *gaps))
+
+
+def _round_up(size: int, multiple: int) -> int:
+    return -(-size // multiple) * multiple
