@@ -23,7 +23,7 @@ FORMAT = "mscclpp-json"
 def survey_plan(stream: BinaryIO, runtimes: Sequence[PlanRuntime], request: Request) -> Survey:
     try:
         try:
-            return _survey(*document.parse_by_line(stream), runtimes, request)
+            return _survey(*document.parse_by_line(stream, request.name), runtimes, request)
         except document.OtherLayoutError:
             stream.seek(0)
         return _survey(*document.parse_whole(stream, request.name), runtimes, request)

@@ -229,7 +229,7 @@ def shared_scratch(credits):
 def test_shared_scratch_needs_credits_once_it_wraps(passes, fails):
     passes(shared_scratch(credits=0), size=32 * MIB)
     message = fails(shared_scratch(credits=0), "race", "at 80 MiB")
-    assert "pass 0" in message and "pass 2" in message
+    assert "(copy, pass 4) writes" in message and "(copy, pass 0) reads" in message
     passes(shared_scratch(credits=2))
     passes(shared_scratch(credits=2), size=1_000_000_016)
     fails(shared_scratch(credits=3), "race")

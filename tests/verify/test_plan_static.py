@@ -37,6 +37,8 @@ SHARED = {"reuse_resources": True, "max_message_size": 1024 * MIB, "scratch": 2}
         ([move("put", "i0", "5:o0")], {}, "invalid", "rank 5, of 2 GPUs"),
         ([port("re", "i0", "P:o0")], {}, "invalid", "cannot use a port"),
         ([port("put", "i0", "P:o0") | {"peers": [0]}], {}, "invalid", "over port channel"),
+        ([NOP | {"channel_type": "Memory"}], {}, "invalid", "channel_type is one of"),
+        ([PUT | {"channel_ids": [0] * 9}], {}, "limit", "9 channels"),
         ([release(0)], {}, "invalid", "no semaphore 0"),
         ([KEEP | {"tbg_info": {"tb_id": 2, "tbg_size": 2}}], {}, "invalid", "slice 2 of 2"),
         ([pipeline(pipeline())], {}, "invalid", "step 0.0 (pipeline): pipelines cannot nest"),
@@ -153,6 +155,7 @@ def test_layout_and_unknown_keys_change_nothing(verify, execute):
         by_line(document),
         by_line(document).replace("\n", "\r\n"),
         by_line(document, '], "note": 1}'),
+        by_line(document, '], "name": "late"}').replace('"name":"test",', ""),
         json.dumps(document, indent="\t", sort_keys=True),
         "\ufeff" + by_line(document),
     ):

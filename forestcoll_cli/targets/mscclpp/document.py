@@ -3,6 +3,7 @@
 import codecs
 import re
 from collections.abc import Iterator
+from itertools import count
 from typing import Any, BinaryIO, TypeVar
 
 import orjson
@@ -13,6 +14,7 @@ Json = dict[str, Any]
 T = TypeVar("T")
 
 _GPUS_OPEN = b'"gpus":['
+_REQUIRED = {"name", "collective", "protocol", "inplace"}
 _LONGEST_HEADER = 1 << 16
 _CLOSE = re.compile(rb"\s*\]\s*\}\s*")
 _TYPE_NAMES = {
@@ -52,15 +54,15 @@ def items(parent: Json, key: str, kind: type[T], optional: bool = False) -> list
     return values
 
 
-def parse_by_line(stream: BinaryIO) -> tuple[Json, Iterator[Json]]:
+def parse_by_line(stream: BinaryIO, name: str) -> tuple[Json, Iterator[Json]]:
     """The header and GPUs of a file with a line for each, which can be larger than memory."""
     first = stream.readline(_LONGEST_HEADER).rstrip()
     if not first.endswith(_GPUS_OPEN):
         raise OtherLayoutError
     header = _parse_line(first + b"]}")
-    if header.get("gpus") != []:
+    if header.get("gpus") != [] or not header.keys() >= _REQUIRED:
         raise OtherLayoutError
-    return header, _lines(stream)
+    return header, _lines(stream, name)
 
 
 def parse_whole(stream: BinaryIO, name: str) -> tuple[Json, Iterator[Json]]:
@@ -81,12 +83,16 @@ def _wrong(parent: Json, key: str, kind: type) -> MalformedError:
     return MalformedError(f"'{key}' {problem}")
 
 
-def _lines(stream: BinaryIO) -> Iterator[Json]:
-    more = True
-    while more:
-        line = stream.readline().rstrip()
-        more = line.endswith(b",")
+def _lines(stream: BinaryIO, name: str) -> Iterator[Json]:
+    for number in count(2):
+        raw = stream.readline()
+        line = raw.rstrip()
+        if not raw.endswith(b"\n") and not line.endswith(b"}"):
+            # Parsing a large file whole, only to find the same, would take gigabytes.
+            raise InputError("not valid JSON: the file is cut short", name, number)
         yield _parse_line(line.removesuffix(b","))
+        if not line.endswith(b","):
+            break
     if not _CLOSE.fullmatch(stream.read()):
         raise OtherLayoutError
 

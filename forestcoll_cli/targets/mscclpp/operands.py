@@ -46,6 +46,7 @@ class Operands:
         self._lengths = lengths
         self._wiring = wiring
         self._usage = usage
+        self._vetted: set[Buffer] = set()
 
     def local(self, operand: Json, chunks: int) -> Place:
         if "buffer_id" in operand or "switch_channel_id" in operand or "type" not in operand:
@@ -54,7 +55,7 @@ class Operands:
         buffer = BUFFER_LETTERS.get(letter) if type(letter) is str else None
         if buffer is None:
             buffer = buffer_type(operand, "type")
-        return self._rank, buffer, self._first(operand, chunks, buffer)
+        return self._rank, buffer, self._first(operand, chunks, buffer, True)
 
     def local_packets(self, operand: Json, chunks: int) -> Place:
         rank, buffer, first = self.local(operand, chunks)
@@ -85,17 +86,18 @@ class Operands:
         return tuple([self._reach(rank, buffer, operand, chunks, packets) for rank in ranks])
 
     def _reach(self, rank: int, buffer: Buffer, operand: Json, chunks: int, packets: bool) -> Place:
-        first = self._first(operand, chunks, buffer, own=False)
+        first = self._first(operand, chunks, buffer, False)
         end = first + chunks
         if packets:
             end = self._packet_reach(buffer, end)
-        else:
+        elif buffer not in self._vetted:
             self._check_exposed(buffer, EQUAL_OFFSETS)
+            self._vetted.add(buffer)
         if buffer is SCRATCH and end > self._usage.scratch_reach.get(rank, 0):
             self._usage.scratch_reach[rank] = end
         return rank, PACKETS if packets else buffer, first
 
-    def _first(self, operand: Json, chunks: int, buffer: Buffer, own: bool = True) -> int:
+    def _first(self, operand: Json, chunks: int, buffer: Buffer, own: bool) -> int:
         first, size = operand.get("index"), operand.get("size")
         if type(first) is not int or type(size) is not int:
             first, size = (document.field(operand, key, int) for key in ("index", "size"))

@@ -24,6 +24,7 @@ from forestcoll_cli.targets.program import (
 )
 from forestcoll_cli.targets.runtimes import PlanRuntime
 
+_CHANNEL_TYPES = ("memory", "port", "switch", "none")
 _SIGNALS = ("signal", "wait", "rlxsignal", "rlxwait")
 _SEMAPHORES = ("sem_release", "sem_acquire")
 _NAMES = MOVE_NAMES | {*_SIGNALS, *_SEMAPHORES, "nop", "flush", "barrier", "pipeline"}
@@ -69,7 +70,7 @@ class OpReader:
         self._listed += len(listed)
         for position, op in enumerate(listed):
             step, name = f"{prefix}{position}", op.get("name")
-            if name == "nop":
+            if name == "nop" and len(op) == 1:
                 ops.append(Sync(step, "nop"))
                 continue
             try:
@@ -81,12 +82,21 @@ class OpReader:
         return tuple(ops)
 
     def _op(self, op: Json, step: str, name: str) -> Sequence[Op]:
+        # The loader reads these two whether or not the operation has a use for them.
+        if op.get("channel_type", "none") not in _CHANNEL_TYPES:
+            raise FaultError(Kind.INVALID, f"channel_type is one of {', '.join(_CHANNEL_TYPES)}")
+        if "channel_ids" in op:
+            check_limit(
+                len(items(op, "channel_ids", int)), self._limits.channels_per_op, "channels"
+            )
         if name in MOVE_NAMES:
             return self._moves(op, step, name)
         if name in _SEMAPHORES:
             return (self._semaphore_op(op, step, name),)
         if name in _SIGNALS:
             return (self._signal(op, step, name),)
+        if name == "nop":
+            return (Sync(step, name),)
         if name == "pipeline":
             return (self._pipeline(op, step),)
         if name == "barrier":
@@ -113,9 +123,7 @@ class OpReader:
     def _channels(self, op: Json, kind: str) -> list[Channel]:
         if kind not in self._wiring.channels:
             raise FaultError(Kind.INVALID, "it needs channel_type memory or port")
-        ids = items(op, "channel_ids", int)
-        check_limit(len(ids), self._limits.channels_per_op, "channels")
-        return select(self._wiring.channels[kind], ids, f"{kind} channel")
+        return select(self._wiring.channels[kind], items(op, "channel_ids", int), f"{kind} channel")
 
     def _ports(self, op: Json) -> tuple[Counter, ...]:
         return tuple([channel.outgoing for channel in self._channels(op, "port")])
