@@ -69,11 +69,14 @@ class Steps:
         visit = Visit(strand, op, None, event, event, strand.synced, (), 1)
         bases = memory.layout.bases[strand.rank]
         for _, buffer, chunk in op.sources:
-            addend = memory.read(visit, bases[buffer] + chunk + offset)
+            addend = memory.read(visit, source := bases[buffer] + chunk + offset)
             value = addend if value is _ZERO else add(value, addend)
         if op.target:
             _, buffer, chunk = op.target
-            memory.write(visit, bases[buffer] + chunk + offset, value)
+            target = bases[buffer] + chunk + offset
+            # In place, a copy onto itself changes nothing that a reader could see.
+            if op.name != "cpy" or target != source:
+                memory.write(visit, target, value)
         return value, event
 
     def _finish(self, strand: Strand, done: list[_Chunk]) -> None:

@@ -113,6 +113,8 @@ class Machine:
             self._expose(visit, op)
         read, write = self.memory.read, self.memory.write
         addends, targets = starts[1 : len(op.sources)], starts[len(op.sources) :]
+        if op.name == "copy" and targets == starts[:1]:
+            targets = []  # In place, a copy onto itself changes nothing that a reader could see.
         for offset in range(count):
             value = read(visit, starts[0] + offset)
             for start in addends:

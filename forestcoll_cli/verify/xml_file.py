@@ -36,7 +36,7 @@ def survey_xml(text: bytes, runtimes: Sequence[XmlRuntime], request: Request) ->
         support = supports[runtime.name]
         support.findings.extend(_header_faults(file, program.shape, runtime))
         support.findings.extend(_limit_faults(file, census.blocks, runtime))
-        support.findings.extend(_step_faults(file, examples, runtime))
+        support.findings.extend(_step_faults(examples, runtime))
         check_fit(program.shape, census.blocks, request, support)
         _check_proxy(file, traffic, request, support)
         if runtime.original:
@@ -93,17 +93,13 @@ def _limit_faults(file: XmlFile, blocks: int, runtime: XmlRuntime) -> Iterator[F
             yield Finding(Kind.LIMIT, f"{subject} has {count} {what}; the runtime holds {most}")
 
 
-def _step_faults(
-    file: XmlFile, examples: dict[tuple[str, int], str], runtime: XmlRuntime
-) -> Iterator[Finding]:
+def _step_faults(examples: dict[tuple[str, int], str], runtime: XmlRuntime) -> Iterator[Finding]:
     safe = runtime.merged_reductions
     for (name, sources), where in examples.items():
         if name not in runtime.step_types:
             types = ", ".join(sorted(runtime.step_types))
             yield Finding(Kind.INVALID, f"{where}: the runtime runs only {types}")
-        # Only Simple needs a place in the array for the target's own value.
-        merged = sources - 1
-        if safe is not None and merged > (safe if file.header["proto"] == "Simple" else safe + 1):
+        if safe is not None and (merged := sources - 1) > safe:
             message = f"{where}: {merged} reductions merge into one step; keep runs to {safe}"
             yield Finding(Kind.TRAP, message)
 

@@ -43,6 +43,10 @@ def test_each_packet_operation(passes, name):
     passes(packets([*ops, *ending], collective=collective))
 
 
+def test_a_copy_onto_itself_is_harmless(passes):
+    passes(packets([KEEP, SEND, UNPACK], inplace=True))
+
+
 def test_packets_count_double(passes):
     assert passes(packets([KEEP, SEND, UNPACK])).traffic.pairs == {(0, 1): 1, (1, 0): 1}
 

@@ -85,9 +85,9 @@ def test_a_step_after_a_nop_needs_its_own_dependency(fails):
     fails(gathering([step("nop", after=(0, 0)), step("re", "s0")]), "invalid", "of its own")
 
 
-def test_sixteen_merged_reductions_break_simple(verify):
-    assert verify(gathering(merged_run(16), 16, proto="Simple")).accepted == ("rccl",)
-    assert len(verify(gathering(merged_run(17), 17)).accepted) == 3
+def test_only_rccl_merges_sixteen_reductions(verify):
+    assert len(verify(gathering(merged_run(15), 15)).accepted) == 3
+    assert verify(gathering(merged_run(16), 16)).accepted == ("rccl",)
 
 
 def test_merged_reductions_must_agree_on_cnt(fails):
@@ -117,6 +117,14 @@ def test_a_race_names_both_steps(fails):
     message = fails(algorithm("allreduce", [blocks], scratch=1), "race")
     assert "rank 0 block 0 step 0 (cpy) writes scratch chunk 0" in message
     assert "rank 0 block 1 step 0 (cpy) reads" in message
+
+
+def test_a_copy_onto_itself_is_harmless(passes):
+    def blocks(rank):
+        swap = block(step("s"), step("r", target=f"o{1 - rank}"), send=1 - rank, recv=1 - rank)
+        return [swap, block(step("cpy", target=f"o{rank}"))]
+
+    assert len(passes(algorithm("allgather", [blocks(0), blocks(1)], inplace=1)).accepted) == 3
 
 
 def test_overlapping_operands_race(fails):
