@@ -1,8 +1,13 @@
 """Checks that a launch keeps clear of the caller's work around it, and of the next launch."""
 
+from collections.abc import Iterator
+from functools import reduce
+from operator import or_
+
 from forestcoll_cli.targets.findings import Findings, Kind
 from forestcoll_cli.targets.program import Buffer, Place
 from forestcoll_cli.verify.machine import Machine
+from forestcoll_cli.verify.memory import is_published
 from forestcoll_cli.verify.strand import Visit
 
 ONE_SIZE = (
@@ -24,6 +29,7 @@ class Boundaries:
         ]
         self._started = order.started_before()
         self._ending = order.ending_after(self._exits)
+        self._earlier: dict[int, int] = {}
 
     def check_callers_buffers(self) -> None:
         for visit, place, writes in self._machine.exposures:
@@ -43,28 +49,33 @@ class Boundaries:
     def check_scratch(self, double: bool) -> list[str]:
         """A cell is safe if some kernel both ends after its last use and, in the launch that uses
         it next, starts before its first. Returns notes."""
-        layout, memory = self._machine.layout, self._machine.memory
-        two_launches_on: dict[int, int] = {}
         any_size = True
         for rank in range(len(self._exits)):
             starts, ends = set(), set()
-            for buffer in (Buffer.SCRATCH, Buffer.PACKETS):
-                for cell in layout.cells_of(rank, buffer):
-                    first, writer = memory.first_writers[cell], memory.writers[cell]
-                    if first is None or writer is None:
-                        continue
-                    started = self._started[first.start]
-                    if double:
-                        if started not in two_launches_on:
-                            two_launches_on[started] = self._started_a_launch_earlier(started)
-                        started = two_launches_on[started]
-                    starts.add(started)
-                    for last in memory.readers[cell] or (writer,):
-                        ends.add(ended := self._waiting_for(last, not memory.readers[cell]))
-                        if not started & ended:
-                            self._report_overlap(first, last, cell)
+            for cell, first, last, writes in self._scratch_uses(rank):
+                started = self._started[first.start]
+                if double:
+                    started = self._started_a_launch_earlier(started)
+                ended = self._waiting_for(last, writes)
+                if not started & ended:
+                    self._report_overlap(first, last, cell)
+                starts.add(started)
+                ends.add(ended)
             any_size = any_size and all(start & end for start in starts for end in ends)
         return [] if any_size else [ONE_SIZE]
+
+    def _scratch_uses(self, rank: int) -> Iterator[tuple[int, Visit, Visit, bool]]:
+        """A cell, its first write, one of its last uses, and whether that one writes."""
+        layout, memory = self._machine.layout, self._machine.memory
+        for buffer in (Buffer.SCRATCH, Buffer.PACKETS):
+            for cell in layout.cells_of(rank, buffer):
+                first, writer = memory.first_writers[cell], memory.writers[cell]
+                if first is None or writer is None:
+                    continue
+                for reader in memory.readers[cell] or ():
+                    yield cell, first, reader, False
+                if not is_published(writer, memory.readers[cell]):
+                    yield cell, first, writer, True
 
     def _waiting_for(self, visit: Visit, strongly: bool) -> int:
         """The set of ranks whose kernels cannot end before the visit does."""
@@ -73,11 +84,10 @@ class Boundaries:
         return ranks >> gpus if strongly else ranks & (1 << gpus) - 1
 
     def _started_a_launch_earlier(self, ranks: int) -> int:
-        earlier = 0
-        for rank, event in enumerate(self._exits):
-            if ranks >> rank & 1:
-                earlier |= self._started[event]
-        return earlier
+        if ranks not in self._earlier:
+            known = (self._started[end] for n, end in enumerate(self._exits) if ranks >> n & 1)
+            self._earlier[ranks] = reduce(or_, known, 0)
+        return self._earlier[ranks]
 
     def _report(self, kind: Kind, visit: Visit, place: Place, writes: bool, problem: str) -> None:
         owner, buffer, chunk = place

@@ -85,16 +85,14 @@ class Memory:
         if writer is None:
             self.first_writers[cell] = visit
         total = self._totals.setdefault(value[0], visit) if value[1] == self._everyone else visit
-        if readers is not None:
-            # Each read follows the last write, so a write that follows one follows that too.
-            for reader in readers:
-                if total is visit or reader.strand is visit.strand:
-                    self._require_order(reader, visit, cell, False, True)
-                else:
-                    self._overwritten.append((reader, total, visit, cell))
-            self.readers[cell] = None
-        elif writer is not None:
+        for reader in readers or ():
+            if total is visit or reader.strand is visit.strand:
+                self._require_order(reader, visit, cell, False, True)
+            else:
+                self._overwritten.append((reader, total, visit, cell))
+        if writer is not None and not is_published(writer, readers):
             self._require_order(writer, visit, cell, True, True)
+        self.readers[cell] = None
         self.writers[cell] = visit
         self.values[cell] = value
 
@@ -152,6 +150,14 @@ class Memory:
             f"{self.layout.describe(conflict.cell)} and "
             f"{later.where()} {_verb(conflict.later_writes)} it; {cause}"
         )
+
+
+def is_published(writer: Visit, readers: list[Visit] | None) -> bool:
+    """Whether a write has been seen outside its block. What follows its readers then follows it."""
+    for reader in readers or ():
+        if reader.strand is not writer.strand or reader.since is None:
+            return True
+    return False
 
 
 def _verb(writes: bool) -> str:

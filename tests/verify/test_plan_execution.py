@@ -106,6 +106,11 @@ def test_relaxed_signals_publish_no_writes(fails):
         fails(exchange(KEEP, STAGE, *handshake, UNSTAGE, scratch=1), "relaxed", "scratch chunk 0")
 
 
+def test_reading_its_own_write_does_not_publish_it(fails):
+    own = [move("copy", "i0", "s0"), move("copy", "s0", "oR")]
+    fails(exchange(*own, *RELAXED, STAGE, *MEET, UNSTAGE, scratch=1), "relaxed", "(put) writes it")
+
+
 def test_signals_need_a_nop_on_each_side(fails):
     for handshake in ([SIGNAL, WAIT, NOP], [NOP, SIGNAL, WAIT]):
         message = fails(exchange(KEEP, STAGE, *handshake, UNSTAGE, scratch=1), "race")
