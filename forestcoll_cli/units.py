@@ -91,6 +91,10 @@ def format_size(size: int) -> str:
     return f"{size / _PREFIXES[prefix]:.4g} {prefix.capitalize()}B"
 
 
+def format_bandwidth(bandwidth: float | Fraction) -> str:
+    return f"{float(bandwidth):.2f} GB/s" if bandwidth >= 1 else f"{float(bandwidth):.3g} GB/s"
+
+
 def _split(text: str, example: str, divider: str = "/") -> tuple[Fraction, str]:
     """The number that `text` starts with, and the rest without its spaces."""
     if sum(map(str.isdigit, text)) > MAX_DIGITS:

@@ -6,6 +6,7 @@ from forestcoll_cli.topology.box import Box, Nic
 from forestcoll_cli.topology.document import Place
 from forestcoll_cli.topology.limits import check_size
 from forestcoll_cli.topology.model import Node
+from forestcoll_cli.topology.reach import find_stranded_gpu
 from forestcoll_cli.topology.spec import FlatSpec, TreeSpec
 from forestcoll_cli.topology.wiring import Wiring
 
@@ -37,7 +38,7 @@ def wire_cluster(box: Box, boxes: int, fabric: FlatSpec | TreeSpec, place: Place
             tree.wire(wiring, nics)
         elif boxes > 1:
             _wire_flat(wiring, nics, by_rail=fabric.kind == "rail-only")
-    if stranded := wiring.find_stranded_gpu():
+    if stranded := find_stranded_gpu(wiring.finish()):
         rank, sentence = stranded
         raise box.graph.place_of(inside.nodes[rank % inside.gpu_count]).error(
             f"{sentence}; add the links or NICs that join them"

@@ -15,6 +15,7 @@ from forestcoll_cli.topology.fields import keys_of, suggest, validate
 from forestcoll_cli.topology.graph import Graph
 from forestcoll_cli.topology.grids import wire_grid
 from forestcoll_cli.topology.model import Topology
+from forestcoll_cli.topology.reach import find_stranded_gpu
 from forestcoll_cli.topology.spec import BoxSpec, ClusterSpec, GraphSpec, GridSpec
 from forestcoll_cli.topology.wiring import Wiring
 
@@ -63,7 +64,7 @@ def _form_of(data: Value, place: Place) -> type[GraphSpec | ClusterSpec]:
 def _wire_graph(spec: GraphSpec, place: Place) -> Wiring:
     # A box file is a topology too: one box, whose NICs lead nowhere.
     graph = build_box(spec, place).graph if isinstance(spec, BoxSpec) else Graph(spec, place)
-    if stranded := graph.wiring.find_stranded_gpu():
+    if stranded := find_stranded_gpu(graph.wiring.finish()):
         rank, sentence = stranded
         raise graph.place_of(graph.wiring.nodes[rank]).error(
             f"{sentence}; add the links that join them"

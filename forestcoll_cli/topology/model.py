@@ -54,6 +54,17 @@ class Topology:
         return boxes
 
     @cached_property
+    def box_numbers(self) -> list[int]:
+        """For each rank, the position of its box in `boxes`."""
+        numbers = {box: number for number, box in enumerate(self.boxes)}
+        return [numbers[gpu.box] for gpu in self.gpus]
+
+    @property
+    def multiprocessors(self) -> int | None:
+        """The fewest that a GPU is known to have."""
+        return min(filter(None, (gpu.multiprocessors for gpu in self.gpus)), default=None)
+
+    @cached_property
     def bandwidths(self) -> dict[tuple[int, int], Fraction]:
         return {(link.source, link.target): link.bandwidth for link in self.links}
 

@@ -42,37 +42,5 @@ class Wiring:
                 latency = max(parallel.latency, latency or parallel.latency)
         self.links[ends] = Link(source, target, bandwidth, latency)
 
-    def find_stranded_gpu(self) -> tuple[int, str] | None:
-        """The rank of a GPU that is cut off from another, and a sentence that says so."""
-        forward: list[list[int]] = [[] for _ in self.nodes]
-        backward: list[list[int]] = [[] for _ in self.nodes]
-        for source, target in self.links:
-            forward[source].append(target)
-            backward[target].append(source)
-        for neighbours in (forward, backward):
-            reached = _reached_from_first(neighbours)[: self.gpu_count]
-            if all(reached):
-                continue
-            # Blame the smaller side, which may be the first GPU's.
-            blame_first = 2 * sum(reached) < self.gpu_count
-            unreached = reached.index(False)
-            stranded, other = (0, unreached) if blame_first else (unreached, 0)
-            verb = "reach" if blame_first == (neighbours is forward) else "be reached from"
-            names = self.nodes[stranded].id, self.nodes[other].id
-            return stranded, f"GPU '{names[0]}' cannot {verb} GPU '{names[1]}'"
-        return None
-
-    def finish(self, name: str) -> Topology:
+    def finish(self, name: str = "") -> Topology:
         return Topology(name, tuple(self.nodes), self.gpu_count, tuple(self.links.values()))
-
-
-def _reached_from_first(neighbours: list[list[int]]) -> list[bool]:
-    reached = [False] * len(neighbours)
-    reached[0] = True
-    pending = [0]
-    while pending:
-        for node in neighbours[pending.pop()]:
-            if not reached[node]:
-                reached[node] = True
-                pending.append(node)
-    return reached

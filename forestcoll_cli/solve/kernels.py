@@ -1,0 +1,38 @@
+"""The choice between the native inner loops and their Python twins."""
+
+import os
+from collections.abc import Callable
+from importlib import import_module
+from typing import TYPE_CHECKING, NamedTuple
+
+from forestcoll_cli.solve import twins
+
+if TYPE_CHECKING:
+    from forestcoll_cli.forest.symmetry import Indices
+
+_NATIVE_INTEGERS = 1 << 61
+
+
+class Kernels(NamedTuple):
+    violated_cuts: Callable[..., list[tuple[int, list[int]]]]
+    tree_grower: type[twins.TreeGrower]
+    grow_in_layers: Callable[..., "Indices"]
+
+
+def _load_native() -> Kernels | None:
+    if os.environ.get("FORESTCOLL_NATIVE") == "0":
+        return None
+    try:
+        native = import_module("forestcoll_cli.solve._native")
+    except ImportError:
+        return None
+    return Kernels(native.violated_cuts, native.TreeGrower, native.grow_in_layers)
+
+
+TWINS = Kernels(twins.violated_cuts, twins.TreeGrower, twins.grow_in_layers)
+NATIVE = _load_native()
+
+
+def kernels_for(largest_sum: int) -> Kernels:
+    """The fastest kernels whose integers are wide enough."""
+    return NATIVE if NATIVE and largest_sum < _NATIVE_INTEGERS else TWINS

@@ -1,0 +1,238 @@
+#include <algorithm>
+#include <limits>
+
+#include "kernels.hpp"
+
+namespace forestcoll {
+namespace {
+
+constexpr int kRoot = -1, kMissing = -2, kNever = std::numeric_limits<int>::max();
+
+struct Member {
+  int tree, node;
+};
+
+// How a search came to a slot: `member` can move there from slot `from`.
+struct Move {
+  int from;
+  Member member;
+};
+
+class Layers {
+ public:
+  Layers(const Indices& first_arc, const Indices& tails, const Indices& first_pool, Amounts spare,
+         const Indices& roots, const Indices& groups)
+      : first_arc_(first_arc),
+        tails_(tails),
+        first_pool_(first_pool),
+        groups_(groups),
+        nodes_(first_pool.size()),
+        trees_(roots.size()),
+        missing_(trees_ * (nodes_ - 1)),
+        spare_(std::move(spare)),
+        arc_(trees_ * nodes_, kMissing),
+        layer_(trees_ * nodes_, kNever),
+        members_(spare_.size()),
+        scanned_(spare_.size()),
+        closed_(spare_.size()),
+        holds_(nodes_),
+        entered_(nodes_) {
+    for (std::size_t tree = 0; tree < trees_; ++tree) {
+      arc_[at(tree, roots[tree])] = kRoot;
+      layer_[at(tree, roots[tree])] = 0;
+      holds_[roots[tree]].insert(tree);
+      entered_[groups_[roots[tree]]].insert(tree);
+    }
+  }
+
+  void grow(int depth_limit) {
+    std::vector<Bits> newest = holds_;
+    for (int layer = 1; layer <= std::min(deepest_ + 1, depth_limit); ++layer) {
+      std::vector<Bits> arrived(nodes_);
+      for (std::size_t node = 0; node < nodes_; ++node) {
+        stop_if_interrupted();
+        Bits offered;
+        for (int slot = 0; slot < slots(node); ++slot) offered |= newest[tail(node, slot)];
+        offered.for_each_outside(holds_[node], [&](int tree) {
+          if (!place({tree, static_cast<int>(node)}, layer)) return;
+          arrived[node].insert(tree);
+          entered_[groups_[node]].insert(tree);
+          deepest_ = layer;
+        });
+        holds_[node] |= arrived[node];
+      }
+      newest = std::move(arrived);
+    }
+  }
+
+  void repair(int depth_limit) {
+    for (int limit = deepest_; missing_ && limit <= std::min(2 * deepest_ + 1, depth_limit); ++limit)
+      while (missing_ && mend(limit)) deepest_ = limit;
+  }
+
+  Indices arcs() && { return std::move(arc_); }
+
+ private:
+  std::size_t at(int tree, int node) const { return node * trees_ + tree; }
+  int slots(int node) const { return first_arc_[node + 1] - first_arc_[node]; }
+  int tail(int node, int slot) const { return tails_[first_arc_[node] + slot]; }
+  int slot_of(Member m) const { return arc_[at(m.tree, m.node)] - first_arc_[m.node]; }
+  bool crosses(int node, int slot) const { return groups_[tail(node, slot)] != groups_[node]; }
+
+  bool place(Member member, int layer) {
+    const auto [tree, node] = member;
+    const bool inside = entered_[groups_[node]].contains(tree);
+    options_.clear();
+    for (int slot = 0; slot < slots(node); ++slot)
+      if (layer_[at(tree, tail(node, slot))] < layer && !(inside && crosses(node, slot)))
+        options_.push_back(slot);
+    const Amount* spare = &spare_[first_pool_[node]];
+    const auto roomiest = std::max_element(options_.begin(), options_.end(),
+                                           [&](int a, int b) { return spare[a] < spare[b]; });
+    if (roomiest == options_.end()) return false;
+    if (spare[*roomiest]) {
+      seat(member, *roomiest);
+    } else if (!make_room(member, [&](int from, int to) { return level_mover(node, from, to); })) {
+      return false;
+    }
+    layer_[at(tree, node)] = layer;
+    return true;
+  }
+
+  const Member* level_mover(int node, int from, int to) {
+    const int pool = first_pool_[node] + from;
+    scanned_[pool].resize(slots(node));
+    for (int& i = scanned_[pool][to]; i < static_cast<int>(members_[pool].size()); ++i) {
+      const Member& m = members_[pool][i];
+      if (slot_of(m) == from && crosses(m.node, to) <= crosses(m.node, from) &&
+          layer_[at(m.tree, tail(m.node, to))] < layer_[at(m.tree, m.node)])
+        return &m;
+    }
+    return nullptr;
+  }
+
+  bool mend(int limit) {
+    const std::size_t missing_before = missing_;
+    measure_heights();
+    for (std::size_t node = 0; node < nodes_; ++node) {
+      stop_if_interrupted();
+      std::fill_n(closed_.begin() + first_pool_[node], slots(node), false);
+      Bits offered;
+      for (int slot = 0; slot < slots(node); ++slot) offered |= holds_[tail(node, slot)];
+      offered.for_each_outside(holds_[node], [&](int tree) {
+        if (squeeze_in({tree, static_cast<int>(node)}, limit)) holds_[node].insert(tree);
+      });
+    }
+    return missing_ < missing_before;
+  }
+
+  bool squeeze_in(Member member, int limit) {
+    const auto [tree, node] = member;
+    std::vector<std::pair<int, int>> by_depth;
+    for (int slot = 0; slot < slots(node); ++slot)
+      if (const int d = depth(tree, tail(node, slot), node); d < limit)
+        by_depth.emplace_back(d, slot);
+    std::sort(by_depth.begin(), by_depth.end());
+    options_.clear();
+    for (const auto& [d, slot] : by_depth) options_.push_back(slot);
+    return make_room(member, [&](int from, int to) { return any_mover(node, from, to, limit); });
+  }
+
+  const Member* any_mover(int node, int from, int to, int limit) const {
+    const Member* best = nullptr;
+    for (const Member& m : members_[first_pool_[node] + from]) {
+      if (slot_of(m) != from) continue;
+      const int room = limit - height_[at(m.tree, node)];
+      if (const int d = depth(m.tree, tail(node, to), node); d < room) {
+        best = &m;
+        limit -= room - d;
+      }
+    }
+    return best;
+  }
+
+  void measure_heights() {
+    height_.assign(arc_.size(), 0);
+    for (std::size_t node = 0; node < nodes_; ++node)
+      for (std::size_t tree = 0; tree < trees_; ++tree) raise_ancestors(tree, node);
+  }
+
+  void raise_ancestors(int tree, int node) {
+    for (int arc; (arc = arc_[at(tree, node)]) >= 0; node = tails_[arc]) {
+      int& height = height_[at(tree, tails_[arc])];
+      if (height > height_[at(tree, node)]) break;
+      height = height_[at(tree, node)] + 1;
+    }
+  }
+
+  int depth(int tree, int node, int avoiding) const {
+    for (int hops = 0; node != avoiding; ++hops) {
+      const int arc = arc_[at(tree, node)];
+      if (arc < 0) return arc == kRoot ? hops : kNever;
+      node = tails_[arc];
+    }
+    return kNever;
+  }
+
+  template <typename FindMover>
+  bool make_room(Member newcomer, FindMover find_mover) {
+    const int first = first_pool_[newcomer.node], count = slots(newcomer.node);
+    moves_.resize(count);
+    Indices queue;
+    const auto reach = [&](int slot, Move move) {
+      closed_[first + slot] = true;
+      moves_[slot] = move;
+      queue.push_back(slot);
+      if (!spare_[first + slot]) return false;
+      for (; slot >= 0; slot = moves_[slot].from) seat(moves_[slot].member, slot);
+      for (const int seen : queue) closed_[first + seen] = false;
+      return true;
+    };
+    for (const int slot : options_)
+      if (!closed_[first + slot] && reach(slot, {-1, newcomer})) return true;
+    for (std::size_t i = 0; i < queue.size(); ++i)
+      for (const bool roomy : {true, false})
+        for (int from = queue[i], to = 0; to < count; ++to)
+          if (!closed_[first + to] && (spare_[first + to] > 0) == roomy)
+            if (const Member* mover = find_mover(from, to); mover && reach(to, {from, *mover}))
+              return true;
+    return false;
+  }
+
+  void seat(Member member, int slot) {
+    const int first = first_pool_[member.node];
+    int& arc = arc_[at(member.tree, member.node)];
+    if (arc == kMissing) --missing_;
+    else ++spare_[first + slot_of(member)];
+    arc = first_arc_[member.node] + slot;
+    --spare_[first + slot];
+    members_[first + slot].push_back(member);
+    if (!height_.empty()) raise_ancestors(member.tree, member.node);
+  }
+
+  const Indices &first_arc_, &tails_, &first_pool_, &groups_;
+  const std::size_t nodes_, trees_;
+  std::size_t missing_;
+  Amounts spare_;
+  Indices arc_, layer_, height_, options_;
+  int deepest_ = 1;
+  std::vector<std::vector<Member>> members_;
+  std::vector<Indices> scanned_;
+  std::vector<char> closed_;
+  std::vector<Bits> holds_, entered_;
+  std::vector<Move> moves_;
+};
+
+}  // namespace
+
+Indices grow_in_layers(const Indices& first_arc, const Indices& tails, const Indices& first_pool,
+                       Amounts spare, const Indices& roots, const Indices& groups,
+                       int depth_limit) {
+  const bool shared_pools = spare.size() < tails.size();
+  Layers layers(first_arc, tails, first_pool, std::move(spare), roots, groups);
+  layers.grow(depth_limit);
+  if (!shared_pools) layers.repair(depth_limit);
+  return std::move(layers).arcs();
+}
+
+}  // namespace forestcoll

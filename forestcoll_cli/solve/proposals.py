@@ -1,0 +1,185 @@
+"""Proposals for switch removal, which give the trees their shape.
+
+From the outermost group inwards, each part of a group is to pass what it holds (its own shards and
+those that entered the group there) to all the other parts. These are only proposals: the cut check
+has the last word, and the packer finds the trees.
+"""
+
+from collections import defaultdict, deque
+from collections.abc import Iterable, Sequence
+from functools import cache
+from itertools import accumulate, product
+from typing import NamedTuple
+
+from forestcoll_cli.solve.network import Network
+from forestcoll_cli.solve.shapes import Pattern, Shape
+from forestcoll_cli.solve.splitting import Split
+from forestcoll_cli.topology.groups import Group
+from forestcoll_cli.topology.routing import Routing, Way
+
+Pair = tuple[int, int]
+Path = tuple[int, ...]
+_LONGEST_BYPASS = 4
+_HELPERS = 8
+
+
+class _Passage(NamedTuple):
+    """A way between two GPUs, with the arcs by which it leaves the one and enters the other."""
+
+    exit: int
+    way: Way
+    entrance: int
+
+
+class Planner:
+    """Lays transfers on the routes a runtime would take, keeping count of what is left."""
+
+    def __init__(self, network: Network, routing: Routing) -> None:
+        self.splits: list[Split] = []
+        self._routing = routing
+        self._gpus, self._trees = network.gpu_count, network.trees_per_root
+        ends = zip(network.tails, network.heads, strict=True)
+        self._arc = {pair: arc for arc, pair in enumerate(ends)}
+        self._left = list(network.capacities)
+        self._passages = cache(self._find_passages)
+
+    def plan(self, everyone: Group, shape: Shape) -> None:
+        """Give each level what it needs, then hand out what is spare in the same proportions."""
+        held = [self._trees] * self._gpus
+        groups, levels = [everyone], []
+        for group in groups:
+            groups += [part for part in group.parts if part.parts]
+            levels.append(self._circulate(group.parts, shape.pattern_in(group), held))
+        for amounts in reversed(levels):
+            self._share_out(amounts)
+        for group in reversed(groups):
+            self._bypass_faults(group.parts)
+
+    def connect_all(self) -> None:
+        """Share what is left among all pairs of GPUs."""
+        ranks = range(self._gpus)
+        pairs = ((rank, (rank + turn) % self._gpus) for turn in ranks[1:] for rank in ranks)
+        self._share_out({pair: 1 for pair in pairs if min(self._rooms(pair))})
+
+    def _circulate(
+        self, parts: Sequence[Group], pattern: Pattern, held: list[int]
+    ) -> dict[Pair, int]:
+        count, strides = len(parts), pattern.strides(len(parts))
+        holdings = [sum(held[rank] for rank in part.ranks) for part in parts]
+        before = [0, *accumulate(holdings * 2)]
+        sent: dict[Pair, int] = defaultdict(int)
+        lacking = [0] * count
+        for stride, next_stride in reversed(list(zip(strides, [*strides[1:], count], strict=True))):
+            for position, part in enumerate(parts):
+                # What the parts from `stride` to `next_stride - 1` places behind hold.
+                end = position + count + 1
+                amount = before[end - stride] - before[end - next_stride]
+                lacking[position] += amount - self._join(
+                    parts[position - stride], part, amount, sent
+                )
+        self._make_up(parts, lacking, sent)
+        for (_, receiver), amount in sent.items():
+            held[receiver] += amount
+        return sent
+
+    def _make_up(self, parts: Sequence[Group], lacking: list[int], sent: dict[Pair, int]) -> None:
+        """Parts of unequal size leave some short. Serve those from wherever there is room."""
+        for position, part in enumerate(parts):
+            if not lacking[position]:
+                continue
+            portion = -(-lacking[position] // _HELPERS)
+            helpers = deque(parts[position - stride] for stride in range(1, len(parts)))
+            while lacking[position] and helpers:
+                helper = helpers.pop()
+                if placed := self._join(helper, part, min(portion, lacking[position]), sent):
+                    lacking[position] -= placed
+                    helpers.appendleft(helper)
+
+    def _join(self, senders: Group, receivers: Group, amount: int, sent: dict[Pair, int]) -> int:
+        """Send along the rails, and across them only what does not fit."""
+        ranks = senders.ranks, receivers.ranks
+        placed = self._spread(zip(*ranks, strict=False), amount, sent)
+        if placed < amount:
+            placed += self._spread(product(*ranks), amount - placed, sent)
+        return placed
+
+    def _spread(self, pairs: Iterable[Pair], amount: int, sent: dict[Pair, int]) -> int:
+        """Divide `amount` among pairs in proportion to their room; return how much was placed."""
+        rooms = sorted((room, pair) for pair in pairs if (room := min(self._rooms(pair))))
+        lacking, room_ahead = amount, sum(room for room, _ in rooms)
+        for room, pair in rooms:
+            if placed := self._send(pair, lacking * room // room_ahead):
+                sent[pair] += placed
+                lacking -= placed
+            room_ahead -= room
+        return amount - lacking
+
+    def _share_out(self, weights: dict[Pair, int]) -> None:
+        out_weight: dict[int, int] = defaultdict(int)
+        in_weight: dict[int, int] = defaultdict(int)
+        for (sender, receiver), weight in weights.items():
+            out_weight[sender] += weight
+            in_weight[receiver] += weight
+        for (sender, receiver), weight in weights.items():
+            out_room, in_room = self._rooms((sender, receiver))
+            if out_room and in_room:
+                out_share = -(-out_room * weight // out_weight[sender])
+                in_share = -(-in_room * weight // in_weight[receiver])
+                self._send((sender, receiver), min(out_share, in_share))
+            out_weight[sender] -= weight
+            in_weight[receiver] -= weight
+
+    def _bypass_faults(self, parts: Sequence[Group]) -> None:
+        """Let each rail skip the parts where it is dead or slow."""
+        for rail in range(max(len(part.ranks) for part in parts)):
+            members = [part.ranks[rail] for part in parts if rail < len(part.ranks)]
+            for stride in range(2, min(len(members), _LONGEST_BYPASS + 1)):
+                for position, receiver in enumerate(members):
+                    pair = (members[position - stride], receiver)
+                    self._send(pair, min(self._rooms(pair)))
+
+    def _rooms(self, pair: Pair) -> tuple[int, int]:
+        """What is left on the sender's and on the receiver's ports towards each other."""
+        passages, left = self._passages(pair), self._left
+        if len(passages) == 1:
+            return left[passages[0].exit], left[passages[0].entrance]
+        return (
+            sum(left[arc] for arc in {passage.exit for passage in passages}),
+            sum(left[arc] for arc in {passage.entrance for passage in passages}),
+        )
+
+    def _send(self, pair: Pair, amount: int) -> int:
+        """Place up to `amount` on the roomiest paths, and return how much found room."""
+        lacking = amount
+        while lacking:
+            room, path = max(map(self._roomiest_path, self._passages(pair)), default=(0, ()))
+            if not room:
+                break
+            placed = min(lacking, room)
+            for arc in path:
+                self._left[arc] -= placed
+            self.splits.append(Split(path, placed))
+            lacking -= placed
+        return amount - lacking
+
+    def _roomiest_path(self, passage: _Passage) -> tuple[int, Path]:
+        exit_arc, way, entrance = passage
+        left = self._left
+        front: dict[int, tuple[int, Path]] = {way.first: (left[exit_arc], (exit_arc,))}
+        while way.last not in front:
+            ahead: dict[int, tuple[int, Path]] = {}
+            for switch, (room, path) in front.items():
+                for onward in self._routing.onward(switch, way):
+                    arc = self._arc[switch, onward]
+                    if onward not in ahead or min(room, left[arc]) > ahead[onward][0]:
+                        ahead[onward] = min(room, left[arc]), (*path, arc)
+            front = ahead
+        room, path = front[way.last]
+        return min(room, left[entrance]), (*path, entrance)
+
+    def _find_passages(self, pair: Pair) -> list[_Passage]:
+        sender, receiver = pair
+        return [
+            _Passage(self._arc[sender, way.first], way, self._arc[way.last, receiver])
+            for way in self._routing.ways(sender, receiver)
+        ]

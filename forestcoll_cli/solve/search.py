@@ -1,0 +1,130 @@
+"""Stage 1, the optimality search: how fast can every GPU broadcast at once?"""
+
+import heapq
+from collections import Counter
+from fractions import Fraction
+from functools import cached_property
+from math import ceil, lcm
+from typing import NamedTuple
+
+from forestcoll_cli.solve.network import Network
+from forestcoll_cli.topology.model import Topology
+
+_MULTIPLES_TRIED = 4096
+
+
+class Optimum(NamedTuple):
+    rate: Fraction
+    """The GB/s at which each GPU broadcasts its shard."""
+    starved: frozenset[int]
+    """The nodes beyond the bottleneck, whose in-links are just wide enough."""
+
+
+class _Cut(NamedTuple):
+    widths: Counter[int]
+    """How many links of each width enter it."""
+    senders: int
+    """The GPUs outside it."""
+
+    def capacity(self, scale: Fraction) -> int:
+        top, bottom = scale.as_integer_ratio()
+        return sum(width * top // bottom * links for width, links in self.widths.items())
+
+    def least_scale(self, trees: int) -> Fraction:
+        """The least scale at which `trees` from each sender fit in."""
+        need = trees * self.senders
+        scale = Fraction(need, sum(width * links for width, links in self.widths.items()))
+        lacking = need - self.capacity(scale)
+        steps = [(Fraction(width * scale // 1 + 1, width), width) for width in self.widths]
+        heapq.heapify(steps)
+        while lacking > 0:
+            scale, width = steps[0]
+            heapq.heapreplace(steps, (scale + Fraction(1, width), width))
+            lacking -= self.widths[width]
+        return scale
+
+
+class Search:
+    """Newton's method on the cut condition, for a topology of two or more GPUs.
+
+    Bandwidths become whole *widths* in a common unit. At a *scale*, a link carries
+    floor(scale * width) trees.
+    """
+
+    def __init__(self, topology: Topology) -> None:
+        self.topology = topology
+        self._unit = lcm(*{link.bandwidth.denominator for link in topology.links})
+        self._tails = [link.source for link in topology.links]
+        self._heads = [link.target for link in topology.links]
+        self._widths = [
+            link.bandwidth.numerator * (self._unit // link.bandwidth.denominator)
+            for link in topology.links
+        ]
+
+    def network(self, trees: int, scale: Fraction) -> Network:
+        top, bottom = scale.as_integer_ratio()
+        capacities = [width * top // bottom for width in self._widths]
+        sizes = len(self.topology.nodes), self.topology.gpu_count
+        return Network(*sizes, self._tails, self._heads, capacities, trees)
+
+    def algbw(self, trees: int, scale: Fraction) -> Fraction:
+        return self.topology.gpu_count * trees / (scale * self._unit)
+
+    @cached_property
+    def optimum(self) -> Optimum:
+        ingress = [0] * len(self.topology.nodes)
+        for head, width in zip(self._heads, self._widths, strict=True):
+            ingress[head] += width
+        starved = [min(range(self.topology.gpu_count), key=ingress.__getitem__)]
+        while True:
+            cut = self._cut(starved)
+            rate = Fraction(cut.capacity(Fraction(1)), cut.senders)
+            violations = self.network(rate.numerator, Fraction(rate.denominator)).violations()
+            if not violations:
+                return Optimum(rate / self._unit, frozenset(starved))
+            starved = violations[0].nodes
+
+    def optimal_scale(self, trees: int) -> Fraction:
+        """The scale at which `trees` per GPU would meet the bound, if they fit."""
+        return trees / (self.optimum.rate * self._unit)
+
+    def least_scale(self, trees: int) -> Fraction:
+        """The least scale, so the best throughput, at which `trees` per GPU fit."""
+        scale = self.optimal_scale(trees)
+        while violations := self.network(trees, scale).violations():
+            scale = max(self._cut(cut.nodes).least_scale(trees) for cut in violations[:4])
+        return scale
+
+    def boundless_scale(self, trees: int) -> Fraction:
+        """A scale at which even the narrowest link could carry every edge of every tree."""
+        return Fraction(trees * len(self.topology.nodes) ** 3, min(self._widths))
+
+    @cached_property
+    def ample_trees(self) -> int:
+        """The fewest trees per GPU that fill every link exactly, and so meet the bound."""
+        return self._trees_that_fill(set(self._widths))
+
+    @cached_property
+    def fewest_trees(self) -> int:
+        """The fewest trees per GPU that meet the bound (or a few more, if that is thousands)."""
+        cuts = [self._cut(list(self.optimum.starved))]
+        trees = step = self._trees_that_fill(set(cuts[0].widths))
+        while trees < self.ample_trees:
+            scale = self.optimal_scale(trees)
+            if all(cut.capacity(scale) >= trees * cut.senders for cut in cuts):
+                violations = self.network(trees, scale).violations()
+                if not violations:
+                    return trees
+                cuts += [self._cut(cut.nodes) for cut in violations[:4]]
+            trees += step * ceil(trees / (step * _MULTIPLES_TRIED))
+        return self.ample_trees
+
+    def _trees_that_fill(self, widths: set[int]) -> int:
+        scale = self.optimal_scale(1)
+        return lcm(*((width * scale).denominator for width in widths))
+
+    def _cut(self, nodes: list[int]) -> _Cut:
+        inside, gpus = set(nodes), self.topology.gpu_count
+        links = zip(self._tails, self._heads, self._widths, strict=True)
+        widths = Counter(w for tail, head, w in links if head in inside and tail not in inside)
+        return _Cut(widths, gpus - sum(node < gpus for node in inside))

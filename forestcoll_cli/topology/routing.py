@@ -1,0 +1,157 @@
+"""The routes a runtime takes. A file names only the two ends of a transfer.
+
+Between GPUs of one box, data stays on the box's own links. Otherwise it takes the shortest ways
+through the switches, spread over them in proportion to bandwidth. No GPU is ever passed through.
+"""
+
+from collections import defaultdict
+from functools import cache
+from typing import NamedTuple
+
+from forestcoll_cli.errors import InfeasibleError
+from forestcoll_cli.topology.model import Topology
+from forestcoll_cli.topology.traffic import Traffic
+
+Loads = dict[tuple[int, int], float]
+"""Shares of the full buffer, by the two ends of a link."""
+
+
+class Way(NamedTuple):
+    """The switches next to the sender and the receiver, and the box a transfer must stay in."""
+
+    first: int
+    last: int
+    box: str | None
+
+
+class Routing:
+    def __init__(self, topology: Topology) -> None:
+        self.topology = topology
+        self._bandwidth = {ends: float(speed) for ends, speed in topology.bandwidths.items()}
+        after: list[list[int]] = [[] for _ in topology.nodes]
+        before: list[list[int]] = [[] for _ in topology.nodes]
+        for source, target in self._bandwidth:
+            if target >= topology.gpu_count:
+                after[source].append(target)
+            if source >= topology.gpu_count:
+                before[target].append(source)
+        self._switches_after = list(map(tuple, after))
+        self._switches_before = list(map(tuple, before))
+        self._shortest = cache(self._find_shortest)
+        self._distances_to = cache(self._measure_distances)
+
+    def ways(self, sender: int, receiver: int) -> list[Way]:
+        """The ways through switches; none if the GPUs are wired together or cannot connect."""
+        if (sender, receiver) in self._bandwidth:
+            return []
+        nodes = self.topology.nodes
+        box = nodes[sender].box if nodes[sender].box == nodes[receiver].box else None
+        shortest = self._shortest(
+            self._switches_after[sender], self._switches_before[receiver], box
+        )
+        if len(shortest) < 2:
+            return shortest
+        # A runtime stripes over links of one kind, but never mixes NVLink with a NIC.
+        widths = [self._width(sender, way, receiver) for way in shortest]
+        return [way for way, width in zip(shortest, widths, strict=True) if 2 * width > max(widths)]
+
+    def onward(self, switch: int, way: Way) -> list[int]:
+        """The switches that come next after `switch`, which is on `way` but not its last."""
+        distances = self._distances_to(way.last, way.box)
+        if (nearer := distances[switch] - 1) == 0:
+            return [way.last]
+        return [other for other in self._switches_after[switch] if distances.get(other) == nearer]
+
+    def multicast_switches(self, gpu: int) -> list[int]:
+        nodes = self.topology.nodes
+        return [
+            switch
+            for switch in self._switches_after[gpu]
+            if nodes[switch].multicast and (switch, gpu) in self._bandwidth
+        ]
+
+    def loads(self, traffic: Traffic) -> Loads:
+        """What each link carries. Raises InfeasibleError for a transfer that has no route."""
+        loads: Loads = defaultdict(float)
+        in_fabric: dict[Way, float] = defaultdict(float)
+        for (sender, receiver), amount in traffic.pairs.items():
+            if (sender, receiver) in self._bandwidth:
+                loads[sender, receiver] += amount
+                continue
+            ways = self.ways(sender, receiver)
+            if not ways:
+                raise InfeasibleError(
+                    f"{self._name(sender)} sends to {self._name(receiver)}, "
+                    "but the topology has no route between them that a runtime would take"
+                )
+            widths = [self._width(sender, way, receiver) for way in ways]
+            for way, part in zip(ways, _spread(amount, widths), strict=True):
+                loads[sender, way.first] += part
+                loads[way.last, receiver] += part
+                in_fabric[way] += part
+        for way, amount in in_fabric.items():
+            self._cross_fabric(way, amount, loads)
+        self._add_multicast(traffic, loads)
+        return dict(loads)
+
+    def algbw(self, loads: Loads) -> float:
+        """The throughput in GB/s that the busiest link allows; infinite if nothing moves."""
+        rates = (self._bandwidth[ends] / load for ends, load in loads.items() if load)
+        return min(rates, default=float("inf"))
+
+    def _cross_fabric(self, way: Way, amount: float, loads: Loads) -> None:
+        front = {way.first: amount}
+        while way.last not in front:
+            ahead: dict[int, float] = defaultdict(float)
+            for switch, held in front.items():
+                onward = self.onward(switch, way)
+                widths = [self._bandwidth[switch, other] for other in onward]
+                for other, part in zip(onward, _spread(held, widths), strict=True):
+                    loads[switch, other] += part
+                    ahead[other] += part
+            front = ahead
+
+    def _add_multicast(self, traffic: Traffic, loads: Loads) -> None:
+        for amounts, outward in ((traffic.to_switch, True), (traffic.from_switch, False)):
+            for gpu, amount in amounts.items():
+                switches = self.multicast_switches(gpu)
+                if amount and not switches:
+                    raise InfeasibleError(
+                        f"{self._name(gpu)} uses NVLS, but is on no switch with 'multicast: true'"
+                    )
+                links = [(gpu, switch) if outward else (switch, gpu) for switch in switches]
+                widths = [self._bandwidth[ends] for ends in links]
+                for ends, part in zip(links, _spread(amount, widths), strict=True):
+                    loads[ends] += part
+
+    def _find_shortest(
+        self, firsts: tuple[int, ...], lasts: tuple[int, ...], box: str | None
+    ) -> list[Way]:
+        by_length = defaultdict(list)
+        for last in lasts:
+            distances = self._distances_to(last, box)
+            for first in firsts:
+                if first in distances:
+                    by_length[distances[first]].append(Way(first, last, box))
+        return by_length[min(by_length, default=0)]
+
+    def _measure_distances(self, last: int, box: str | None) -> dict[int, int]:
+        nodes = self.topology.nodes
+        distances: dict[int, int] = {}
+        queue = [(last, 0)]
+        for switch, distance in queue:
+            if switch not in distances and box in (None, nodes[switch].box):
+                distances[switch] = distance
+                queue += [(other, distance + 1) for other in self._switches_before[switch]]
+        return distances
+
+    def _width(self, sender: int, way: Way, receiver: int) -> float:
+        return min(self._bandwidth[sender, way.first], self._bandwidth[way.last, receiver])
+
+    def _name(self, rank: int) -> str:
+        return f"rank {rank} ({self.topology.nodes[rank].id})"
+
+
+def _spread(amount: float, widths: list[float]) -> list[float]:
+    total = sum(widths)
+    return [amount * width / total for width in widths]
