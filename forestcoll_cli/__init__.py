@@ -1,1 +1,52 @@
-"""Throughput-optimal collective schedules for GPU clusters."""
+"""Throughput-optimal collective schedules for GPU clusters.
+
+The names here are the public API, which docs/python.md describes. Everything else may change.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from forestcoll_cli.errors import ForestCollError, InfeasibleError, InputError
+
+if TYPE_CHECKING:
+    from forestcoll_cli.compiler.compilation import Compilation, compile_collective
+    from forestcoll_cli.compiler.options import Options
+    from forestcoll_cli.solve.bound import Bound, find_bound
+    from forestcoll_cli.topology.load import load_topology, parse_topology
+    from forestcoll_cli.topology.model import Topology
+    from forestcoll_cli.verify.report import Report, verify_file
+
+__version__ = "0.1.0"
+__all__ = [
+    "Bound",
+    "Compilation",
+    "ForestCollError",
+    "InfeasibleError",
+    "InputError",
+    "Options",
+    "Report",
+    "Topology",
+    "compile_collective",
+    "find_bound",
+    "load_topology",
+    "parse_topology",
+    "verify_file",
+]
+
+# Imported on first use, so that each command pays only for the libraries it needs.
+_MODULES = {
+    "compiler.compilation": ("Compilation", "compile_collective"),
+    "compiler.options": ("Options",),
+    "solve.bound": ("Bound", "find_bound"),
+    "topology.load": ("load_topology", "parse_topology"),
+    "topology.model": ("Topology",),
+    "verify.report": ("Report", "verify_file"),
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        for module, names in _MODULES.items():
+            if name in names:
+                return getattr(import_module(f"{__name__}.{module}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

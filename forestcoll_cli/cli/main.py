@@ -1,0 +1,82 @@
+"""The `forestcoll` command: its subcommands, and how a failure reaches the user."""
+
+import gc
+import json
+import os
+import signal
+import sys
+
+import click
+
+from forestcoll_cli import __version__
+from forestcoll_cli.cli.bound import bound
+from forestcoll_cli.cli.compile import compile_command
+from forestcoll_cli.cli.show import show
+from forestcoll_cli.cli.verify import verify
+from forestcoll_cli.errors import ForestCollError
+
+_INTERRUPTED = 130
+
+
+def _print_version(context: click.Context, _: click.Parameter, wanted: bool) -> None:
+    if wanted:
+        from forestcoll_cli.solve.kernels import NATIVE
+
+        kernels = "native module in use" if NATIVE else "pure Python: no native module in use"
+        click.echo(f"forestcoll {__version__} ({kernels})")
+        context.exit()
+
+
+@click.group(
+    commands=[bound, compile_command, show, verify],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.option(
+    "--version",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_print_version,
+    help="Show the version, and whether the native module is in use.",
+)
+def forestcoll() -> None:
+    """Compile a GPU cluster's topology into throughput-optimal collective schedules.
+
+    \b
+    Examples:
+      forestcoll bound   topologies/dgx-a100-2.yaml
+      forestcoll compile topologies/dgx-h100-16.yaml -c allreduce -o allreduce.json
+      forestcoll verify  allreduce.json --topology topologies/dgx-h100-16.yaml
+
+    Exit status: 0 done; 1 a check failed or the request cannot be met; 2 bad input or usage.
+    """
+
+
+def main() -> None:
+    # A run builds millions of objects that stay alive, and tracing them would double its time.
+    gc.disable()
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
+    # As an exception, a CI job's cancellation clears away the draft of a file as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    status = run(sys.argv[1:])
+    gc.freeze()
+    sys.exit(status)
+
+
+def run(arguments: list[str]) -> int:
+    """Run a command and return its exit status."""
+    try:
+        return forestcoll.main(arguments, "forestcoll", standalone_mode=False) or 0
+    except click.ClickException as error:
+        error.show()
+        message, status = error.format_message(), error.exit_code
+    except click.Abort:
+        message, status = "interrupted", _INTERRUPTED
+        click.echo("Interrupted; no file was changed.", err=True)
+    except ForestCollError as error:
+        message, status = str(error), error.exit_status
+        click.echo(f"Error: {message}", err=True)
+    if "--json" in arguments:
+        click.echo(json.dumps({"error": message}))
+    return status

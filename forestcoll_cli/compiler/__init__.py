@@ -1,0 +1,1 @@
+"""The whole pipeline: from a Topology and a request to a verified file."""

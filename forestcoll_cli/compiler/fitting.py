@@ -1,0 +1,246 @@
+"""Finds the simplest schedule that comes near the bound and fits a runtime."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from math import inf, isclose
+
+from forestcoll_cli.collectives import Collective, Flow
+from forestcoll_cli.compiler.forests import explain_forest, loss, solve
+from forestcoll_cli.compiler.hardware import resident_blocks, usable_by
+from forestcoll_cli.compiler.options import Options
+from forestcoll_cli.errors import InfeasibleError
+from forestcoll_cli.lower.chunking import lower
+from forestcoll_cli.lower.multicast import Abilities, find_teams, use_multicast
+from forestcoll_cli.lower.schedule import Medium, Schedule, traffic_of
+from forestcoll_cli.solve.bound import Passes
+from forestcoll_cli.solve.shapes import Pattern, Shape
+from forestcoll_cli.solve.solver import Solution, Solver
+from forestcoll_cli.targets.emission import DoesNotFitError, Emission, Settings
+from forestcoll_cli.targets.msccl.write import emit_xml
+from forestcoll_cli.targets.mscclpp.write import emit_plan
+from forestcoll_cli.targets.runtimes import MIB, PlanRuntime, Runtime
+from forestcoll_cli.topology.reach import find_stranded_gpu
+from forestcoll_cli.topology.routing import Routing
+from forestcoll_cli.units import format_bandwidth
+
+_log = logging.getLogger(__name__)
+NEAR_ENOUGH = 0.97
+MOST_CHUNKS = 2048
+"""Every GPU handles every chunk, and no runtime has room for more than this."""
+_MOST_TREES = 64
+_MOST_BOXES_IN_A_RING = 16
+_LEAST_SIZE_FOR_A_RING = 32 * MIB
+_SMALL_STAR = 8
+_NIC_RULE = "MSCCL++ gives a NIC to only the first 8 GPUs of a box, and just one each"
+_PAYLOAD = {"Simple": 1, "LL128": 15 / 16, "LL": 1 / 2, "packets": 1 / 2}
+
+
+@dataclass(frozen=True)
+class Candidate:
+    shape: Shape
+    solution: Solution
+    depth_bound: bool
+    schedule: Schedule
+    plain_algbw: float
+    """Before the multicast pass."""
+    algbw: float
+
+    @cached_property
+    def nvls_flows(self) -> set[Flow]:
+        return {t.flow for t in self.schedule.transfers if t.medium is Medium.SWITCH}
+
+
+@dataclass(frozen=True)
+class Fit:
+    candidate: Candidate
+    settings: Settings
+    emission: Emission
+    notes: list[str]
+
+
+class Fitter:
+    def __init__(self, passes: Passes, runtime: Runtime, options: Options) -> None:
+        self._whole, self._runtime, self._options = passes, runtime, options
+        self._topology = usable_by(runtime, passes.topology)
+        if self._topology is not passes.topology:
+            if stranded := find_stranded_gpu(self._topology):
+                raise InfeasibleError(
+                    f"{_NIC_RULE}, and then {stranded[1]}; "
+                    "choose --target msccl, msccl-azure or rccl"
+                )
+            passes = Passes(self._topology, passes.collective)
+        self._passes, self._solver = passes, Solver(passes, runtime_routes=True)
+        self._routing = Routing(self._topology)
+        self._abilities = self._nvls_abilities()
+        self._obstacles: list[tuple[Candidate, DoesNotFitError]] = []
+
+    def fit(self) -> Fit:
+        """The first candidate near the bound that fits, or else the best that does."""
+        goal = NEAR_ENOUGH * float(self._passes.bound.algbw or 0)
+        runners_up = []
+        for shape in self._shapes():
+            for candidate in self._candidates(shape):
+                if candidate.algbw < goal:
+                    runners_up.append(candidate)
+                elif fit := self._try(candidate):
+                    return fit
+                else:
+                    break
+        for candidate in sorted(runners_up, key=lambda each: -round(200 * each.algbw / goal)):
+            if fit := self._try(candidate):
+                return fit
+        if not self._obstacles:
+            raise InfeasibleError(
+                "--nvls on cannot be met: no tree has a star that covers all the GPUs of a "
+                "multicast switch; try --trees 1, or --nvls auto"
+            )
+        simplest = min(self._obstacles, key=lambda obstacle: obstacle[0].schedule.chunks)
+        raise InfeasibleError(f"no schedule fits {self._runtime.name}: {simplest[1]}")
+
+    def _shapes(self) -> list[Shape]:
+        """A ring needs the fewest connections, but its length tells on large or brief jobs."""
+        options, boxes = self._options, self._topology.boxes
+        if options.cross_box != "auto":
+            patterns = [Pattern(options.cross_box)]
+        elif 1 < len(boxes) <= 3:
+            patterns = [Pattern.RING]
+        elif (
+            len(boxes) <= _MOST_BOXES_IN_A_RING and (options.size or inf) >= _LEAST_SIZE_FOR_A_RING
+        ):
+            patterns = [Pattern.RING, Pattern.DOUBLING]
+        else:
+            patterns = [Pattern.DOUBLING, Pattern.RING]
+        shapes = [Shape(pattern) for pattern in patterns]
+        if len(self._topology.nodes) == self._topology.gpu_count:
+            return shapes[:1]
+        crowded = max(map(len, boxes.values())) > _SMALL_STAR
+        return shapes + [shape._replace(widest_star=_SMALL_STAR) for shape in shapes if crowded]
+
+    def _candidates(self, shape: Shape) -> Iterator[Candidate]:
+        """In order of the chunks they need."""
+        gpus, force = self._topology.gpu_count, self._options.nvls == "on"
+        for trees in self._tree_counts():
+            solution, depth_bound = solve(self._solver, trees, [shape], self._options)
+            forest = solution.forest.expanded()
+            for chunks in self._chunk_counts(gpus * trees):
+                _log.info("cutting into %d chunks", chunks)
+                schedule = plain = lower(forest, self._topology, trees, chunks)
+                algbw = plain_algbw = self._algbw(plain)
+                if self._abilities:
+                    schedule = use_multicast(plain, self._routing, self._abilities, force)
+                    algbw = self._algbw(schedule)
+                candidate = Candidate(shape, solution, depth_bound, schedule, plain_algbw, algbw)
+                if candidate.nvls_flows or not force:
+                    yield candidate
+                if chunks % (gpus * trees) == 0 or chunks > 32 * gpus * trees:
+                    break
+
+    def _tree_counts(self) -> list[int]:
+        gpus, trees = self._topology.gpu_count, self._options.trees
+        if trees == "exact":
+            trees = self._passes.fewest_trees
+        if gpus * (trees or 1) > MOST_CHUNKS:
+            remedy = "use fewer --trees" if gpus <= MOST_CHUNKS else "use --target forest"
+            raise InfeasibleError(
+                f"{gpus} GPUs with {trees or 1} trees each need {gpus * (trees or 1)} chunks, and "
+                f"no runtime has room for more than {MOST_CHUNKS}; {remedy}"
+            )
+        if trees or gpus == 1:
+            return [trees if trees and gpus > 1 else 1]
+        return [1 << power for power in range(min(MOST_CHUNKS // gpus, _MOST_TREES).bit_length())]
+
+    def _chunk_counts(self, trees: int) -> list[int]:
+        if self._passes.collective is not Collective.ALLREDUCE:
+            return [trees]
+        return [1 << power for power in range((trees - 1).bit_length(), MOST_CHUNKS.bit_length())]
+
+    def _algbw(self, schedule: Schedule) -> float:
+        return self._routing.algbw(
+            self._routing.loads(traffic_of(schedule.kinds(), schedule.chunks))
+        )
+
+    def _nvls_abilities(self) -> Abilities | None:
+        runtime, options = self._runtime, self._options
+        if options.nvls == "off":
+            return None
+        if not isinstance(runtime, PlanRuntime):
+            reason = f"{runtime.name} has no NVLS operations; choose --target mscclpp"
+        else:
+            flows = frozenset(Flow) if runtime.multicast_store else frozenset({Flow.REDUCE})
+            abilities = Abilities(flows, runtime.channels_per_op + 1, options.nvls_pairs)
+            if options.protocol == "packets":
+                reason = "it is not used with packets; choose --protocol Simple"
+            elif flows.isdisjoint(self._passes.collective.flows):
+                reason = f"{runtime.name} cannot multicast (gstore); choose --target mscclpp"
+            elif not find_teams(self._routing, abilities):
+                reason = (
+                    f"no switch with 'multicast: true' joins 3 to {abilities.largest_team} GPUs "
+                    "of one box (2 with --nvls-pairs)"
+                )
+            else:
+                return abilities
+        if options.nvls == "on":
+            raise InfeasibleError(f"--nvls on cannot be met: {reason}")
+        return None
+
+    def _try(self, candidate: Candidate) -> Fit | None:
+        options, runtime = self._options, self._runtime
+        reduces_all = self._passes.collective is Collective.ALLREDUCE
+        settings = Settings(
+            in_place=reduces_all if options.in_place is None else options.in_place,
+            protocol=options.protocol,
+            max_blocks=options.max_blocks or resident_blocks(self._topology),
+            algbw=0 if candidate.algbw == inf else candidate.algbw * _PAYLOAD[options.protocol],
+            size=options.size,
+            pipeline_unit=options.pipeline_unit,
+            zero_copy=options.zero_copy,
+        )
+        _log.info("laying out thread blocks")
+        try:
+            if isinstance(runtime, PlanRuntime):
+                emission = emit_plan(candidate.schedule, runtime, settings)
+            else:
+                emission = emit_xml(candidate.schedule, runtime, settings)
+        except DoesNotFitError as error:
+            # Without its traceback, which would keep the whole attempt in memory.
+            self._obstacles.append((candidate, error.with_traceback(None)))
+            return None
+        return Fit(candidate, settings, emission, list(self._explain(candidate)))
+
+    def _explain(self, chosen: Candidate) -> Iterator[str]:
+        """Each step at which throughput was lost or gained."""
+        bound, reach = self._whole.bound.algbw, self._passes.bound.algbw
+        if bound is None or reach is None:
+            return
+        if reach < bound:
+            yield f"{_NIC_RULE}, which lowers the bound to {format_bandwidth(reach)}."
+        if chosen.algbw < reach and not isclose(chosen.algbw, reach):
+            yield from explain_forest(self._passes, chosen.solution, chosen.depth_bound)
+            if self._options.trees is None and chosen.algbw >= NEAR_ENOUGH * reach:
+                yield "This is the fewest chunks that divide powers of two and come within 3%."
+        yield from self._explain_lowering(chosen, float(reach))
+        for better, error in self._obstacles:
+            if better.algbw > chosen.algbw:
+                yield f"A schedule of {format_bandwidth(better.algbw)} does not fit: {error}."
+                break
+
+    def _explain_lowering(self, chosen: Candidate, bound: float) -> Iterator[str]:
+        forest, plain = float(chosen.solution.forest.algbw(self._topology) or 0), chosen.plain_algbw
+        if plain < min(forest, bound) and not isclose(plain, forest):
+            trees = self._topology.gpu_count * chosen.solution.trees_per_root
+            cause = (
+                f"Dealing {chosen.schedule.chunks} chunks, a power of two, to {trees} trees"
+                if chosen.schedule.chunks % trees
+                else "The fabric spreads traffic its own way, which"
+            )
+            yield f"{cause} costs {loss(plain, forest)}."
+        if plain > bound and not isclose(plain, bound):
+            yield from explain_forest(self._passes, chosen.solution, chosen.depth_bound)
+        if chosen.algbw < plain and not isclose(chosen.algbw, plain):
+            yield f"NVLS costs {loss(chosen.algbw, plain)}: a multicast also echoes to its sender."
+        if chosen.algbw > max(plain, bound) and not isclose(chosen.algbw, max(plain, bound)):
+            yield "This beats the bound, which assumes switches that only forward, by using NVLS."
+        if (payload := _PAYLOAD[self._options.protocol]) < 1:
+            yield f"With {self._options.protocol}, flags take {1 - payload:.0%} of every link."

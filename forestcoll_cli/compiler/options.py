@@ -1,0 +1,79 @@
+"""What a user can ask of the compiler."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from forestcoll_cli.errors import InputError, did_you_mean
+from forestcoll_cli.targets.runtimes import FIFO_SLOTS, GIB, RUNTIMES, PlanRuntime, Runtime
+
+TARGETS = (*RUNTIMES, "forest")
+CROSS_BOX = ("auto", "ring", "doubling", "direct")
+NVLS = ("auto", "on", "off")
+PROTOCOLS = (*FIFO_SLOTS, "packets")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """The flags of `forestcoll compile`, under the same names. Sizes are in bytes."""
+
+    target: str = "mscclpp"
+    trees: int | Literal["exact"] | None = None
+    cross_box: str = "auto"
+    max_depth: int | None = None
+    nvls: str = "auto"
+    nvls_pairs: bool = False
+    size: int | None = None
+    in_place: bool | None = None
+    """By default as frameworks call them: allreduce in place, and the others out of place."""
+    zero_copy: bool = False
+    protocol: str = "Simple"
+    pipeline_unit: int | None = None
+    max_blocks: int | None = None
+
+    def __post_init__(self) -> None:
+        _require_choice("--target", self.target, TARGETS)
+        _require_choice("--cross-box", self.cross_box, CROSS_BOX)
+        _require_choice("--nvls", self.nvls, NVLS)
+        _require_choice("--protocol", self.protocol, PROTOCOLS)
+        counts = {
+            "--trees": None if self.trees == "exact" else self.trees,
+            "--max-depth": self.max_depth,
+            "--size": self.size,
+            "--pipeline-unit": self.pipeline_unit,
+            "--max-blocks": self.max_blocks,
+        }
+        for flag, count in counts.items():
+            if count is not None and (not isinstance(count, int) or count < 1):
+                raise InputError(f"{flag} must be a whole number of 1 or more, not {count!r}")
+        if self.pipeline_unit and (self.pipeline_unit % 16 or self.pipeline_unit > GIB):
+            raise InputError("--pipeline-unit must be a multiple of 16 bytes, up to 1 GiB")
+        self._check_combinations()
+
+    @property
+    def runtime(self) -> Runtime | None:
+        return RUNTIMES.get(self.target)
+
+    def _check_combinations(self) -> None:
+        is_plan, packets = isinstance(self.runtime, PlanRuntime), self.protocol == "packets"
+        pipelined = {
+            "--zero-copy": self.zero_copy,
+            "--pipeline-unit": self.pipeline_unit,
+            "--nvls-pairs": self.nvls_pairs,
+        }
+        for flag, given in pipelined.items():
+            if given and (packets or not is_plan):
+                raise InputError(f"{flag} applies only to MSCCL++ targets with --protocol Simple")
+        if self.nvls_pairs and self.nvls == "off":
+            raise InputError("--nvls-pairs contradicts --nvls off")
+        if self.runtime is None and (self.protocol != "Simple" or self.max_blocks):
+            raise InputError("--protocol and --max-blocks apply to runtimes, not to a forest")
+        if self.protocol != "Simple" and packets != is_plan:
+            usable = "Simple or packets" if is_plan else "Simple, LL or LL128"
+            raise InputError(f"{self.target} has no protocol {self.protocol}; choose {usable}")
+
+
+def _require_choice(flag: str, value: str, choices: Sequence[str]) -> None:
+    if value not in choices:
+        hint = did_you_mean(value, choices) or f"; choose one of {', '.join(choices)}"
+        raise InputError(f"{flag} cannot be '{value}'{hint}")

@@ -1,0 +1,87 @@
+"""The Schedule: chunk transfers, reductions and multicasts, in one order that all GPUs follow."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from typing import NamedTuple
+
+from forestcoll_cli.collectives import Collective, Flow
+from forestcoll_cli.topology.traffic import Traffic
+
+
+class Medium(Enum):
+    BOX = auto()
+    """Point to point, over a box's own links."""
+    NETWORK = auto()
+    """Point to point, between boxes."""
+    SWITCH = auto()
+    """One NVLS operation among the hub and its spokes."""
+
+
+class Transfer(NamedTuple):
+    """A hub sends a chunk to its spokes, or adds their partial sums to its own."""
+
+    step: int
+    """A transfer needs only the results of earlier steps."""
+    flow: Flow
+    medium: Medium
+    chunk: int
+    hub: int
+    spokes: tuple[int, ...]
+    delivers_to: tuple[int, ...] = ()
+    """The GPUs in which a switch stores its sum, the hub among them."""
+    final: bool = False
+    """Whether that sum is everyone's result, so that no broadcast has to follow."""
+
+    def pairs(self) -> list[tuple[int, int]]:
+        """The senders and receivers, were this done point to point."""
+        if self.flow is Flow.BROADCAST:
+            return [(self.hub, spoke) for spoke in self.spokes]
+        return [(spoke, self.hub) for spoke in self.spokes]
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """The full buffer is cut into equal chunks. Where it has shards, they are runs of chunks."""
+
+    collective: Collective
+    gpu_count: int
+    chunks: int
+    transfers: tuple[Transfer, ...]
+    """In order of step."""
+
+    def subdivided(self, lanes: int) -> "Schedule":
+        """The same schedule with each chunk cut into `lanes` that travel side by side."""
+        if lanes == 1:
+            return self
+        transfers = (
+            transfer._replace(chunk=transfer.chunk * lanes + lane)
+            for transfer in self.transfers
+            for lane in range(lanes)
+        )
+        return replace(self, chunks=self.chunks * lanes, transfers=tuple(transfers))
+
+    def kinds(self) -> Counter[Transfer]:
+        """The transfers without their steps and chunks, counted."""
+        return Counter(transfer._replace(step=0, chunk=0) for transfer in self.transfers)
+
+
+def traffic_of(kinds: Counter[Transfer], chunks: int) -> Traffic:
+    """What counted transfers put on the links. A multicast is taken to echo to its sender."""
+    traffic = Traffic(defaultdict(float), defaultdict(float), defaultdict(float))
+    for transfer, count in kinds.items():
+        share, members = count / chunks, (transfer.hub, *transfer.spokes)
+        if transfer.medium is not Medium.SWITCH:
+            for pair in transfer.pairs():
+                traffic.pairs[pair] += share
+            continue
+        senders: tuple[int, ...] = (transfer.hub,)
+        receivers = members
+        if transfer.flow is Flow.REDUCE:
+            # The hub loads the sum through the switch, then stores it through the switch.
+            senders, receivers = (*members, transfer.hub), (transfer.hub, *transfer.delivers_to)
+        for sender in senders:
+            traffic.to_switch[sender] += share
+        for receiver in receivers:
+            traffic.from_switch[receiver] += share
+    return traffic

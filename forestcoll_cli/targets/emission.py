@@ -1,0 +1,81 @@
+"""What every emitter is told, and what it gives back."""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from forestcoll_cli.errors import InfeasibleError
+from forestcoll_cli.units import format_size
+
+BLOCK_COPY_RATE = 20.0
+"""The GB/s that one thread block is assumed to copy. NCCL fills 450 GB/s with 24 to 32 blocks."""
+MOST_SUBDIVIDED_CHUNKS = 512
+
+
+class DoesNotFitError(InfeasibleError):
+    """A schedule passes one of its runtime's limits."""
+
+
+class Settings(NamedTuple):
+    in_place: bool
+    protocol: str
+    max_blocks: int
+    algbw: float
+    """The throughput that the blocks should be able to keep up with."""
+    size: int | None = None
+    """Bytes of the full buffer that must be served."""
+    pipeline_unit: int | None = None
+    zero_copy: bool = False
+
+
+class SizeRange(NamedTuple):
+    """The message sizes that a file serves, in bytes of the full buffer."""
+
+    multiple: int
+    largest: int
+
+    def require(self, size: int | None) -> None:
+        if size is not None and size % self.multiple:
+            below = size // self.multiple * self.multiple
+            nearest = " or ".join(str(each) for each in (below, below + self.multiple) if each)
+            raise DoesNotFitError(
+                f"the runtime cuts the buffer into equal chunks, so the size must be a multiple "
+                f"of {self.multiple} bytes; pad {size} to {nearest}"
+            )
+        if size is not None and size > self.largest:
+            raise DoesNotFitError(
+                f"the runtime's 32-bit offsets reach only messages of {format_size(self.largest)}; "
+                "send the buffer in parts"
+            )
+
+
+class Emission(NamedTuple):
+    """A file that fits its runtime, ready to be written."""
+
+    name: str
+    content: Callable[[], Iterable[bytes]]
+    chunks: int
+    sizes: SizeRange
+    blocks: int
+    """The most on any one GPU."""
+    scratch: float
+    """As a share of the full buffer."""
+    fixed_scratch: int = 0
+    """In bytes, for a plan whose scratch does not grow with the message."""
+    port_channels: int = 0
+
+
+def require_within(count: int, limit: int, what: str, remedy: str) -> None:
+    if count > limit:
+        raise DoesNotFitError(f"it needs {count} {what}, and the limit is {limit}; {remedy}")
+
+
+def lane_counts(wanted: float, chunks: int) -> list[int]:
+    """Powers of two to cut each chunk into, from about as many as are wanted down to one."""
+    counts = [1]
+    while 1.5 * counts[-1] < wanted and 2 * counts[-1] * chunks <= MOST_SUBDIVIDED_CHUNKS:
+        counts.append(2 * counts[-1])
+    return counts[::-1]
+
+
+def power_of_two_below(limit: float) -> int:
+    return 1 << int(limit).bit_length() - 1

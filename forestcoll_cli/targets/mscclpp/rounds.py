@@ -1,0 +1,63 @@
+"""Packs transfers into rounds, each small enough for one block on every GPU to do at a stroke."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from forestcoll_cli.collectives import Flow
+from forestcoll_cli.lower.schedule import Medium, Schedule, Transfer
+
+Round = list[Transfer]
+"""Transfers of one step, flow and medium, with at most one from any GPU to any other."""
+
+
+def split_into_rounds(schedule: Schedule, most_peers: int) -> list[Round]:
+    """In a round a GPU sends to and hears from `most_peers` in its box, or one outside."""
+    stages: dict[tuple[int, Flow, Medium], list[Transfer]] = defaultdict(list)
+    for transfer in schedule.transfers:
+        stages[transfer[:3]].append(transfer)
+    return [
+        packed
+        for (_, _, medium), transfers in stages.items()
+        for packed in _first_fit(transfers, 1 if medium is Medium.NETWORK else most_peers)
+    ]
+
+
+def signalled_pairs(transfer: Transfer) -> list[tuple[int, int]]:
+    """Who writes into whose memory. With NVLS that is the hub, even in a reduction."""
+    if transfer.medium is Medium.SWITCH:
+        return [(transfer.hub, spoke) for spoke in transfer.spokes]
+    return transfer.pairs()
+
+
+def _first_fit(transfers: list[Transfer], most_peers: int) -> list[Round]:
+    rounds: list[Round] = []
+    degrees: list[Counter[int]] = []
+    busy: dict[tuple[int, int], int] = defaultdict(int)
+    for transfer in _narrowed(transfers, most_peers):
+        pairs = signalled_pairs(transfer)
+        ends = Counter(end for sender, receiver in pairs for end in (sender, ~receiver))
+        taken = 0
+        for pair in pairs:
+            taken |= busy[pair]
+        while True:
+            number = (~taken & taken + 1).bit_length() - 1
+            if number == len(rounds):
+                rounds.append([])
+                degrees.append(Counter())
+            if all(degrees[number][end] + count <= most_peers for end, count in ends.items()):
+                break
+            taken |= 1 << number
+        rounds[number].append(transfer)
+        degrees[number].update(ends)
+        for pair in pairs:
+            busy[pair] |= 1 << number
+    return rounds
+
+
+def _narrowed(transfers: list[Transfer], most_peers: int) -> Iterator[Transfer]:
+    for transfer in transfers:
+        if len(transfer.spokes) <= most_peers:
+            yield transfer
+            continue
+        for start in range(0, len(transfer.spokes), most_peers):
+            yield transfer._replace(spokes=transfer.spokes[start : start + most_peers])

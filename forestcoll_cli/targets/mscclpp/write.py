@@ -1,0 +1,220 @@
+"""Writes a Schedule as an MSCCL++ execution plan."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterator
+from hashlib import blake2b
+
+import orjson
+
+from forestcoll_cli.collectives import Collective, Flow
+from forestcoll_cli.lower.multicast import Team
+from forestcoll_cli.lower.schedule import Medium, Schedule
+from forestcoll_cli.targets.buffers import Slot
+from forestcoll_cli.targets.emission import (
+    DoesNotFitError,
+    Emission,
+    Settings,
+    SizeRange,
+    lane_counts,
+    require_within,
+)
+from forestcoll_cli.targets.mscclpp.blocks import Gpu, PlanContext
+from forestcoll_cli.targets.mscclpp.crews import Stream, assign_crews
+from forestcoll_cli.targets.mscclpp.rounds import split_into_rounds
+from forestcoll_cli.targets.mscclpp.tasks import MAILBOX, OUTBOX, Far, Task, TaskBuilder
+from forestcoll_cli.targets.runtimes import KIB, MIB, PlanRuntime
+from forestcoll_cli.units import format_size
+
+_log = logging.getLogger(__name__)
+_PIPELINE_UNIT = 512 * KIB
+_SHARED_SCRATCH = 64 * MIB
+_LARGEST_IN_PACKETS = 8 * MIB
+_NETWORK_LANES = 2
+"""With two chunks in flight, a NIC sends one while the other is loaded or unloaded."""
+
+
+def emit_plan(schedule: Schedule, runtime: PlanRuntime, settings: Settings) -> Emission:
+    """The plan with the most parallel blocks that fits. Raises DoesNotFitError if none does."""
+    coarse = _Plan(schedule, runtime, settings)
+    for lanes in lane_counts(coarse.wanted_lanes(), schedule.chunks)[:-1]:
+        try:
+            return _Plan(schedule.subdivided(lanes), runtime, settings).emit()
+        except DoesNotFitError:
+            continue
+    return coarse.emit()
+
+
+class _Plan:
+    def __init__(self, schedule: Schedule, runtime: PlanRuntime, settings: Settings) -> None:
+        self._schedule, self._runtime, self._settings = schedule, runtime, settings
+        self._packets = settings.protocol == "packets"
+        # An allgather's own scratch would be sized as GPUs x the input's whole allocation.
+        # Reductions cannot share scratch, since `re` mislays all but its first source in it.
+        self._shares_scratch = schedule.collective is Collective.ALLGATHER and not (
+            settings.zero_copy or self._packets or schedule.gpu_count == 1
+        )
+        builder = TaskBuilder(schedule, settings)
+        self._buffers = builder.buffers
+        self._tasks: list[list[Task]] = [[] for _ in range(schedule.gpu_count)]
+        by_stream: dict[tuple[Flow, Medium], list[list[Task]]] = defaultdict(list)
+        for number, transfers in enumerate(split_into_rounds(schedule, runtime.channels_per_op)):
+            _log.info("laying out round %d", number)
+            tasks = builder.build(number, transfers)
+            by_stream[transfers[0].flow, transfers[0].medium].append(tasks)
+            for task in tasks:
+                self._tasks[task.rank].append(task)
+        if schedule.gpu_count == 1:
+            self._tasks[0].append(builder.lone_task())
+            by_stream[Flow.BROADCAST, Medium.BOX].append(self._tasks[0])
+        self._streams = [
+            Stream(rounds, schedule.gpu_count, runtime) for rounds in by_stream.values()
+        ]
+        self._widths = [s.wanted_width(settings.algbw / schedule.chunks) for s in self._streams]
+        self._boxes: dict[tuple[int, int, Slot], Slot] = {}
+
+    def wanted_lanes(self) -> float:
+        if self._packets:
+            return 1
+        streams = zip(self._streams, self._widths, strict=True)
+        networked = any(stream.medium is Medium.NETWORK for stream in self._streams)
+        lanes = max(width / len(stream.rounds) for stream, width in streams)
+        return max(lanes, _NETWORK_LANES * networked)
+
+    def emit(self) -> Emission:
+        assign_crews(self._streams, self._widths, self._settings)
+        slots = self._place_mailboxes()
+        if self._shares_scratch:
+            slots = 1 << (slots - 1).bit_length()
+        unit = None if self._packets else self._pipeline_unit(slots)
+        # Packets take twice the room, and alternate between two halves.
+        scratch = slots / self._schedule.chunks * (4 if self._packets else 1)
+        sizes = self._sizes(unit, 0 if self._shares_scratch else scratch)
+        sizes.require(self._settings.size)
+        ports = self._count_ports()
+
+        context = PlanContext(self._runtime, unit, self._place)
+        lines = list(self._gpu_lines(context, slots))
+        header = self._header(sizes)
+        digest = blake2b(orjson.dumps(header), digest_size=6)
+        for line in lines:
+            digest.update(line)
+        # The executor caches by name, so two different plans must never share one.
+        name = f"forestcoll-{self._schedule.collective}-{len(lines)}-{digest.hexdigest()}"
+        opening = orjson.dumps({"name": name, **header, "gpus": []})[:-2] + b"\n"
+        return Emission(
+            name,
+            lambda: [opening, *lines, b"]}\n"],
+            self._schedule.chunks,
+            sizes,
+            blocks=max(len({task.crew for task in tasks}) for tasks in self._tasks),
+            scratch=0 if self._shares_scratch else scratch,
+            fixed_scratch=_SHARED_SCRATCH * self._shares_scratch,
+            port_channels=ports,
+        )
+
+    def _place_mailboxes(self) -> int:
+        """Give each crew its mailboxes and outboxes, and return the scratch chunks needed."""
+        first = max(self._buffers.scratch_chunks)
+        if first and self._packets:
+            raise DoesNotFitError(
+                "this reduce-scatter keeps partial sums in scratch, where they could later be "
+                "mistaken for packets; use --protocol Simple"
+            )
+        most = first
+        for rank, tasks in enumerate(self._tasks):
+            # Multicast mailboxes come first and in order, to lie alike on all GPUs of a team.
+            wanted = {
+                (task.medium is not Medium.SWITCH, self._owner(task), slot)
+                for task in tasks
+                for slot in task.boxes
+            }
+            for offset, (_, owner, slot) in enumerate(sorted(wanted), first):
+                self._boxes[rank, owner, slot] = Slot("s", offset)
+            most = max(most, first + len(wanted))
+        return most
+
+    def _owner(self, task: Task) -> int:
+        """A crew uses its mailboxes again and again, but a packet slot serves once a launch."""
+        return task.round if self._packets else task.crew
+
+    def _place(self, task: Task, rank: int, slot: Slot) -> Slot:
+        if slot.buffer in (MAILBOX, OUTBOX):
+            return self._boxes[rank, self._owner(task), slot]
+        return slot
+
+    def _pipeline_unit(self, slots: int) -> int:
+        wanted = self._settings.pipeline_unit
+        if not self._shares_scratch:
+            return wanted or _PIPELINE_UNIT
+        slot = _SHARED_SCRATCH // slots
+        if wanted and slot % wanted:
+            raise DoesNotFitError(
+                f"--pipeline-unit must divide the {format_size(slot)} that each mailbox has in "
+                "the shared scratch; choose a power of two up to that, or --zero-copy"
+            )
+        return wanted or min(_PIPELINE_UNIT, slot)
+
+    def _sizes(self, unit: int | None, scratch: float) -> SizeRange:
+        runtime, chunks = self._runtime, self._schedule.chunks
+        multiple = chunks * runtime.alignment
+        largest = int((runtime.addressable_bytes - 1) / max(scratch, 1))
+        if unit:
+            largest = min(largest, runtime.pipeline_passes * unit * chunks)
+        else:
+            largest = min(largest, max(self._settings.size or 0, _LARGEST_IN_PACKETS, multiple))
+        return SizeRange(multiple, largest // multiple * multiple)
+
+    def _count_ports(self) -> int:
+        channels = peers = 0
+        for tasks in self._tasks:
+            networked = [task for task in tasks if task.medium is Medium.NETWORK]
+            ends = {(task.crew, p) for task in networked for p in (*task.senders, *task.receivers)}
+            channels = max(channels, len(ends))
+            peers = max(peers, len({peer for _, peer in ends}))
+        remedy = "use --cross-box ring or doubling"
+        require_within(channels, self._runtime.port_channels, "port channels on a GPU", remedy)
+        require_within(3 + 2 * peers, self._runtime.proxy_memories, "proxy memory ids", remedy)
+        return channels
+
+    def _header(self, sizes: SizeRange) -> dict[str, object]:
+        return {
+            "collective": self._schedule.collective,
+            "protocol": "LL" if self._packets else "Simple",
+            "inplace": self._settings.in_place,
+            "reuse_resources": self._shares_scratch,
+            "use_double_scratch_buffer": self._packets,
+            "buffer_alignment": self._runtime.alignment,
+            "num_threads_per_block": 1024,
+            "min_message_size": 0,
+            "max_message_size": sizes.largest,
+        }
+
+    def _gpu_lines(self, context: PlanContext, slots: int) -> Iterator[bytes]:
+        """One line for each GPU, so that a reader need not hold the whole plan."""
+        teams = self._teams()
+        for rank, tasks in enumerate(self._tasks):
+            _log.info("writing rank %d of %d", rank, len(self._tasks))
+            gpu = Gpu(tasks, [each for each in teams if rank in each[0]], context)
+            fields = {
+                "id": rank,
+                "input_chunks": self._buffers.input_chunks,
+                "output_chunks": self._buffers.output_chunks,
+                "scratch_chunks": slots,
+                **gpu.tables(),
+                "threadblocks": gpu.blocks,
+            }
+            yield orjson.dumps(fields) + (b",\n" if rank + 1 < len(self._tasks) else b"\n")
+
+    def _teams(self) -> list[tuple[Team, str]]:
+        """The multicast groups, in the one order in which their members must create them."""
+        teams = {
+            (operand.owner, self._place(task, task.rank, operand.slot).buffer)
+            for tasks in self._tasks
+            for task in tasks
+            if task.medium is Medium.SWITCH
+            for move in task.send
+            for operand in (*move.sources, *move.destinations)
+            if isinstance(operand, Far) and isinstance(operand.owner, tuple)
+        }
+        return sorted(teams)

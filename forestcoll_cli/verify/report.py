@@ -1,0 +1,164 @@
+"""Verifies a file of any kind, and weighs it against a topology."""
+
+import mmap
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
+from math import inf
+from operator import attrgetter
+from pathlib import Path
+from typing import NamedTuple
+
+from forestcoll_cli.collectives import Collective
+from forestcoll_cli.errors import InfeasibleError, InputError, did_you_mean
+from forestcoll_cli.forest.write import FORMAT
+from forestcoll_cli.solve.bound import Bound, find_bound
+from forestcoll_cli.targets.findings import Finding, Kind
+from forestcoll_cli.targets.runtimes import RUNTIMES
+from forestcoll_cli.topology.model import Topology
+from forestcoll_cli.topology.routing import Routing
+from forestcoll_cli.verify.forest import verify_forest_file
+from forestcoll_cli.verify.runtime_file import verify_runtime_file
+
+
+class LinkLoad(NamedTuple):
+    source: str
+    target: str
+    load: float
+    """The part of the full buffer that crosses the link."""
+    utilisation: float
+    """The part of the time it is busy, where the busiest link always is."""
+
+
+@dataclass(frozen=True)
+class Report:
+    """What verification found. The figures are there only if a topology was given."""
+
+    format: str
+    """`forest`, `msccl-xml` or `mscclpp-json`."""
+    collective: str
+    gpus: int
+    findings: tuple[Finding, ...]
+    """Each fault, with its `kind` and `message`."""
+    notes: tuple[str, ...] = ()
+    accepted: tuple[str, ...] = ()
+    """The runtimes that would run the file correctly."""
+    refused: Mapping[str, tuple[Finding, ...]] = field(default_factory=dict)
+    serves: str | None = None
+    """The placements and sizes, in words."""
+    checked_sizes: tuple[int, ...] = ()
+    algbw: float | None = None
+    bound: Bound | None = None
+    links: tuple[LinkLoad, ...] = ()
+    """Busiest first."""
+    optimal: bool | None = None
+    """For a forest, whether its own cut proves it the fastest possible."""
+
+    @property
+    def ok(self) -> bool:
+        return not self.findings
+
+
+def verify_file(
+    path: str | os.PathLike[str],
+    topology: Topology | None = None,
+    *,
+    target: str | None = None,
+    size: int | None = None,
+    root: int = 0,
+) -> Report:
+    """Judge a forest, MSCCL XML or MSCCL++ JSON file. Raises InputError if it is none of these.
+
+    Without `target`, a file passes if any runtime would run it correctly. `size` narrows the proof
+    to one message size, and `root` is that of a rooted collective.
+    """
+    if target not in (None, "forest", *RUNTIMES):
+        raise InputError(f"unknown target '{target}'{did_you_mean(target or '', RUNTIMES)}")
+    if target == "forest" or _is_forest(Path(path)):
+        if target not in (None, "forest"):
+            raise InputError(f"this is a forest, which {target} does not read", os.fspath(path))
+        return _report_forest(path, topology)
+    return _report_runtime_file(path, topology, target, size, root)
+
+
+def _is_forest(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    try:
+        with (
+            path.open("rb") as stream,
+            mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data,
+        ):
+            marks = (f'"{FORMAT}"'.encode(), f'"{FORMAT}"'.encode("utf-16-le")[:-1])
+            return data[:1] != b"<" and any(data.find(mark) >= 0 for mark in marks)
+    except (OSError, ValueError):
+        return False  # The other reader will say what is wrong.
+
+
+def _report_forest(path: str | os.PathLike[str], topology: Topology | None) -> Report:
+    forest, findings, certified = verify_forest_file(path, topology)
+    report = Report("forest", forest.collective.value, forest.gpu_count, findings)
+    if findings or not topology or (algbw := forest.algbw(topology)) is None:
+        return report
+    optimal = certified is not None and algbw >= certified
+    if certified is None:
+        note = "the file names no bottleneck, so it carries no certificate"
+    elif optimal:
+        scope = " among reduce-scatters followed by allgathers" * (len(forest.phases) > 1)
+        note = f"its bottleneck cut proves it optimal{scope}, if switches only forward"
+    else:
+        note = (
+            f"its bottleneck cut allows {float(certified):.2f} GB/s, so does not prove it optimal"
+        )
+    weighed = _weighed(report, topology, forest.link_loads())
+    return replace(weighed, notes=(note,), optimal=optimal)
+
+
+def _report_runtime_file(
+    path: str | os.PathLike[str],
+    topology: Topology | None,
+    target: str | None,
+    size: int | None,
+    root: int,
+) -> Report:
+    verdict = verify_runtime_file(
+        path,
+        RUNTIMES[target] if target else None,
+        size=size,
+        root=root,
+        box_of=topology.box_numbers if topology else None,
+        max_blocks=topology.multiprocessors if topology else None,
+    )
+    report = Report(
+        verdict.format,
+        verdict.collective,
+        verdict.gpus,
+        verdict.findings,
+        verdict.notes,
+        verdict.accepted,
+        verdict.refused,
+        f"{' or '.join(verdict.placements)}, {verdict.sizes}" if verdict.sizes else None,
+        verdict.checked_sizes,
+    )
+    if not topology or not report.ok:
+        return report
+    try:
+        return _weighed(report, topology, Routing(topology).loads(verdict.traffic))
+    except InfeasibleError as error:
+        return replace(report, findings=(Finding(Kind.ROUTE, str(error)),), accepted=())
+
+
+def _weighed(
+    report: Report, topology: Topology, loads: Mapping[tuple[int, int], float | Fraction]
+) -> Report:
+    times = {link: float(load / topology.bandwidths[link]) for link, load in loads.items() if load}
+    slowest, nodes = max(times.values(), default=inf), topology.nodes
+    links = [
+        LinkLoad(nodes[a].id, nodes[b].id, float(loads[a, b]), round(time / slowest, 9))
+        for (a, b), time in sorted(times.items())
+    ]
+    links.sort(key=attrgetter("utilisation"), reverse=True)
+    has_bound = report.collective in tuple(Collective)
+    bound = find_bound(topology, report.collective) if has_bound else None
+    return replace(report, algbw=1 / slowest or None, bound=bound, links=tuple(links))
