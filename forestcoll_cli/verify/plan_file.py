@@ -14,7 +14,7 @@ from forestcoll_cli.topology.traffic import Traffic
 from forestcoll_cli.units import format_size
 from forestcoll_cli.verify.census import Census
 from forestcoll_cli.verify.fit import check_fit, check_request
-from forestcoll_cli.verify.trials import SAMPLED, trial_chunk_sizes
+from forestcoll_cli.verify.trials import SAMPLED, passes_touch, trial_chunk_sizes
 from forestcoll_cli.verify.verdict import IN_PLACE, OUT_OF_PLACE, Request, Support, Survey
 
 FORMAT = "mscclpp-json"
@@ -49,8 +49,9 @@ def _survey(
     if shape is None:
         return Survey(FORMAT, None, None, census.blocks, Traffic(), supports)
     check_request(shape, request)
+    touching = any(map(passes_touch, kept))
     for runtime in runtimes:
-        _judge(plan, shape, census, runtime, request, supports[runtime.name])
+        _judge(plan, shape, census, touching, runtime, request, supports[runtime.name])
     program = plan.program(shape, kept) if request.execute else None
     traffic = Traffic() if plan.findings else census.traffic(shape.chunks)
     return Survey(FORMAT, shape, program, census.blocks, traffic, supports)
@@ -60,6 +61,7 @@ def _judge(
     plan: PlanReader,
     shape: Shape,
     census: Census,
+    touching: bool,
     runtime: PlanRuntime,
     request: Request,
     support: Support,
@@ -79,8 +81,8 @@ def _judge(
     slot = _wrapping_slot(plan, census, most)
     if slot:
         support.findings.extend(_wrap_faults(plan, shape, census, slot))
-    trials, complete = trial_chunk_sizes(census, plan.header.alignment, slot, least, most)
-    if not complete:
+    trials, complete = trial_chunk_sizes(census, touching, plan.header.alignment, slot, least, most)
+    if request.execute and not complete:
         support.notes.append(SAMPLED)
     support.findings.extend(_count_faults(census, shape, [least, *trials, most]))
     flushes = runtime.put_flushes or "pwsf" not in plan.usage.first_use

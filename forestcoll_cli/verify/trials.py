@@ -1,7 +1,19 @@
 """Chooses the few sizes at which a plan is executed."""
 
+from collections.abc import Iterator
 from math import lcm
 
+from forestcoll_cli.targets.program import (
+    Block,
+    Counter,
+    Flush,
+    Gpu,
+    Move,
+    Pipeline,
+    Post,
+    Sync,
+    Take,
+)
 from forestcoll_cli.verify.census import Census
 
 SAMPLED = (
@@ -13,16 +25,25 @@ _MOST_LEAD = 64
 
 
 def trial_chunk_sizes(
-    census: Census, alignment: int, wrapping_slot: int | None, least: int, most: int
+    census: Census,
+    touching: bool,
+    alignment: int,
+    wrapping_slot: int | None,
+    least: int,
+    most: int,
 ) -> tuple[list[int], bool]:
-    """Chunk sizes from `least` to `most`, and whether they stand for all of those."""
+    """Chunk sizes from `least` to `most`, and whether they stand for all of those.
+
+    `touching` is whether `passes_touch` holds for any GPU.
+    """
     slices = lcm(*census.slicings)
     unit = max((unit for unit, _ in census.pipelines), default=0)
     if slices == 1 and not unit:
         return [least], True
     lead = _lead(census)
     if slices == 1 and not wrapping_slot and not lead and _passes_are_alike(census):
-        return [_round_up(min(2 * unit, most), alignment)], True
+        counts = (1, 2) if touching else (1,)
+        return sorted({_round_up(min(n * unit, most), alignment) for n in counts}), True
     # Slices are cut in other places when they do not divide an operand evenly.
     wanted = {alignment * (slices + extra) for extra in (0, min(1, slices - 1), slices // 2)}
     if unit:
@@ -39,8 +60,39 @@ def trial_chunk_sizes(
 
 def _passes_are_alike(census: Census) -> bool:
     """Given that no block leads, pass n of a pipeline then meets only pass n of the others, on
-    bytes that no other pass touches. Two passes show a pass with and without a neighbour."""
+    bytes that no other pass touches. More passes only add order, so one stands for all."""
     return len(census.pipelines) == 1 and census.longest_pipeline == 1 and census.counters_only
+
+
+def passes_touch(gpu: Gpu) -> bool:
+    """Whether a second pass could show more: an operation outside the pipelines whose elements
+    then fall to other threads, or a counter that changes hands between passes."""
+    users: dict[tuple[Counter, bool], int] = {}
+    for number, block in enumerate(gpu.blocks):
+        for op in block:
+            if type(op) is Move:
+                return True
+            if type(op) is not Pipeline:
+                continue
+            if any(users.setdefault(use, number) != number for use, _ in _uses(op.body)):
+                return True
+            syncs = [position for position, inner in enumerate(op.body) if type(inner) is Sync]
+            seam = set(_uses(op.body[syncs[-1] :] + op.body[: syncs[0]] if syncs else op.body))
+            if len(seam) > len({use for use, _ in seam}):
+                return True
+    return False
+
+
+def _uses(ops: Block) -> Iterator[tuple[tuple[Counter, bool], int]]:
+    """Each counter or port with whether it is taken from, and the thread that uses it."""
+    for op in ops:
+        if type(op) is Move and op.port:
+            yield (op.port, False), op.thread
+        elif type(op) is Flush:
+            yield from (((port, False), thread) for thread, port in enumerate(op.ports))
+        elif type(op) is Post or type(op) is Take:
+            for thread, counter in enumerate(op.counters):
+                yield (counter, type(op) is Take), thread
 
 
 def _lead(census: Census) -> int:

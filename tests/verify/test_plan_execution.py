@@ -46,7 +46,7 @@ def test_the_verdict_describes_the_plan(passes):
     assert (verdict.collective, verdict.gpus, verdict.chunks) == ("allreduce", 6, 6)
     assert (verdict.blocks, verdict.placements) == (4, ("in place",))
     assert (verdict.sizes.min, verdict.sizes.multiple) == (96, 96)
-    assert verdict.checked_sizes == (6 * 2 * 1024,)
+    assert verdict.checked_sizes == (6 * 1024,)
     assert verdict.traffic.pairs[0, 1] == 1
     assert verdict.traffic.pairs[0, 2] == pytest.approx(2 / 3)
 
@@ -249,6 +249,18 @@ def test_a_pipeline_is_checked_against_what_surrounds_it(passes, fails):
     early = [acquire(0), NOP, move("copy", "s0", "o0"), pipeline(acquire(0))]
     fails(alone([fill, release(0)], early, chunks=1, semaphores=[0]), "race")
     passes(alone([fill, release(0)], early, chunks=1, semaphores=[0]), size=1024)
+
+
+def test_faults_that_need_a_second_pass(passes, fails):
+    fill, drain = move("copy", "i0", "s0"), move("copy", "s0", "o0")
+    other_threads = alone([pipeline(fill), drain], chunks=1)
+    passes(other_threads, size=1024)
+    fails(other_threads, "race", "at 2 KiB")
+    taker = pipeline(acquire(0, 1), NOP, drain, acquire(2), NOP, acquire(1, 0))
+    giver = pipeline(fill, NOP, release(0, 1, 2), release(0, 1))
+    changing_hands = alone([giver], [taker], chunks=1, semaphores=[0] * 3)
+    passes(changing_hands, size=1024)
+    fails(changing_hands, "ambiguous", "at 2 KiB")
 
 
 def test_pipelines_in_stages_can_deadlock_only_with_more_passes(passes, fails):
