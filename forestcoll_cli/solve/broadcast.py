@@ -78,7 +78,7 @@ class BroadcastSolver:
                 found.append(layered)
                 if layered.depth <= _SHALLOW:
                     break
-            elif layered.trees_per_root > _MOST_TREES_FOR_DEPTH:
+            elif not layered.trees:
                 break
         if found:
             return min(found, key=attrgetter("depth"))

@@ -9,6 +9,8 @@ from forestcoll_cli.forest.symmetry import Indices, induced_on_pairs, orbits
 from forestcoll_cli.solve.kernels import kernels_for
 from forestcoll_cli.solve.network import Network
 
+# Layers take time for every copy of a tree, where the packer takes time for each distinct one.
+_MOST_TREES_PER_ROOT = 1024
 _MOST_EDGES = 1 << 26
 
 
@@ -32,8 +34,9 @@ def layered_trees(
     gpus = network.gpu_count
     ends = np.array([network.tails, network.heads], np.int32)
     leader = orbits(gpus, symmetries)
-    leaders = np.unique(leader)
-    if len(leaders) * network.trees_per_root * gpus > _MOST_EDGES:
+    leaders = np.flatnonzero(leader == np.arange(gpus))
+    trees = len(leaders) * network.trees_per_root
+    if network.trees_per_root > _MOST_TREES_PER_ROOT or trees * gpus > _MOST_EDGES:
         return []
     roots = np.repeat(leaders, network.trees_per_root)
 
@@ -41,7 +44,7 @@ def layered_trees(
     pool = orbits(len(network.tails), [induced_on_pairs(shift, ends) for shift in symmetries])
     arcs = np.lexsort((pool, ends[1])).astype(np.int32)
     first_arc = np.searchsorted(ends[1, arcs], np.arange(gpus + 1))
-    into_leaders = arcs[(leader == np.arange(gpus))[ends[1, arcs]]]
+    into_leaders = arcs[leader[ends[1, arcs]] == ends[1, arcs]]
     first_pool = np.searchsorted(ends[1, into_leaders], leader)
     demand = gpus * network.trees_per_root
     spare = [min(network.capacities[arc], demand) for arc in into_leaders.tolist()]

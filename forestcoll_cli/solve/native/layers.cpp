@@ -51,13 +51,11 @@ class Layers {
       std::vector<Bits> arrived(nodes_);
       for (std::size_t node = 0; node < nodes_; ++node) {
         stop_if_interrupted();
-        Bits offered;
-        for (int slot = 0; slot < slots(node); ++slot) offered |= newest[tail(node, slot)];
-        offered.for_each_outside(holds_[node], [&](int tree) {
+        offers(node, newest).for_each_outside(holds_[node], [&](int tree) {
           if (!place({tree, static_cast<int>(node)}, layer)) return;
           arrived[node].insert(tree);
           entered_[groups_[node]].insert(tree);
-          deepest_ = layer;
+          layer_[at(tree, node)] = deepest_ = layer;
         });
         holds_[node] |= arrived[node];
       }
@@ -66,7 +64,7 @@ class Layers {
   }
 
   void repair(int depth_limit) {
-    for (int limit = deepest_; missing_ && limit <= std::min(2 * deepest_ + 1, depth_limit); ++limit)
+    for (int limit = deepest_; limit <= std::min(2 * deepest_ + 1, depth_limit); ++limit)
       while (missing_ && mend(limit)) deepest_ = limit;
   }
 
@@ -80,7 +78,7 @@ class Layers {
   bool crosses(int node, int slot) const { return groups_[tail(node, slot)] != groups_[node]; }
 
   bool place(Member member, int layer) {
-    const auto [tree, node] = member;
+    const int tree = member.tree, node = member.node;
     const bool inside = entered_[groups_[node]].contains(tree);
     options_.clear();
     for (int slot = 0; slot < slots(node); ++slot)
@@ -89,37 +87,24 @@ class Layers {
     const Amount* spare = &spare_[first_pool_[node]];
     const auto roomiest = std::max_element(options_.begin(), options_.end(),
                                            [&](int a, int b) { return spare[a] < spare[b]; });
-    if (roomiest == options_.end()) return false;
-    if (spare[*roomiest]) {
+    if (roomiest != options_.end() && spare[*roomiest]) {
       seat(member, *roomiest);
-    } else if (!make_room(member, [&](int from, int to) { return level_mover(node, from, to); })) {
-      return false;
+      return true;
     }
-    layer_[at(tree, node)] = layer;
-    return true;
-  }
-
-  const Member* level_mover(int node, int from, int to) {
-    const int pool = first_pool_[node] + from;
-    scanned_[pool].resize(slots(node));
-    for (int& i = scanned_[pool][to]; i < static_cast<int>(members_[pool].size()); ++i) {
-      const Member& m = members_[pool][i];
-      if (slot_of(m) == from && crosses(m.node, to) <= crosses(m.node, from) &&
-          layer_[at(m.tree, tail(m.node, to))] < layer_[at(m.tree, m.node)])
-        return &m;
-    }
-    return nullptr;
+    return make_room(member, [&](Member m, int from, int to) {
+      return crosses(m.node, to) <= crosses(m.node, from) &&
+             layer_[at(m.tree, tail(m.node, to))] < layer_[at(m.tree, m.node)];
+    });
   }
 
   bool mend(int limit) {
     const std::size_t missing_before = missing_;
     measure_heights();
+    closed_.assign(spare_.size(), false);
+    scanned_.assign(spare_.size(), {});
     for (std::size_t node = 0; node < nodes_; ++node) {
       stop_if_interrupted();
-      std::fill_n(closed_.begin() + first_pool_[node], slots(node), false);
-      Bits offered;
-      for (int slot = 0; slot < slots(node); ++slot) offered |= holds_[tail(node, slot)];
-      offered.for_each_outside(holds_[node], [&](int tree) {
+      offers(node, holds_).for_each_outside(holds_[node], [&](int tree) {
         if (squeeze_in({tree, static_cast<int>(node)}, limit)) holds_[node].insert(tree);
       });
     }
@@ -127,28 +112,23 @@ class Layers {
   }
 
   bool squeeze_in(Member member, int limit) {
-    const auto [tree, node] = member;
     std::vector<std::pair<int, int>> by_depth;
-    for (int slot = 0; slot < slots(node); ++slot)
-      if (const int d = depth(tree, tail(node, slot), node); d < limit)
-        by_depth.emplace_back(d, slot);
+    for (int slot = 0; slot < slots(member.node); ++slot)
+      if (const int d = parent_depth(member, slot); d < limit) by_depth.emplace_back(d, slot);
     std::sort(by_depth.begin(), by_depth.end());
     options_.clear();
     for (const auto& [d, slot] : by_depth) options_.push_back(slot);
-    return make_room(member, [&](int from, int to) { return any_mover(node, from, to, limit); });
+    return make_room(member, [&](Member m, int from, int to) {
+      for (; from >= 0; from = moves_[from].from)
+        if (moves_[from].member.tree == m.tree) return false;
+      return parent_depth(m, to) < limit - height_[at(m.tree, m.node)];
+    });
   }
 
-  const Member* any_mover(int node, int from, int to, int limit) const {
-    const Member* best = nullptr;
-    for (const Member& m : members_[first_pool_[node] + from]) {
-      if (slot_of(m) != from) continue;
-      const int room = limit - height_[at(m.tree, node)];
-      if (const int d = depth(m.tree, tail(node, to), node); d < room) {
-        best = &m;
-        limit -= room - d;
-      }
-    }
-    return best;
+  Bits offers(int node, const std::vector<Bits>& trees_at) const {
+    Bits offered;
+    for (int slot = 0; slot < slots(node); ++slot) offered |= trees_at[tail(node, slot)];
+    return offered;
   }
 
   void measure_heights() {
@@ -165,17 +145,17 @@ class Layers {
     }
   }
 
-  int depth(int tree, int node, int avoiding) const {
-    for (int hops = 0; node != avoiding; ++hops) {
-      const int arc = arc_[at(tree, node)];
+  int parent_depth(Member member, int slot) const {
+    for (int hops = 0, node = tail(member.node, slot); node != member.node; ++hops) {
+      const int arc = arc_[at(member.tree, node)];
       if (arc < 0) return arc == kRoot ? hops : kNever;
       node = tails_[arc];
     }
     return kNever;
   }
 
-  template <typename FindMover>
-  bool make_room(Member newcomer, FindMover find_mover) {
+  template <typename CanMove>
+  bool make_room(Member newcomer, CanMove can_move) {
     const int first = first_pool_[newcomer.node], count = slots(newcomer.node);
     moves_.resize(count);
     Indices queue;
@@ -188,14 +168,21 @@ class Layers {
       for (const int seen : queue) closed_[first + seen] = false;
       return true;
     };
+    const auto reach_by_move = [&](int from, int to) {
+      const std::vector<Member>& members = members_[first + from];
+      scanned_[first + from].resize(count);
+      for (int& i = scanned_[first + from][to]; i < static_cast<int>(members.size()); ++i)
+        if (slot_of(members[i]) == from && can_move(members[i], from, to))
+          return reach(to, {from, members[i]});
+      return false;
+    };
     for (const int slot : options_)
       if (!closed_[first + slot] && reach(slot, {-1, newcomer})) return true;
     for (std::size_t i = 0; i < queue.size(); ++i)
       for (const bool roomy : {true, false})
-        for (int from = queue[i], to = 0; to < count; ++to)
+        for (int to = 0; to < count; ++to)
           if (!closed_[first + to] && (spare_[first + to] > 0) == roomy)
-            if (const Member* mover = find_mover(from, to); mover && reach(to, {from, *mover}))
-              return true;
+            if (reach_by_move(queue[i], to)) return true;
     return false;
   }
 
@@ -228,10 +215,9 @@ class Layers {
 Indices grow_in_layers(const Indices& first_arc, const Indices& tails, const Indices& first_pool,
                        Amounts spare, const Indices& roots, const Indices& groups,
                        int depth_limit) {
-  const bool shared_pools = spare.size() < tails.size();
   Layers layers(first_arc, tails, first_pool, std::move(spare), roots, groups);
   layers.grow(depth_limit);
-  if (!shared_pools) layers.repair(depth_limit);
+  layers.repair(depth_limit);
   return std::move(layers).arcs();
 }
 

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 _ROOT, _MISSING, _NEVER = -1, -2, 1 << 31
 _Member = tuple[int, int]
 """A tree at a node."""
+_CanMove = Callable[[_Member, int, int], bool]
 
 
 def grow_in_layers(
@@ -39,9 +40,7 @@ def grow_in_layers(
 
     layers = _Layers(first_arc, tails, first_pool, spare, roots, groups)
     layers.grow(depth_limit)
-    # Moving two nodes of one tree at once could close a cycle, and shared pools would do that.
-    if len(spare) == len(tails):
-        layers.repair(depth_limit)
+    layers.repair(depth_limit)
     return np.array(layers.arc, np.int32)
 
 
@@ -66,7 +65,8 @@ class _Layers:
         self._holds, self._entered = [0 for _ in self._nodes], [0 for _ in self._nodes]
         self._members: list[list[_Member]] = [[] for _ in spare]
         self._scanned: dict[tuple[int, int], int] = defaultdict(int)
-        self._closed = [False] * len(spare)
+        self._closed: set[int] = set()
+        self._moves: dict[int, tuple[int, _Member]] = {}
         for tree, root in enumerate(roots):
             self.arc[root][tree], self._layer[root][tree] = _ROOT, 0
             self._holds[root] |= 1 << tree
@@ -88,7 +88,7 @@ class _Layers:
     def repair(self, depth_limit: int) -> None:
         """Fit in what is missing, letting trees grow deeper only when nothing else helps."""
         limit = self._deepest
-        while self._missing and limit <= min(2 * self._deepest + 1, depth_limit):
+        while limit <= min(2 * self._deepest + 1, depth_limit):
             while self._missing and self._mend(limit):
                 self._deepest = limit
             limit += 1
@@ -106,85 +106,88 @@ class _Layers:
             for slot, neighbour in enumerate(self._neighbours[node])
             if self._layer[neighbour][tree] < layer and not (inside and self._crosses(node, slot))
         ]
-        if not options:
-            return False
-        roomiest = max(options, key=lambda slot: self._spare[first + slot])
-        if self._spare[first + roomiest]:
+        roomiest = max(options, key=lambda slot: self._spare[first + slot], default=None)
+        if roomiest is not None and self._spare[first + roomiest]:
             self._seat((tree, node), roomiest)
             return True
-        return self._make_room((tree, node), options, partial(self._level_mover, first))
+        return self._make_room((tree, node), options, self._keeps_layer)
 
-    def _level_mover(self, first: int, source: int, target: int) -> _Member | None:
-        """A member that can change slots and keep its layer. One that cannot never will."""
-        pool = first + source
-        while self._scanned[pool, target] < len(self._members[pool]):
-            tree, node = member = self._members[pool][self._scanned[pool, target]]
-            if (
-                self._slot_of(member) == source
-                and self._crosses(node, target) <= self._crosses(node, source)
-                and self._layer[self._neighbours[node][target]][tree] < self._layer[node][tree]
-            ):
-                return member
-            self._scanned[pool, target] += 1
-        return None
+    def _keeps_layer(self, member: _Member, source: int, target: int) -> bool:
+        tree, node = member
+        return (
+            self._crosses(node, target) <= self._crosses(node, source)
+            and self._layer[self._neighbours[node][target]][tree] < self._layer[node][tree]
+        )
 
     def _mend(self, limit: int) -> bool:
         missing_before = self._missing
+        self._closed.clear()
+        self._scanned.clear()
         self._height = [[0] * len(arcs) for arcs in self.arc]
         for node in self._nodes:
             for tree in range(len(self.arc[node])):
                 self._raise_ancestors(tree, node)
         for node, neighbours in enumerate(self._neighbours):
-            first = self._first_pool[node]
-            self._closed[first : first + len(neighbours)] = [False] * len(neighbours)
+            slots = range(len(neighbours))
             for tree in self._offers(node, self._holds):
-                depths = [self._depth(tree, neighbour, node) for neighbour in neighbours]
-                by_depth = sorted(range(len(depths)), key=depths.__getitem__)
-                options = [slot for slot in by_depth if depths[slot] < limit]
-                if self._make_room((tree, node), options, partial(self._any_mover, node, limit)):
+                depths = sorted((self._parent_depth((tree, node), slot), slot) for slot in slots)
+                options = [slot for depth, slot in depths if depth < limit]
+                if self._make_room((tree, node), options, partial(self._stays_within, limit)):
                     self._holds[node] |= 1 << tree
         return self._missing < missing_before
 
-    def _any_mover(self, node: int, limit: int, source: int, target: int) -> _Member | None:
-        """The member whose subtree would end up shallowest in another slot, if within `limit`."""
-        best = None
-        for tree, _ in self._members[self._first_pool[node] + source]:
-            if self._slot_of((tree, node)) == source:
-                parent = self._neighbours[node][target]
-                reach = self._depth(tree, parent, node) + self._height[node][tree]
-                if reach < limit:
-                    best, limit = (tree, node), reach
-        return best
+    def _stays_within(self, limit: int, member: _Member, source: int, target: int) -> bool:
+        tree, node = member
+        # With shared pools a chain could move two nodes of one tree, and so close a cycle.
+        if any(mover[0] == tree for _, mover in self._chain_to(source)):
+            return False
+        return self._parent_depth(member, target) < limit - self._height[node][tree]
 
-    def _make_room(
-        self,
-        newcomer: _Member,
-        options: list[int],
-        find_mover: Callable[[int, int], _Member | None],
-    ) -> bool:
+    def _make_room(self, newcomer: _Member, options: list[int], can_move: _CanMove) -> bool:
         """Seat a newcomer by the shortest chain of moves. A failed search closes what it saw."""
         first, count = self._first_pool[newcomer[1]], len(self._neighbours[newcomer[1]])
-        moves: dict[int, tuple[int, _Member]] = {}
         queue: list[int] = []
 
         def reachable() -> Iterator[tuple[int, int, _Member]]:
-            yield from ((slot, -1, newcomer) for slot in options if not self._closed[first + slot])
+            yield from (
+                (slot, -1, newcomer) for slot in options if first + slot not in self._closed
+            )
             for source in queue:
                 for slot in sorted(range(count), key=lambda slot: not self._spare[first + slot]):
-                    if not self._closed[first + slot] and (mover := find_mover(source, slot)):
+                    if first + slot not in self._closed and (
+                        mover := self._next_mover(first, source, slot, can_move)
+                    ):
                         yield slot, source, mover
 
         for slot, source, mover in reachable():
-            self._closed[first + slot], moves[slot] = True, (source, mover)
+            self._closed.add(first + slot)
+            self._moves[slot] = source, mover
             queue.append(slot)
             if self._spare[first + slot]:
-                while slot >= 0:
-                    self._seat(moves[slot][1], slot)
-                    slot = moves[slot][0]
-                for seen in queue:
-                    self._closed[first + seen] = False
+                for target, member in self._chain_to(slot):
+                    self._seat(member, target)
+                self._closed -= {first + seen for seen in queue}
                 return True
         return False
+
+    def _next_mover(
+        self, first: int, source: int, target: int, can_move: _CanMove
+    ) -> _Member | None:
+        """A member that can change slots. Those that could not are not asked again."""
+        pool = first + source
+        while self._scanned[pool, target] < len(self._members[pool]):
+            member = self._members[pool][self._scanned[pool, target]]
+            if self._slot_of(member) == source and can_move(member, source, target):
+                return member
+            self._scanned[pool, target] += 1
+        return None
+
+    def _chain_to(self, slot: int) -> Iterator[tuple[int, _Member]]:
+        """The moves by which the current search came to a slot, last first."""
+        while slot >= 0:
+            source, mover = self._moves[slot]
+            yield slot, mover
+            slot = source
 
     def _seat(self, member: _Member, slot: int) -> None:
         tree, node = member
@@ -207,12 +210,14 @@ class _Layers:
             self._height[parent][tree] = self._height[node][tree] + 1
             node = parent
 
-    def _depth(self, tree: int, node: int, avoiding: int) -> int:
-        hops = 0
-        while node != avoiding and (arc := self.arc[node][tree]) != _MISSING:
+    def _parent_depth(self, member: _Member, slot: int) -> int:
+        """The depth of the neighbour behind a slot, unless it is missing or below the member."""
+        tree, node = member
+        ancestor, hops = self._neighbours[node][slot], 0
+        while ancestor != node and (arc := self.arc[ancestor][tree]) != _MISSING:
             if arc == _ROOT:
                 return hops
-            node, hops = self._tails[arc], hops + 1
+            ancestor, hops = self._tails[arc], hops + 1
         return _NEVER
 
     def _slot_of(self, member: _Member) -> int:

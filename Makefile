@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+DEMO := build/demo
+
+.PHONY: install demo test lint bench clean
+
+install: $(INSTALLED)
+	@$(BIN)/python -m compileall -q forestcoll_cli
+
+$(INSTALLED): pyproject.toml CMakeLists.txt $(wildcard forestcoll_cli/solve/native/*)
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	touch $@
+
+demo: install
+	@mkdir -p $(DEMO)
+	$(BIN)/forestcoll bound topologies/dgx-a100-2.yaml
+	$(BIN)/forestcoll compile topologies/dgx-a100-2.yaml -c allreduce -o $(DEMO)/allreduce.json
+	$(BIN)/forestcoll compile topologies/mi250-2.yaml --target rccl -o $(DEMO)/allgather.xml
+	$(BIN)/forestcoll verify $(DEMO)/allgather.xml --topology topologies/mi250-2.yaml
+
+test: install
+	$(BIN)/python -m pytest
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: install
+	$(BIN)/python -m benchmarks $(TABLES)
+
+clean:
+	rm -rf .venv build dist

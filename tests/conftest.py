@@ -1,0 +1,12 @@
+import pytest
+
+from forestcoll_cli.solve import kernels
+
+
+@pytest.fixture(params=["native", "twin"])
+def either_kernels(request, monkeypatch):
+    """Runs a test with the native module, and again with its Python twin."""
+    if request.param == "twin":
+        monkeypatch.setattr(kernels, "NATIVE", None)
+    elif not kernels.NATIVE:
+        pytest.skip("the native module was not built")
