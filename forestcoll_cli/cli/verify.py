@@ -28,6 +28,7 @@ _BUSIEST_LINKS = 3
 )
 @common.size_option("--size", "Check one size, instead of all the file claims.")
 @click.option("--root", type=int, default=0, metavar="RANK", help="Of a rooted collective.")
+@click.option("--static", is_flag=True, help="Only syntax, limits, traps and signal counts.")
 @common.json_option
 def verify(path: str, topology_path: str | None, as_json: bool, **flags: Any) -> int:
     """Prove a forest, MSCCL XML or MSCCL++ JSON file right, whichever tool wrote it.
@@ -80,6 +81,8 @@ def _rows(report: "api.Report") -> Iterator[common.Row]:
         yield "Serves", report.serves
     if report.checked_sizes:
         yield "Executed", f"symbolically, at {', '.join(map(format_size, report.checked_sizes))}"
+    elif report.accepted:
+        yield "Executed", "no, so its results and its freedom from races are not proved"
     if report.bound:
         yield from common.bound_rows(report.bound)
     if report.algbw and report.bound:

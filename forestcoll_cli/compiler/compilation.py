@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from forestcoll_cli.collectives import Collective
+from forestcoll_cli.collector import collector_paused
 from forestcoll_cli.compiler.forests import explain_forest, forest_shapes, solve
 from forestcoll_cli.compiler.options import Options
 from forestcoll_cli.errors import ForestCollError, InfeasibleError
@@ -75,6 +76,7 @@ class Compilation:
         return write_atomically(path, self._content(), approve)
 
 
+@collector_paused()
 def compile_collective(
     topology: Topology, collective: str = "allgather", options: Options | None = None
 ) -> Compilation:

@@ -72,6 +72,8 @@ class Deployment:
         test = f"python3 python/test/executor_test.py -path {shlex.quote(path)}"
         test += f" --size {self.test_size}" + " --in_place" * self.in_place
         evidence = f'the log says "Starting execution with plan: {self.name}"'
+        if self.target == "mscclpp-0.9":
+            return {"MSCCLPP_DEBUG": "INFO", "MSCCLPP_DEBUG_SUBSYS": "EXECUTOR"}, test, evidence
         return {"MSCCLPP_LOG_LEVEL": "INFO"}, test, evidence
 
     def _for_xml(self, path: str) -> tuple[dict[str, str], str, str]:

@@ -157,9 +157,7 @@ class Fitter:
         return [1 << power for power in range((trees - 1).bit_length(), MOST_CHUNKS.bit_length())]
 
     def _algbw(self, schedule: Schedule) -> float:
-        return self._routing.algbw(
-            self._routing.loads(traffic_of(schedule.kinds(), schedule.chunks))
-        )
+        return self._routing.algbw(self._routing.loads(traffic_of(schedule.kinds, schedule.chunks)))
 
     def _nvls_abilities(self) -> Abilities | None:
         runtime, options = self._runtime, self._options

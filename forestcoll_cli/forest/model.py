@@ -51,11 +51,11 @@ class Forest:
     def ends(self) -> Indices:
         """The sender and the receiver of each route, as two rows."""
         pairs = [(route[0], route[-1]) for route in self.routes]
-        return np.array(pairs, np.int32).reshape(-1, 2).T
+        return np.array(pairs, np.int32).reshape(-1, 2).T.copy()
 
     def edges(self, flow: Flow, tree: Tree) -> Indices:
         """A tree's edges as two rows: the GPU nearer the root, and the one further from it."""
-        ends = self.ends[:, tree.edges]
+        ends = self.ends.take(tree.edges, axis=1)
         return ends if flow is Flow.BROADCAST else ends[::-1]
 
     @cached_property
@@ -116,9 +116,9 @@ def hops_to_root(edges: Indices, root: int) -> Indices:
     hops = (ancestors != root).astype(np.int32)
     ancestors[children] = parents
     for _ in range(len(ancestors).bit_length()):
-        further = hops[ancestors]
+        further = hops.take(ancestors)
         if not further.any():
             break
         hops += further
-        ancestors = ancestors[ancestors]
+        ancestors = ancestors.take(ancestors)
     return np.where(ancestors == root, hops, -1)

@@ -2,7 +2,9 @@
 
 import os
 import re
+from array import array
 from collections import defaultdict
+from contextlib import suppress
 from fractions import Fraction
 from itertools import count
 from typing import Any, TypeVar
@@ -96,8 +98,9 @@ def _ids(values: Any, place: str) -> list[str]:
 
 
 def _indices(values: Any, place: str) -> Indices:
-    if not isinstance(values, list) or not set(map(type, values)) <= {int}:
-        raise InputError(f"{place} must be a list of whole numbers")
-    if values and not 0 <= min(values) <= max(values) < 1 << 31:
-        raise InputError(f"{place} holds a negative or enormous number")
-    return np.array(values, np.int32)
+    if isinstance(values, list):
+        with suppress(TypeError, OverflowError):
+            indices = np.frombuffer(array("i", values), np.int32)
+            if indices.min(initial=0) >= 0:
+                return indices
+    raise InputError(f"{place} must be a list of positions: 0, 1, 2 and so on")

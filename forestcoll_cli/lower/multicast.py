@@ -89,7 +89,7 @@ def _free_choices(
     rewriter: _Rewriter, routing: Routing, choices: list[frozenset[Flow]]
 ) -> dict[Team, frozenset[Flow]]:
     """For each team, the first choice that keeps its links from becoming the bottleneck."""
-    kinds, bandwidths = rewriter.schedule.kinds(), routing.topology.bandwidths
+    kinds, bandwidths = rewriter.schedule.kinds, routing.topology.bandwidths
     owner = {
         switch: team
         for rank, team in rewriter.teams.items()

@@ -2,14 +2,15 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
-from enum import Enum, auto
+from enum import IntEnum, auto
+from functools import cached_property
 from typing import NamedTuple
 
 from forestcoll_cli.collectives import Collective, Flow
 from forestcoll_cli.topology.traffic import Traffic
 
 
-class Medium(Enum):
+class Medium(IntEnum):
     BOX = auto()
     """Point to point, over a box's own links."""
     NETWORK = auto()
@@ -61,9 +62,10 @@ class Schedule:
         )
         return replace(self, chunks=self.chunks * lanes, transfers=tuple(transfers))
 
+    @cached_property
     def kinds(self) -> Counter[Transfer]:
         """The transfers without their steps and chunks, counted."""
-        return Counter(transfer._replace(step=0, chunk=0) for transfer in self.transfers)
+        return Counter(Transfer(0, t.flow, t.medium, 0, *t[4:]) for t in self.transfers)
 
 
 def traffic_of(kinds: Counter[Transfer], chunks: int) -> Traffic:

@@ -8,6 +8,7 @@ has the last word, and the packer finds the trees.
 from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
 from functools import cache
+from heapq import nlargest
 from itertools import accumulate, product
 from typing import NamedTuple
 
@@ -21,6 +22,8 @@ Pair = tuple[int, int]
 Path = tuple[int, ...]
 _LONGEST_BYPASS = 4
 _HELPERS = 8
+_LARGEST_BOX = 72
+_MOST_ACROSS_RAILS = 16
 
 
 class _Passage(NamedTuple):
@@ -29,6 +32,12 @@ class _Passage(NamedTuple):
     exit: int
     way: Way
     entrance: int
+
+
+def _takes_a_shape(group: Group) -> bool:
+    """Not if it has no switches, or is one large tangle with a few GPUs hanging off it."""
+    largest = max(len(part.ranks) for part in group.parts)
+    return not group.wired and largest <= max(_LARGEST_BOX, len(group.ranks) * 3 // 4)
 
 
 class Planner:
@@ -41,15 +50,22 @@ class Planner:
         ends = zip(network.tails, network.heads, strict=True)
         self._arc = {pair: arc for arc, pair in enumerate(ends)}
         self._left = list(network.capacities)
+        self._exits: dict[int, list[int]] = defaultdict(list)
+        self._entrances: dict[int, list[int]] = defaultdict(list)
+        for (tail, head), arc in self._arc.items():
+            if max(tail, head) >= self._gpus:
+                self._exits[tail].append(arc)
+                self._entrances[head].append(arc)
         self._passages = cache(self._find_passages)
 
     def plan(self, everyone: Group, shape: Shape) -> None:
         """Give each level what it needs, then hand out what is spare in the same proportions."""
         held = [self._trees] * self._gpus
-        groups, levels = [everyone], []
+        groups = [everyone]
         for group in groups:
             groups += [part for part in group.parts if part.parts]
-            levels.append(self._circulate(group.parts, shape.pattern_in(group), held))
+        groups = list(filter(_takes_a_shape, groups))
+        levels = [self._circulate(group.parts, shape.pattern_in(group), held) for group in groups]
         for amounts in reversed(levels):
             self._share_out(amounts)
         for group in reversed(groups):
@@ -91,17 +107,26 @@ class Planner:
             helpers = deque(parts[position - stride] for stride in range(1, len(parts)))
             while lacking[position] and helpers:
                 helper = helpers.pop()
-                if placed := self._join(helper, part, min(portion, lacking[position]), sent):
-                    lacking[position] -= placed
+                wanted = min(portion, lacking[position])
+                lacking[position] -= (placed := self._join(helper, part, wanted, sent))
+                if placed == wanted:
                     helpers.appendleft(helper)
 
     def _join(self, senders: Group, receivers: Group, amount: int, sent: dict[Pair, int]) -> int:
         """Send along the rails, and across them only what does not fit."""
-        ranks = senders.ranks, receivers.ranks
-        placed = self._spread(zip(*ranks, strict=False), amount, sent)
+        placed = self._spread(zip(senders.ranks, receivers.ranks, strict=False), amount, sent)
         if placed < amount:
-            placed += self._spread(product(*ranks), amount - placed, sent)
+            roomiest = (
+                self._roomiest(senders, self._exits),
+                self._roomiest(receivers, self._entrances),
+            )
+            placed += self._spread(product(*roomiest), amount - placed, sent)
         return placed
+
+    def _roomiest(self, group: Group, ports: dict[int, list[int]]) -> list[int]:
+        """The few GPUs of a group that have the most left on their links to switches."""
+        rooms = ((sum(self._left[arc] for arc in ports[rank]), rank) for rank in group.ranks)
+        return [rank for room, rank in nlargest(_MOST_ACROSS_RAILS, rooms) if room]
 
     def _spread(self, pairs: Iterable[Pair], amount: int, sent: dict[Pair, int]) -> int:
         """Divide `amount` among pairs in proportion to their room; return how much was placed."""

@@ -1,12 +1,10 @@
 """The front door: a topology file or text in, a Topology or an InputError out."""
 
-import gc
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from forestcoll_cli.collector import collector_paused
 from forestcoll_cli.text import read_text
 from forestcoll_cli.topology.box import build_box, load_box
 from forestcoll_cli.topology.document import Place, Value, parse_yaml
@@ -31,7 +29,7 @@ def parse_topology(text: str, name: str = "<text>") -> Topology:
     Errors cite that file, a box file is looked for beside it, and its stem is the default name.
     """
     place = Place(name, text)
-    with _collector_paused():
+    with collector_paused():
         data = parse_yaml(text, name)
         spec = validate(_form_of(data, place), data, place)
         if isinstance(spec, ClusterSpec):
@@ -82,15 +80,3 @@ def _wire_cluster(spec: ClusterSpec, place: Place) -> Wiring:
     if spec.nic_bandwidth:
         box = replace(box, nics=[nic._replace(bandwidth=spec.nic_bandwidth) for nic in box.nics])
     return wire_cluster(box, spec.boxes, spec.fabric, place)
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """A large file makes a million objects and no cycles; scanning them doubles the time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

@@ -1,7 +1,7 @@
 """Totals over a Program's operations, gathered one GPU at a time."""
 
 from collections import defaultdict
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from forestcoll_cli.targets.program import (
     Barrier,
@@ -18,6 +18,7 @@ from forestcoll_cli.targets.program import (
 )
 from forestcoll_cli.topology.traffic import Traffic
 
+Key = TypeVar("Key")
 Site = tuple[int, int, str, str]
 """The rank, block, step and name of an operation."""
 
@@ -66,6 +67,23 @@ class Census:
         self.credits = max((self.credits, *gpu.semaphores))
         for number, block in enumerate(gpu.blocks):
             self._add_ops(block, gpu.rank, number, Phase(0))
+
+    def absorb(self, later: "Census") -> None:
+        """Adds the totals of further GPUs."""
+        self.blocks = max(self.blocks, later.blocks)
+        self.longest_operand = max(self.longest_operand, later.longest_operand)
+        self.slicings |= later.slicings
+        self.credits = max(self.credits, later.credits)
+        self.counters_only &= later.counters_only
+        for phase, counters in later.surplus.items():
+            surplus = self.surplus[phase]
+            for counter, (change, site) in counters.items():
+                earlier, site = surplus.pop(counter, (0, site))
+                if earlier + change:
+                    surplus[counter] = (earlier + change, site)
+        _add_to(self._pairs, later._pairs)
+        _add_to(self._to_switch, later._to_switch)
+        _add_to(self._from_switch, later._from_switch)
 
     def traffic(self, chunks: int) -> Traffic:
         return Traffic(
@@ -138,3 +156,8 @@ class Census:
         self._to_switch[rank] += amount
         for owner, _, _ in move.targets:
             self._from_switch[owner] += amount
+
+
+def _add_to(totals: dict[Key, float], amounts: dict[Key, float]) -> None:
+    for key, amount in amounts.items():
+        totals[key] += amount

@@ -113,8 +113,9 @@ class Machine:
             self._expose(visit, op)
         read, write = self.memory.read, self.memory.write
         addends, targets = starts[1 : len(op.sources)], starts[len(op.sources) :]
-        if op.name == "copy" and targets == starts[:1]:
-            targets = []  # In place, a copy onto itself changes nothing that a reader could see.
+        if op.name in ("copy", "gstore") and starts[0] in targets:
+            # A copy onto itself, like a multicast's echo, changes nothing that a reader could see.
+            targets.remove(starts[0])
         for offset in range(count):
             value = read(visit, starts[0] + offset)
             for start in addends:

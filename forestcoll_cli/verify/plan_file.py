@@ -1,14 +1,18 @@
 """The static checks of an MSCCL++ plan, for each version."""
 
+import logging
+import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import BinaryIO
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import count, islice
+from typing import BinaryIO, NamedTuple
 
 from forestcoll_cli.errors import InputError
+from forestcoll_cli.parallel import ordered_map
 from forestcoll_cli.targets.findings import Finding, Findings, Kind
 from forestcoll_cli.targets.mscclpp import document
 from forestcoll_cli.targets.mscclpp.read import PlanReader
-from forestcoll_cli.targets.program import Launch, Shape, Sizes
+from forestcoll_cli.targets.program import Gpu, Launch, Shape, Sizes
 from forestcoll_cli.targets.runtimes import PlanRuntime
 from forestcoll_cli.topology.traffic import Traffic
 from forestcoll_cli.units import format_size
@@ -18,32 +22,66 @@ from forestcoll_cli.verify.trials import SAMPLED, passes_touch, trial_chunk_size
 from forestcoll_cli.verify.verdict import IN_PLACE, OUT_OF_PLACE, Request, Support, Survey
 
 FORMAT = "mscclpp-json"
+_log = logging.getLogger(__name__)
+_BATCH = 8
+_WORTH_PROCESSES = 16 << 20
+
+
+class _Reading(NamedTuple):
+    plan: PlanReader
+    census: Census
+    kept: list[Gpu]
+    """Empty unless the plan is to be executed."""
 
 
 def survey_plan(stream: BinaryIO, runtimes: Sequence[PlanRuntime], request: Request) -> Survey:
     try:
         try:
-            return _survey(*document.parse_by_line(stream, request.name), runtimes, request)
+            return _survey(_read_by_line(stream, runtimes[0], request), runtimes, request)
         except document.OtherLayoutError:
             stream.seek(0)
-        return _survey(*document.parse_whole(stream, request.name), runtimes, request)
+        header, listed = document.parse_whole(stream, request.name)
+        return _survey(_read(header, listed, runtimes[0], request), runtimes, request)
     except document.MalformedError as error:
         raise InputError(str(error), request.name) from None
 
 
-def _survey(
+def _read(
     header: document.Json,
-    listed: Iterator[document.Json],
-    runtimes: Sequence[PlanRuntime],
+    listed: Iterable[document.Json],
+    limits: PlanRuntime,
     request: Request,
-) -> Survey:
-    plan = PlanReader(header, request.name, runtimes[0])
-    census = Census()
-    kept = []
-    for gpu in plan.gpus(listed):
-        census.add(gpu)
+    first_rank: int = 0,
+) -> _Reading:
+    reading = _Reading(PlanReader(header, request.name, limits, first_rank), Census(), [])
+    for gpu in reading.plan.gpus(listed):
+        reading.census.add(gpu)
         if request.execute:
-            kept.append(gpu)
+            reading.kept.append(gpu)
+    return reading
+
+
+def _read_by_line(stream: BinaryIO, limits: PlanRuntime, request: Request) -> _Reading:
+    """For the static checks alone, batches of GPUs are read apart and their totals merged."""
+    header, lines = document.parse_by_line(stream, request.name)
+    if request.execute:
+        return _read(header, map(document.parse_line, lines), limits, request)
+
+    def read_batch(batch: tuple[int, list[bytes]]) -> _Reading:
+        return _read(header, map(document.parse_line, batch[1]), limits, request, batch[0])
+
+    whole = _read(header, (), limits, request)
+    batches = zip(count(0, _BATCH), iter(lambda: list(islice(lines, _BATCH)), []))
+    large = os.fstat(stream.fileno()).st_size > _WORTH_PROCESSES
+    for part in ordered_map(read_batch, batches, in_parallel=large):
+        whole.plan.absorb(part.plan)
+        whole.census.absorb(part.census)
+        _log.info("checking rank %d", len(whole.plan.peers))
+    return whole
+
+
+def _survey(reading: _Reading, runtimes: Sequence[PlanRuntime], request: Request) -> Survey:
+    plan, census, kept = reading
     shape = plan.finish()
     supports = {runtime.name: Support(Findings(plan.findings)) for runtime in runtimes}
     if shape is None:

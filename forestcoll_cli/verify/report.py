@@ -20,6 +20,7 @@ from forestcoll_cli.topology.model import Topology
 from forestcoll_cli.topology.routing import Routing
 from forestcoll_cli.verify.forest import verify_forest_file
 from forestcoll_cli.verify.runtime_file import verify_runtime_file
+from forestcoll_cli.verify.verdict import Verdict
 
 
 class LinkLoad(NamedTuple):
@@ -67,11 +68,13 @@ def verify_file(
     target: str | None = None,
     size: int | None = None,
     root: int = 0,
+    static: bool = False,
 ) -> Report:
     """Judge a forest, MSCCL XML or MSCCL++ JSON file. Raises InputError if it is none of these.
 
     Without `target`, a file passes if any runtime would run it correctly. `size` narrows the proof
-    to one message size, and `root` is that of a rooted collective.
+    to one message size, and `root` is that of a rooted collective. `static` leaves out the
+    execution, which for the largest plans takes too much memory.
     """
     if target not in (None, "forest", *RUNTIMES):
         raise InputError(f"unknown target '{target}'{did_you_mean(target or '', RUNTIMES)}")
@@ -79,7 +82,16 @@ def verify_file(
         if target not in (None, "forest"):
             raise InputError(f"this is a forest, which {target} does not read", os.fspath(path))
         return _report_forest(path, topology)
-    return _report_runtime_file(path, topology, target, size, root)
+    verdict = verify_runtime_file(
+        path,
+        RUNTIMES[target] if target else None,
+        size=size,
+        root=root,
+        box_of=topology.box_numbers if topology else None,
+        max_blocks=topology.multiprocessors if topology else None,
+        execute=not static,
+    )
+    return _report_runtime_file(verdict, topology)
 
 
 def _is_forest(path: Path) -> bool:
@@ -115,21 +127,7 @@ def _report_forest(path: str | os.PathLike[str], topology: Topology | None) -> R
     return replace(weighed, notes=(note,), optimal=optimal)
 
 
-def _report_runtime_file(
-    path: str | os.PathLike[str],
-    topology: Topology | None,
-    target: str | None,
-    size: int | None,
-    root: int,
-) -> Report:
-    verdict = verify_runtime_file(
-        path,
-        RUNTIMES[target] if target else None,
-        size=size,
-        root=root,
-        box_of=topology.box_numbers if topology else None,
-        max_blocks=topology.multiprocessors if topology else None,
-    )
+def _report_runtime_file(verdict: Verdict, topology: Topology | None) -> Report:
     report = Report(
         verdict.format,
         verdict.collective,

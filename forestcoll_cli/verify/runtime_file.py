@@ -1,14 +1,13 @@
 """Verifies an MSCCL XML or MSCCL++ JSON file, whichever tool wrote it."""
 
 import codecs
-import gc
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from stat import S_ISREG
 from typing import BinaryIO, TypeVar
 
+from forestcoll_cli.collector import collector_paused
 from forestcoll_cli.errors import InputError
 from forestcoll_cli.targets import bounds
 from forestcoll_cli.targets.program import Launch, Program, Shape
@@ -53,7 +52,7 @@ def verify_runtime_file(
     Raises InputError if the file cannot be read as either format, or does not suit the arguments.
     """
     request = Request(name or os.fspath(path), size, box_of, max_blocks, root, execute)
-    with _collector_paused():
+    with collector_paused():
         survey = _survey(Path(path), runtime, request)
         checked: dict[str, tuple[int, ...]] = {}
         outcomes: dict[Launch, Outcome] = {}
@@ -62,18 +61,6 @@ def verify_runtime_file(
                 _run_trials(survey.program, support, request, outcomes)
                 checked[runtime_name] = tuple(sorted({size for size, _ in support.trials}))
         return _verdict(survey, checked)
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Millions of small objects stay alive to the end, and tracing them would double the time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _survey(path: Path, runtime: Runtime | None, request: Request) -> Survey:

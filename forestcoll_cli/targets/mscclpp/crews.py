@@ -29,8 +29,8 @@ class Stream:
             row[[task.rank for task in tasks]] = [most_ops(task, runtime) for task in tasks]
             for task in tasks:
                 peers[task.rank].update(task.senders, task.receivers)
-                for moves in (task.prepare, task.load, task.send, task.unload):
-                    copies[task.rank] += sum(len(move.sources) for move in moves)
+                moves = (*task.prepare, *task.load, *task.send, *task.unload)
+                copies[task.rank] += sum([len(move.sources) for move in moves])
         self._copies = max(copies.values())
         most_peers = max(map(len, peers.values()))
         # A port's farewell greets all its peers in one op.

@@ -54,12 +54,12 @@ def items(parent: Json, key: str, kind: type[T], optional: bool = False) -> list
     return values
 
 
-def parse_by_line(stream: BinaryIO, name: str) -> tuple[Json, Iterator[Json]]:
-    """The header and GPUs of a file with a line for each, which can be larger than memory."""
+def parse_by_line(stream: BinaryIO, name: str) -> tuple[Json, Iterator[bytes]]:
+    """The header, and each GPU's text, of a file that may be larger than memory."""
     first = stream.readline(_LONGEST_HEADER).rstrip()
     if not first.endswith(_GPUS_OPEN):
         raise OtherLayoutError
-    header = _parse_line(first + b"]}")
+    header = parse_line(first + b"]}")
     if header.get("gpus") != [] or not header.keys() >= _REQUIRED:
         raise OtherLayoutError
     return header, _lines(stream, name)
@@ -83,21 +83,21 @@ def _wrong(parent: Json, key: str, kind: type) -> MalformedError:
     return MalformedError(f"'{key}' {problem}")
 
 
-def _lines(stream: BinaryIO, name: str) -> Iterator[Json]:
+def _lines(stream: BinaryIO, name: str) -> Iterator[bytes]:
     for number in count(2):
         raw = stream.readline()
         line = raw.rstrip()
         if not raw.endswith(b"\n") and not line.endswith(b"}"):
             # Parsing a large file whole, only to find the same, would take gigabytes.
             raise InputError("not valid JSON: the file is cut short", name, number)
-        yield _parse_line(line.removesuffix(b","))
+        yield line.removesuffix(b",")
         if not line.endswith(b","):
             break
     if not _CLOSE.fullmatch(stream.read()):
         raise OtherLayoutError
 
 
-def _parse_line(line: bytes) -> Json:
+def parse_line(line: bytes) -> Json:
     try:
         value = orjson.loads(line)
     except orjson.JSONDecodeError:

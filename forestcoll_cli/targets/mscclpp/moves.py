@@ -169,8 +169,20 @@ class MoveReader:
             raise FaultError(Kind.INVALID, message)
 
 
+def plain_copy(op: Json, step: str, operands: Operands) -> Move | None:
+    """A short cut for the commonest operation of all, a copy of one chunk."""
+    match op:
+        case {"src_buff": [dict() as source], "dst_buff": [dict() as target]} if len(op) == 3:
+            if source.get("size") == 1:
+                places = (operands.local(source, 1),), (operands.local(target, 1),)
+                return Move(step, "copy", *places, 1, WHOLE, THREADS, False)
+    return None
+
+
 def wrap_fault(move: Move, pipelined: bool) -> str | None:
     """Why the Move goes wrong once a chunk outgrows a slot of shared scratch, if it does."""
+    if pipelined and move.share is WHOLE and move.name not in ("re", "res", "get"):
+        return None
     in_scratch = [buffer >= SCRATCH for _, buffer, _ in move.sources + move.targets]
     if not any(in_scratch):
         return None

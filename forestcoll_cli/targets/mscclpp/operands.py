@@ -39,6 +39,13 @@ class Usage:
     scratch_reach: dict[int, int] = field(default_factory=dict)
     """How many chunks of each rank's scratch its peers need."""
 
+    def absorb(self, later: "Usage") -> None:
+        self.notes |= later.notes
+        self.first_use = later.first_use | self.first_use
+        self.wrap_faults.extend(later.wrap_faults)
+        for rank, reach in later.scratch_reach.items():
+            self.scratch_reach[rank] = max(reach, self.scratch_reach.get(rank, 0))
+
 
 class Operands:
     def __init__(self, rank: int, lengths: tuple[int, int, int], wiring: Wiring, usage: Usage):

@@ -6,7 +6,7 @@ from forestcoll_cli.errors import did_you_mean
 from forestcoll_cli.targets import bounds
 from forestcoll_cli.targets.findings import FaultError, Kind
 from forestcoll_cli.targets.mscclpp.document import Json, MalformedError, field, items
-from forestcoll_cli.targets.mscclpp.moves import MOVE_NAMES, MoveReader, wrap_fault
+from forestcoll_cli.targets.mscclpp.moves import MOVE_NAMES, MoveReader, plain_copy, wrap_fault
 from forestcoll_cli.targets.mscclpp.operands import Operands, Usage
 from forestcoll_cli.targets.mscclpp.wiring import Channel, Wiring, check_limit, select
 from forestcoll_cli.targets.program import (
@@ -57,6 +57,7 @@ class OpReader:
         self._usage = usage
         self._limits = limits
         self._listed = 0
+        self._counters: dict[tuple[object, ...], tuple[Counter, ...]] = {}
         self._pipeline_chunks: int | None = None
 
     def read(self, block: Json) -> Block:
@@ -89,6 +90,9 @@ class OpReader:
             check_limit(
                 len(items(op, "channel_ids", int)), self._limits.channels_per_op, "channels"
             )
+        if name == "copy" and (move := plain_copy(op, step, self._operands)):
+            self._check_passes(move)
+            return (move,)
         if name in MOVE_NAMES:
             return self._moves(op, step, name)
         if name in _SEMAPHORES:
@@ -113,12 +117,15 @@ class OpReader:
         return (Post if name == "sem_release" else Take)(step, name, counters, False)
 
     def _signal(self, op: Json, step: str, name: str) -> Op:
-        kind = field(op, "channel_type", str, "none")
-        channels = self._channels(op, kind)
+        kind, posts = field(op, "channel_type", str, "none"), name.endswith("signal")
+        # A block signals the same few sets of channels again and again.
+        key = (kind, posts, *(op.get("channel_ids") or ()))
+        if not (counters := self._counters.get(key)):
+            channels = self._channels(op, kind)
+            counters = tuple([each.outgoing if posts else each.incoming for each in channels])
+            self._counters[key] = counters
         relaxed = kind == "memory" and name.startswith("rlx")
-        if name.endswith("signal"):
-            return Post(step, name, tuple([channel.outgoing for channel in channels]), relaxed)
-        return Take(step, name, tuple([channel.incoming for channel in channels]), relaxed)
+        return (Post if posts else Take)(step, name, counters, relaxed)
 
     def _channels(self, op: Json, kind: str) -> list[Channel]:
         if kind not in self._wiring.channels:

@@ -31,7 +31,7 @@ class PlanReader:
     Raises MalformedError, with the place, for a key that is missing or of the wrong type.
     """
 
-    def __init__(self, header: Json, name: str, limits: PlanRuntime) -> None:
+    def __init__(self, header: Json, name: str, limits: PlanRuntime, first_rank: int = 0) -> None:
         self.findings = Findings()
         self.header = read_header(header, limits, self.findings)
         self.usage = Usage(self.header, self.findings)
@@ -40,11 +40,12 @@ class PlanReader:
         """The ranks that each rank is wired to, by channel type."""
         self._name = name
         self._limits = limits
+        self._first_rank = first_rank
         self._lengths = (0, 0)
         self._groups: list[list[SwitchGroup]] = []
 
     def gpus(self, listed: Iterable[Json]) -> Iterator[Gpu]:
-        for rank, entry in enumerate(listed):
+        for rank, entry in enumerate(listed, self._first_rank):
             if rank == bounds.GPUS:
                 raise InputError(f"at most {bounds.GPUS:,} GPUs can be verified", self._name)
             self.scratch_chunks.append(0)
@@ -54,6 +55,18 @@ class PlanReader:
             with self._reading(f"rank {rank}"):
                 gpu = self._gpu(entry, rank)
             yield gpu
+
+    def absorb(self, later: "PlanReader") -> None:
+        """Takes over what another reader learnt from the next GPUs."""
+        if not self.peers:
+            self._lengths = later._lengths
+        with self._reading(f"rank {later._first_rank}"):
+            self._check_lengths(later._lengths)
+        self.findings.extend(later.findings)
+        self.usage.absorb(later.usage)
+        self.scratch_chunks += later.scratch_chunks
+        self.peers += later.peers
+        self._groups += later._groups
 
     def finish(self) -> Shape | None:
         """Checks what spans GPUs. There is no Shape if the buffers do not fit the collective."""
@@ -100,7 +113,7 @@ class PlanReader:
         lengths = self._buffer_lengths(entry, rank)
         _check_id(entry, rank)
         wiring = gpu_wiring(entry, rank, self._limits)
-        self._record_wiring(wiring, rank)
+        self._record_wiring(wiring)
         initial = tuple(
             field(semaphore, "init_value", int)
             for semaphore in items(entry, "semaphores", dict, optional=True)
@@ -121,25 +134,28 @@ class PlanReader:
         if (longest := max(i, o, s)) > bounds.CHUNKS:
             message = f"a buffer has {longest:,} chunks; at most {bounds.CHUNKS:,} can be verified"
             raise MalformedError(message)
-        if rank == 0:
+        if rank == self._first_rank:
             self._lengths = (i, o)
         if min(i, o) < 1 or s < 0:
             raise FaultError(
                 Kind.INVALID, "input and output need chunks; the loader divides by them"
             )
-        if (i, o) != self._lengths:
-            message = f"input and output have {(i, o)} chunks, but rank 0's have {self._lengths}"
-            raise FaultError(Kind.INVALID, message)
-        self.scratch_chunks[rank] = s
+        self._check_lengths((i, o))
+        self.scratch_chunks[-1] = s
         return i, o, s
 
-    def _record_wiring(self, wiring: Wiring, rank: int) -> None:
-        self._groups[rank] = wiring.groups
-        self.peers[rank]["switch"] = {peer for group in wiring.groups for peer in group.ranks}
+    def _check_lengths(self, lengths: tuple[int, int]) -> None:
+        if lengths != self._lengths:
+            message = f"input and output have {lengths} chunks, but rank {self._first_rank}'s have"
+            raise FaultError(Kind.INVALID, f"{message} {self._lengths}")
+
+    def _record_wiring(self, wiring: Wiring) -> None:
+        self._groups[-1] = wiring.groups
+        self.peers[-1]["switch"] = {peer for group in wiring.groups for peer in group.ranks}
         for kind in PEER_TYPES:
             peers = {channel.outgoing.receiver for channel in wiring.channels[kind]}
             peers.update(remote.rank for remote in wiring.remotes[kind] if kind in remote.access)
-            self.peers[rank][kind] = peers
+            self.peers[-1][kind] = peers
         if any(len(group.ranks) == 1 for group in wiring.groups):
             self.usage.notes[_LONE_GROUP] = None
 

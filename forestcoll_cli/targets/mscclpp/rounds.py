@@ -1,6 +1,6 @@
 """Packs transfers into rounds, each small enough for one block on every GPU to do at a stroke."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 
 from forestcoll_cli.collectives import Flow
@@ -31,11 +31,11 @@ def signalled_pairs(transfer: Transfer) -> list[tuple[int, int]]:
 
 def _first_fit(transfers: list[Transfer], most_peers: int) -> list[Round]:
     rounds: list[Round] = []
-    degrees: list[Counter[int]] = []
+    degrees: list[dict[int, int]] = []
     busy: dict[tuple[int, int], int] = defaultdict(int)
     for transfer in _narrowed(transfers, most_peers):
         pairs = signalled_pairs(transfer)
-        ends = Counter(end for sender, receiver in pairs for end in (sender, ~receiver))
+        ends = _ends(transfer, hub_sends=pairs[0][0] == transfer.hub)
         taken = 0
         for pair in pairs:
             taken |= busy[pair]
@@ -43,15 +43,25 @@ def _first_fit(transfers: list[Transfer], most_peers: int) -> list[Round]:
             number = (~taken & taken + 1).bit_length() - 1
             if number == len(rounds):
                 rounds.append([])
-                degrees.append(Counter())
-            if all(degrees[number][end] + count <= most_peers for end, count in ends.items()):
+                degrees.append(defaultdict(int))
+            degree = degrees[number]
+            if max([degree[end] + count for end, count in ends]) <= most_peers:
                 break
             taken |= 1 << number
         rounds[number].append(transfer)
-        degrees[number].update(ends)
+        for end, count in ends:
+            degree[end] += count
         for pair in pairs:
             busy[pair] |= 1 << number
     return rounds
+
+
+def _ends(transfer: Transfer, hub_sends: bool) -> list[tuple[int, int]]:
+    """How many peers each GPU gains. A GPU as a receiver has the complement of its rank."""
+    hub, spokes = transfer.hub, transfer.spokes
+    if hub_sends:
+        return [(hub, len(spokes)), *[(~spoke, 1) for spoke in spokes]]
+    return [(~hub, len(spokes)), *[(spoke, 1) for spoke in spokes]]
 
 
 def _narrowed(transfers: list[Transfer], most_peers: int) -> Iterator[Transfer]:

@@ -107,6 +107,9 @@ class TaskBuilder:
                 self._put(hub, home, Far(spoke, landing))
         unload = Move("upkt" if self._packets else "copy", (landing,), (home,))
         for spoke in transfer.spokes:
+            if self._packets:
+                # Packets publish no other writes, so wait for the partial sum that this replaces.
+                self._read(tasks[spoke], chunk)
             if landing != home:
                 tasks[spoke].unload.append(unload)
                 tasks[spoke].boxes.append(landing)

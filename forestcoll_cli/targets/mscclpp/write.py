@@ -10,6 +10,7 @@ import orjson
 from forestcoll_cli.collectives import Collective, Flow
 from forestcoll_cli.lower.multicast import Team
 from forestcoll_cli.lower.schedule import Medium, Schedule
+from forestcoll_cli.parallel import ordered_map
 from forestcoll_cli.targets.buffers import Slot
 from forestcoll_cli.targets.emission import (
     DoesNotFitError,
@@ -28,8 +29,8 @@ from forestcoll_cli.units import format_size
 
 _log = logging.getLogger(__name__)
 _PIPELINE_UNIT = 512 * KIB
-_SHARED_SCRATCH = 64 * MIB
 _LARGEST_IN_PACKETS = 8 * MIB
+_TASKS_WORTH_PROCESSES = 20_000
 _NETWORK_LANES = 2
 """With two chunks in flight, a NIC sends one while the other is loaded or unloaded."""
 
@@ -109,7 +110,7 @@ class _Plan:
             sizes,
             blocks=max(len({task.crew for task in tasks}) for tasks in self._tasks),
             scratch=0 if self._shares_scratch else scratch,
-            fixed_scratch=_SHARED_SCRATCH * self._shares_scratch,
+            fixed_scratch=self._runtime.shared_scratch_bytes * self._shares_scratch,
             port_channels=ports,
         )
 
@@ -147,7 +148,7 @@ class _Plan:
         wanted = self._settings.pipeline_unit
         if not self._shares_scratch:
             return wanted or _PIPELINE_UNIT
-        slot = _SHARED_SCRATCH // slots
+        slot = self._runtime.shared_scratch_bytes // slots
         if wanted and slot % wanted:
             raise DoesNotFitError(
                 f"--pipeline-unit must divide the {format_size(slot)} that each mailbox has in "
@@ -192,10 +193,10 @@ class _Plan:
 
     def _gpu_lines(self, context: PlanContext, slots: int) -> Iterator[bytes]:
         """One line for each GPU, so that a reader need not hold the whole plan."""
-        teams = self._teams()
-        for rank, tasks in enumerate(self._tasks):
-            _log.info("writing rank %d of %d", rank, len(self._tasks))
-            gpu = Gpu(tasks, [each for each in teams if rank in each[0]], context)
+        teams, ranks = self._teams(), range(len(self._tasks))
+
+        def line_of(rank: int) -> bytes:
+            gpu = Gpu(self._tasks[rank], [each for each in teams if rank in each[0]], context)
             fields = {
                 "id": rank,
                 "input_chunks": self._buffers.input_chunks,
@@ -204,7 +205,12 @@ class _Plan:
                 **gpu.tables(),
                 "threadblocks": gpu.blocks,
             }
-            yield orjson.dumps(fields) + (b",\n" if rank + 1 < len(self._tasks) else b"\n")
+            return orjson.dumps(fields) + (b"\n" if rank == ranks[-1] else b",\n")
+
+        large = sum(map(len, self._tasks)) > _TASKS_WORTH_PROCESSES
+        for rank, line in enumerate(ordered_map(line_of, ranks, in_parallel=large)):
+            _log.info("spelling out rank %d of %d", rank, len(ranks))
+            yield line
 
     def _teams(self) -> list[tuple[Team, str]]:
         """The multicast groups, in the one order in which their members must create them."""

@@ -1,0 +1,1 @@
+"""Times the whole command on generated clusters. `make bench` runs it."""

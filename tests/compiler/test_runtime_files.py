@@ -1,0 +1,270 @@
+"""Topologies through every target and back. `write` fails unless the verifier proves the file."""
+
+import json
+from dataclasses import replace
+from xml.etree import ElementTree
+
+import pytest
+from clusters import both_ways, graph, leaf_spine, preset, random_graph, torus, without_nic
+from hypothesis import HealthCheck, given, reject, settings
+from hypothesis import strategies as st
+
+from forestcoll_cli import (
+    InfeasibleError,
+    Options,
+    compile_collective,
+    parse_topology,
+    verify_file,
+)
+from forestcoll_cli.targets.mscclpp import write
+from forestcoll_cli.verify import plan_file
+
+COLLECTIVES = ["allgather", "reducescatter", "allreduce"]
+PLANS, XML = ["mscclpp", "mscclpp-0.9"], ["msccl", "msccl-azure", "rccl"]
+
+
+def small_boxes(boxes, per_box=3, nvlink=90, fabric="switch"):
+    return parse_topology(f"""
+        box:
+          nodes:
+            - {{id: g0..{per_box - 1}, kind: gpu}}
+            - {{id: nv, kind: switch, multicast: true}}
+          links: [{{between: [g0..{per_box - 1}, nv], bandwidth: {nvlink} GB/s}}]
+          nics: [{{at: g0..{per_box - 1}, bandwidth: 5 GB/s}}]
+        boxes: {boxes}
+        fabric: {fabric}
+    """)
+
+
+def written(topology, folder, collective="allgather", **flags):
+    """Compile and write, and hold the claimed throughput to what the file really sends."""
+    result = compile_collective(topology, collective, Options(**flags))
+    assert result.write(folder / "file")
+    report = verify_file(folder / "file", topology, target=result.target)
+    assert report.ok and report.collective == collective
+    if flags.get("protocol", "Simple") in ("Simple", "packets"):
+        assert result.algbw == pytest.approx(report.algbw)
+    return result, report
+
+
+def operations(folder):
+    plan = json.loads((folder / "file").read_text())
+    blocks = [block for gpu in plan["gpus"] for block in gpu["threadblocks"]]
+    return [inner for block in blocks for op in block["ops"] for inner in op.get("ops", [op])]
+
+
+@pytest.mark.parametrize("in_place", [True, False])
+@pytest.mark.parametrize("target", PLANS + XML)
+@pytest.mark.parametrize("collective", COLLECTIVES)
+def test_every_collective_on_every_runtime(collective, target, in_place, tmp_path):
+    topology = small_boxes(2, 4)
+    result, report = written(topology, tmp_path, collective, target=target, in_place=in_place)
+    assert result.algbw >= 0.97 * result.bound.algbw
+    assert report.serves.startswith("in place" if in_place else "out of place")
+    assert (1 << 20) % result.deployment.size_multiple == 0
+
+
+@st.composite
+def requests(draw):
+    seed, target = draw(st.integers(0, 999)), draw(st.sampled_from(PLANS * 2 + XML))
+    boxes = small_boxes(2 + seed % 3, 2 + seed % 2, fabric=("switch", "rail-only")[seed % 5 == 0])
+    choices = [
+        boxes,
+        without_nic(boxes, 1),
+        random_graph(seed, 2 + seed % 5, seed % 3),
+        torus(2, 3),
+    ]
+    flags = {
+        "target": target,
+        "in_place": draw(st.booleans()),
+        "trees": draw(st.sampled_from([1, 2, 3])),
+        "cross_box": draw(st.sampled_from(["ring", "doubling", "direct"])),
+    }
+    if target in XML:
+        flags["protocol"] = draw(st.sampled_from(["Simple", "LL", "LL128"]))
+    elif draw(st.integers(0, 3)):
+        flags |= {"zero_copy": draw(st.booleans()), "nvls_pairs": draw(st.booleans())}
+    else:
+        flags["protocol"] = "packets"
+    return draw(st.sampled_from(choices)), draw(st.sampled_from(COLLECTIVES)), flags
+
+
+@settings(
+    derandomize=True,
+    max_examples=60,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture],
+)
+@given(requests())
+def test_random_requests_give_proven_files(tmp_path, job):
+    topology, collective, flags = job
+    try:
+        result, _ = written(topology, tmp_path, collective, **flags)
+    except InfeasibleError as error:
+        assert "mistaken for packets" in str(error)
+        reject()
+    assert result.notes or result.algbw == pytest.approx(result.bound.algbw)
+
+
+@pytest.mark.parametrize("target", [*PLANS, *XML, "forest"])
+@pytest.mark.parametrize("collective", COLLECTIVES)
+def test_one_gpu_and_two(collective, target, tmp_path):
+    for in_place in (True, False):
+        flags = {"target": target} | ({} if target == "forest" else {"in_place": in_place})
+        assert written(graph(1, 0, {}), tmp_path, collective, **flags)[0].algbw is None
+        result, _ = written(graph(2, 0, both_ways({(0, 1): 10})), tmp_path, collective, **flags)
+        assert result.algbw == (10 if collective == "allreduce" else 20)
+
+
+@pytest.mark.parametrize("target", ["mscclpp", "rccl"])
+def test_allreduce_serves_powers_of_two_on_any_number_of_gpus(target, tmp_path):
+    result, _ = written(small_boxes(3), tmp_path, "allreduce", target=target, size=1 << 30)
+    assert result.algbw >= 0.97 * result.bound.algbw
+    assert verify_file(tmp_path / "file", size=1 << 30).ok
+
+
+def test_a_size_that_cannot_be_divided_is_refused_with_the_nearest():
+    with pytest.raises(InfeasibleError, match="multiple of 144 bytes; pad 1024 to 1008 or 1152"):
+        compile_collective(small_boxes(3), options=Options(size=1024))
+
+
+def test_a_small_size_is_served_with_fewer_chunks(tmp_path):
+    written(preset("dgx-h100"), tmp_path, "allreduce", size=256)
+    assert verify_file(tmp_path / "file", size=256).ok
+
+
+@pytest.mark.parametrize("collective", COLLECTIVES)
+def test_only_zero_copy_lets_peers_and_ports_touch_the_callers_tensors(collective, tmp_path):
+    for zero_copy in (False, True):
+        flags = {"zero_copy": zero_copy, "nvls": "off"}
+        result, report = written(small_boxes(2, 1), tmp_path, collective, **flags)
+        assert any("allocation" in note for note in report.notes) == zero_copy
+        assert any("zero-copy" in each for each in result.deployment.conditions) == zero_copy
+
+
+def test_a_multicast_may_echo_under_a_port_that_reads_the_same_bytes(tmp_path):
+    written(small_boxes(3), tmp_path, "allreduce", zero_copy=True, nvls="on")
+    assert {"gstore", "glres", "pws"} <= {op["name"] for op in operations(tmp_path)}
+
+
+@pytest.mark.parametrize("target", ["mscclpp", "msccl"])
+def test_blocks_fill_nvlink_within_their_budget(target, tmp_path):
+    topology = preset("dgx-a100")
+    assert written(topology, tmp_path, target=target)[0].deployment.blocks >= 24
+    assert written(topology, tmp_path, target=target, max_blocks=16)[0].deployment.blocks <= 16
+
+
+def test_the_limit_in_the_way_is_named():
+    with pytest.raises(InfeasibleError, match=r"thread blocks .* limit is 3; raise --max-blocks"):
+        compile_collective(preset("dgx-a100"), options=Options(target="msccl", max_blocks=3))
+    with pytest.raises(InfeasibleError, match="2656 chunks"):
+        compile_collective(preset("mi250", 2), options=Options(target="rccl", trees="exact"))
+
+
+def test_a_crowded_switch_is_crossed_in_rings_where_stars_do_not_fit(tmp_path):
+    result, _ = written(small_boxes(1, 40), tmp_path, target="rccl")
+    assert result.algbw == pytest.approx(result.bound.algbw)
+
+
+def test_mi250s_need_eight_trees_and_more_nics_than_mscclpp_drives(tmp_path):
+    result, _ = written(preset("mi250", 2), tmp_path, target="rccl")
+    assert (result.trees_per_root, round(result.algbw, 2)) == (8, 345.95)
+    result = compile_collective(preset("mi250", 2))
+    assert result.algbw == pytest.approx(256)
+    assert "first 8 GPUs" in result.notes[0]
+
+
+def test_mscclpp_refuses_unequal_boxes():
+    topology = leaf_spine(2, 3, missing={0})
+    boxes = ["a", "a", "b", "b", "b", "a", "b", None]
+    nodes = tuple(node._replace(box=box) for node, box in zip(topology.nodes, boxes, strict=True))
+    with pytest.raises(InfeasibleError, match="equal runs of consecutive ranks"):
+        compile_collective(replace(topology, nodes=nodes))
+
+
+def test_unit_and_protocol_reach_the_file(tmp_path):
+    written(small_boxes(2), tmp_path, "allreduce", pipeline_unit=4096)
+    assert '"unit_size":4096' in (tmp_path / "file").read_text()
+    simple, _ = written(small_boxes(2), tmp_path, target="msccl")
+    flagged, _ = written(small_boxes(2), tmp_path, target="msccl", protocol="LL")
+    assert ElementTree.parse(tmp_path / "file").getroot().get("proto") == "LL"
+    assert flagged.algbw == simple.algbw / 2
+
+
+def test_different_plans_have_different_names():
+    topology = small_boxes(2)
+    flags = [{}, {"in_place": True}, {"zero_copy": True}, {"nvls": "off"}, {"trees": 2}]
+    names = {compile_collective(topology, options=Options(**f)).deployment.name for f in flags}
+    assert len(names) == len(flags)
+
+
+@pytest.mark.parametrize(
+    ("boxes", "collective", "flags", "nvls", "algbw"),
+    [
+        (1, "allreduce", {}, ("glres",), 400),
+        (1, "allreduce", {"target": "mscclpp-0.9"}, ("glres",), 400),
+        (1, "allreduce", {"nvls": "off"}, (), 1800 / 7),
+        (1, "allgather", {}, (), 3600 / 7),
+        (1, "allgather", {"nvls": "on"}, ("gstore",), 450),
+        (1, "reducescatter", {"nvls": "on"}, ("glres",), 400),
+        (2, "allreduce", {"nvls_pairs": True}, ("gstore", "glres"), 3600 / 11),
+        (16, "allgather", {}, ("gstore",), 1280 / 3),
+        (16, "allgather", {"target": "mscclpp-0.9"}, (), 1280 / 3),
+        (16, "allreduce", {}, ("gstore",), 640 / 3),
+        (16, "allreduce", {"nvls": "on"}, ("gstore", "glres"), 3600 / 17),
+    ],
+)
+def test_nvls_on_h100s(boxes, collective, flags, nvls, algbw, tmp_path):
+    topology = preset("dgx-h100", boxes)
+    if boxes < 16:
+        result, _ = written(topology, tmp_path, collective, max_blocks=8, **flags)
+    else:
+        result = compile_collective(topology, collective, Options(**flags))
+    assert (result.deployment.nvls, result.algbw) == (nvls, pytest.approx(algbw))
+    assert any("Unconfirmed" in note for note in result.notes) == ("nvls_pairs" in flags)
+
+
+def test_nvls_is_left_out_only_in_the_box_where_it_would_cost(tmp_path):
+    topology = small_boxes(3, nvlink=90)
+    slow = [
+        link._replace(bandwidth=link.bandwidth * 2 / 9) if {0, 9} == set(link[:2]) else link
+        for link in topology.links
+    ]
+    result, _ = written(replace(topology, links=tuple(slow)), tmp_path, trees=1)
+    plan = json.loads((tmp_path / "file").read_text())
+    users = [gpu["id"] for gpu in plan["gpus"] if "gstore" in json.dumps(gpu)]
+    assert (users, result.algbw) == ([3, 4, 5, 6, 7, 8], pytest.approx(22.5))
+
+
+@pytest.mark.parametrize(
+    ("box", "target", "reason"),
+    [
+        ("dgx-a100", "mscclpp", "no switch with 'multicast: true'"),
+        ("dgx-h100", "mscclpp-0.9", "cannot multicast"),
+        ("dgx-h100", "rccl", "has no NVLS"),
+        ("dgx-h100", "forest", "has no NVLS"),
+    ],
+)
+def test_nvls_on_says_why_it_cannot(box, target, reason):
+    with pytest.raises(InfeasibleError, match=reason):
+        compile_collective(preset(box), options=Options(target=target, nvls="on"))
+
+
+def test_a_plan_made_and_checked_in_parallel_is_the_same(tmp_path, monkeypatch):
+    topology = small_boxes(7)
+    _, whole = written(topology, tmp_path, max_blocks=12)
+    serial = (tmp_path / "file").read_text()
+    monkeypatch.setattr(write, "_TASKS_WORTH_PROCESSES", 0)
+    monkeypatch.setattr(plan_file, "_WORTH_PROCESSES", 0)
+    written(topology, tmp_path, max_blocks=12)
+    assert (tmp_path / "file").read_text() == serial
+    assert verify_file(tmp_path / "file", topology, static=True).links == whole.links
+
+    *head, last, end = serial.splitlines(keepends=True)
+    for old, new, words in [
+        ('"wait"', '"signal"', "more posts than takes"),
+        ('"scratch_chunks":', '"scratch_chunks":1,"was":', "but scratch has 1"),
+    ]:
+        (tmp_path / "file").write_text("".join([*head, last.replace(old, new, 1), end]))
+        assert words in verify_file(tmp_path / "file", static=True).findings[0].message
