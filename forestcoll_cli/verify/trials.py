@@ -41,8 +41,9 @@ def trial_chunk_sizes(
     if slices == 1 and not unit:
         return [least], True
     lead = _lead(census)
-    if slices == 1 and not wrapping_slot and not lead and _passes_are_alike(census):
-        counts = (1, 2) if touching else (1,)
+    if slices == 1 and wrapping_slot in (None, unit) and not lead and _passes_are_alike(census):
+        # Where each pass reuses the scratch of the one before, two passes show all that can clash.
+        counts = (2,) if wrapping_slot else (1, 2) if touching else (1,)
         return sorted({_round_up(min(n * unit, most), alignment) for n in counts}), True
     # Slices are cut in other places when they do not divide an operand evenly.
     wanted = {alignment * (slices + extra) for extra in (0, min(1, slices - 1), slices // 2)}

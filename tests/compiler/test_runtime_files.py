@@ -268,3 +268,18 @@ def test_a_plan_made_and_checked_in_parallel_is_the_same(tmp_path, monkeypatch):
     ]:
         (tmp_path / "file").write_text("".join([*head, last.replace(old, new, 1), end]))
         assert words in verify_file(tmp_path / "file", static=True).findings[0].message
+
+
+def test_mailboxes_in_shared_scratch_are_proved_safe_for_every_size(tmp_path):
+    _, report = written(small_boxes(2), tmp_path, max_blocks=4, nvls="off")
+    assert not any("sample" in note for note in report.notes)
+
+    # Moved out of the pipeline, "ready" still guards the first pass, but no later one.
+    plan = json.loads((tmp_path / "file").read_text())
+    for block in (block for gpu in plan["gpus"] for block in gpu["threadblocks"]):
+        body = block["ops"][0]["ops"]
+        ready = [op for op in body if op["name"].startswith("rlx")]
+        block["ops"][0]["ops"] = [op for op in body if op not in ready]
+        block["ops"][:0] = [*ready[:2], {"name": "nop"}]
+    (tmp_path / "file").write_text(json.dumps(plan))
+    assert "race" in {finding.kind for finding in verify_file(tmp_path / "file").findings}

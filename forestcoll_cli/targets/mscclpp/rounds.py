@@ -32,36 +32,40 @@ def signalled_pairs(transfer: Transfer) -> list[tuple[int, int]]:
 def _first_fit(transfers: list[Transfer], most_peers: int) -> list[Round]:
     rounds: list[Round] = []
     degrees: list[dict[int, int]] = []
-    busy: dict[tuple[int, int], int] = defaultdict(int)
+    # As bits, the rounds in which a pair is used, or an end has all the peers it can have.
+    closed: dict[object, int] = defaultdict(int)
     for transfer in _narrowed(transfers, most_peers):
         pairs = signalled_pairs(transfer)
         ends = _ends(transfer, hub_sends=pairs[0][0] == transfer.hub)
         taken = 0
-        for pair in pairs:
-            taken |= busy[pair]
+        for key in (*pairs, *ends):
+            taken |= closed[key]
+        hub, fan = next(iter(ends.items()))
         while True:
-            number = (~taken & taken + 1).bit_length() - 1
-            if number == len(rounds):
+            free = ~taken & taken + 1
+            if free >> len(rounds):
                 rounds.append([])
                 degrees.append(defaultdict(int))
-            degree = degrees[number]
-            if max([degree[end] + count for end, count in ends]) <= most_peers:
+            degree = degrees[number := free.bit_length() - 1]
+            if degree[hub] + fan <= most_peers:
                 break
-            taken |= 1 << number
+            taken |= free
         rounds[number].append(transfer)
-        for end, count in ends:
-            degree[end] += count
         for pair in pairs:
-            busy[pair] |= 1 << number
+            closed[pair] |= free
+        for end, peers in ends.items():
+            degree[end] += peers
+            if degree[end] == most_peers:
+                closed[end] |= free
     return rounds
 
 
-def _ends(transfer: Transfer, hub_sends: bool) -> list[tuple[int, int]]:
-    """How many peers each GPU gains. A GPU as a receiver has the complement of its rank."""
+def _ends(transfer: Transfer, hub_sends: bool) -> dict[int, int]:
+    """How many peers each GPU gains, the hub first. A receiver has the complement of its rank."""
     hub, spokes = transfer.hub, transfer.spokes
     if hub_sends:
-        return [(hub, len(spokes)), *[(~spoke, 1) for spoke in spokes]]
-    return [(~hub, len(spokes)), *[(spoke, 1) for spoke in spokes]]
+        return {hub: len(spokes)} | {~spoke: 1 for spoke in spokes}
+    return {~hub: len(spokes)} | dict.fromkeys(spokes, 1)
 
 
 def _narrowed(transfers: list[Transfer], most_peers: int) -> Iterator[Transfer]:

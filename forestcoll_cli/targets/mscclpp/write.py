@@ -18,6 +18,7 @@ from forestcoll_cli.targets.emission import (
     Settings,
     SizeRange,
     lane_counts,
+    power_of_two_below,
     require_within,
 )
 from forestcoll_cli.targets.mscclpp.blocks import Gpu, PlanContext
@@ -86,7 +87,12 @@ class _Plan:
         assign_crews(self._streams, self._widths, self._settings)
         slots = self._place_mailboxes()
         if self._shares_scratch:
-            slots = 1 << (slots - 1).bit_length()
+            # Slots of just one unit let the verifier prove every size from two passes.
+            largest_unit = max(self._settings.pipeline_unit or 0, _PIPELINE_UNIT)
+            unit_slots = power_of_two_below(
+                max(self._runtime.shared_scratch_bytes / largest_unit, 1)
+            )
+            slots = max(1 << (slots - 1).bit_length(), unit_slots)
         unit = None if self._packets else self._pipeline_unit(slots)
         # Packets take twice the room, and alternate between two halves.
         scratch = slots / self._schedule.chunks * (4 if self._packets else 1)
@@ -124,15 +130,14 @@ class _Plan:
             )
         most = first
         for rank, tasks in enumerate(self._tasks):
+            wanted: dict[tuple[bool, int], set[Slot]] = defaultdict(set)
+            for task in tasks:
+                wanted[task.medium is not Medium.SWITCH, self._owner(task)].update(task.boxes)
             # Multicast mailboxes come first and in order, to lie alike on all GPUs of a team.
-            wanted = {
-                (task.medium is not Medium.SWITCH, self._owner(task), slot)
-                for task in tasks
-                for slot in task.boxes
-            }
-            for offset, (_, owner, slot) in enumerate(sorted(wanted), first):
+            boxes = [(key[1], slot) for key in sorted(wanted) for slot in sorted(wanted[key])]
+            for offset, (owner, slot) in enumerate(boxes, first):
                 self._boxes[rank, owner, slot] = Slot("s", offset)
-            most = max(most, first + len(wanted))
+            most = max(most, first + len(boxes))
         return most
 
     def _owner(self, task: Task) -> int:
@@ -154,7 +159,7 @@ class _Plan:
                 f"--pipeline-unit must divide the {format_size(slot)} that each mailbox has in "
                 "the shared scratch; choose a power of two up to that, or --zero-copy"
             )
-        return wanted or min(_PIPELINE_UNIT, slot)
+        return wanted or slot
 
     def _sizes(self, unit: int | None, scratch: float) -> SizeRange:
         runtime, chunks = self._runtime, self._schedule.chunks
