@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import inf, isclose
 
@@ -42,9 +42,10 @@ class Candidate:
     shape: Shape
     solution: Solution
     depth_bound: bool
-    schedule: Schedule
+    plain: Schedule
     plain_algbw: float
-    """Before the multicast pass."""
+    schedule: Schedule
+    """`plain` after the multicast pass."""
     algbw: float
 
     @cached_property
@@ -96,7 +97,7 @@ class Fitter:
                 "--nvls on cannot be met: no tree has a star that covers all the GPUs of a "
                 "multicast switch; try --trees 1, or --nvls auto"
             )
-        simplest = min(self._obstacles, key=lambda obstacle: obstacle[0].schedule.chunks)
+        simplest = min(reversed(self._obstacles), key=lambda each: each[0].schedule.chunks)
         raise InfeasibleError(f"no schedule fits {self._runtime.name}: {simplest[1]}")
 
     def _shapes(self) -> list[Shape]:
@@ -126,16 +127,22 @@ class Fitter:
             forest = solution.forest.expanded()
             for chunks in self._chunk_counts(gpus * trees):
                 _log.info("cutting into %d chunks", chunks)
-                schedule = plain = lower(forest, self._topology, trees, chunks)
-                algbw = plain_algbw = self._algbw(plain)
-                if self._abilities:
-                    schedule = use_multicast(plain, self._routing, self._abilities, force)
-                    algbw = self._algbw(schedule)
-                candidate = Candidate(shape, solution, depth_bound, schedule, plain_algbw, algbw)
+                plain = lower(forest, self._topology, trees, chunks)
+                algbw = self._algbw(plain)
+                candidate = Candidate(shape, solution, depth_bound, plain, algbw, plain, algbw)
+                candidate = self._with_nvls(candidate, frozenset(Flow))
                 if candidate.nvls_flows or not force:
                     yield candidate
                 if chunks % (gpus * trees) == 0 or chunks > 32 * gpus * trees:
                     break
+
+    def _with_nvls(self, candidate: Candidate, flows: frozenset[Flow]) -> Candidate:
+        if not self._abilities:
+            return candidate
+        abilities = self._abilities._replace(flows=self._abilities.flows & flows)
+        force = self._options.nvls == "on"
+        schedule = use_multicast(candidate.plain, self._routing, abilities, force)
+        return replace(candidate, schedule=schedule, algbw=self._algbw(schedule))
 
     def _tree_counts(self) -> list[int]:
         gpus, trees = self._topology.gpu_count, self._options.trees
@@ -184,6 +191,15 @@ class Fitter:
         return None
 
     def _try(self, candidate: Candidate) -> Fit | None:
+        fit = self._emit(candidate)
+        if not fit and Flow.REDUCE in candidate.nvls_flows:
+            # Reducing in the switch takes the most operations, so it is the first to go.
+            lighter = self._with_nvls(candidate, frozenset({Flow.BROADCAST}))
+            if lighter.nvls_flows or self._options.nvls != "on":
+                return self._emit(lighter)
+        return fit
+
+    def _emit(self, candidate: Candidate) -> Fit | None:
         options, runtime = self._options, self._runtime
         reduces_all = self._passes.collective is Collective.ALLREDUCE
         settings = Settings(

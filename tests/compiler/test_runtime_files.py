@@ -283,3 +283,13 @@ def test_mailboxes_in_shared_scratch_are_proved_safe_for_every_size(tmp_path):
         block["ops"][:0] = [*ready[:2], {"name": "nop"}]
     (tmp_path / "file").write_text(json.dumps(plan))
     assert "race" in {finding.kind for finding in verify_file(tmp_path / "file").findings}
+
+
+@pytest.mark.parametrize("probe_above", [0, 10**9])
+def test_a_reduction_leaves_the_switch_when_blocks_run_short(probe_above, tmp_path, monkeypatch):
+    monkeypatch.setattr(write, "_TRANSFERS_WORTH_A_PROBE", probe_above)
+    topology = small_boxes(4, 8, nvlink=450)
+    roomy = compile_collective(topology, "allreduce", Options(max_blocks=6))
+    tight, _ = written(topology, tmp_path, "allreduce", max_blocks=5)
+    assert (roomy.deployment.nvls, tight.deployment.nvls) == (("gstore", "glres"), ("gstore",))
+    assert tight.algbw == pytest.approx(roomy.algbw)

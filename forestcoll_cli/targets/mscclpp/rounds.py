@@ -15,11 +15,15 @@ def split_into_rounds(schedule: Schedule, most_peers: int) -> list[Round]:
     stages: dict[tuple[int, Flow, Medium], list[Transfer]] = defaultdict(list)
     for transfer in schedule.transfers:
         stages[transfer[:3]].append(transfer)
-    return [
-        packed
-        for (_, _, medium), transfers in stages.items()
-        for packed in _first_fit(transfers, 1 if medium is Medium.NETWORK else most_peers)
-    ]
+    rounds = []
+    for (_, _, medium), transfers in stages.items():
+        peers = 1 if medium is Medium.NETWORK else most_peers
+        pieces = list(_narrowed(transfers, peers))
+        if medium is Medium.NETWORK:
+            # Hops of one length make a perfect matching, which first fit would not find by itself.
+            pieces.sort(key=lambda piece: (piece.spokes[0] - piece.hub) % schedule.gpu_count)
+        rounds += _first_fit(pieces, peers)
+    return rounds
 
 
 def signalled_pairs(transfer: Transfer) -> list[tuple[int, int]]:
@@ -34,7 +38,7 @@ def _first_fit(transfers: list[Transfer], most_peers: int) -> list[Round]:
     degrees: list[dict[int, int]] = []
     # As bits, the rounds in which a pair is used, or an end has all the peers it can have.
     closed: dict[object, int] = defaultdict(int)
-    for transfer in _narrowed(transfers, most_peers):
+    for transfer in transfers:
         pairs = signalled_pairs(transfer)
         ends = _ends(transfer, hub_sends=pairs[0][0] == transfer.hub)
         taken = 0

@@ -3,6 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from hashlib import blake2b
 
 import orjson
@@ -31,6 +32,7 @@ from forestcoll_cli.units import format_size
 _log = logging.getLogger(__name__)
 _PIPELINE_UNIT = 512 * KIB
 _LARGEST_IN_PACKETS = 8 * MIB
+_TRANSFERS_WORTH_A_PROBE = 50_000
 _TASKS_WORTH_PROCESSES = 20_000
 _NETWORK_LANES = 2
 """With two chunks in flight, a NIC sends one while the other is loaded or unloaded."""
@@ -38,6 +40,10 @@ _NETWORK_LANES = 2
 
 def emit_plan(schedule: Schedule, runtime: PlanRuntime, settings: Settings) -> Emission:
     """The plan with the most parallel blocks that fits. Raises DoesNotFitError if none does."""
+    if len(schedule.transfers) > _TRANSFERS_WORTH_A_PROBE:
+        # One GPU's part shows in a moment what the whole plan would take a minute to.
+        own = tuple(each for each in schedule.transfers if 0 in (each.hub, *each.spokes))
+        _Plan(replace(schedule, transfers=own), runtime, settings).assign_crews()
     coarse = _Plan(schedule, runtime, settings)
     for lanes in lane_counts(coarse.wanted_lanes(), schedule.chunks)[:-1]:
         try:
@@ -83,8 +89,11 @@ class _Plan:
         lanes = max(width / len(stream.rounds) for stream, width in streams)
         return max(lanes, _NETWORK_LANES * networked)
 
-    def emit(self) -> Emission:
+    def assign_crews(self) -> None:
         assign_crews(self._streams, self._widths, self._settings)
+
+    def emit(self) -> Emission:
+        self.assign_crews()
         slots = self._place_mailboxes()
         if self._shares_scratch:
             # Slots of just one unit let the verifier prove every size from two passes.
