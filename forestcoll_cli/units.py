@@ -91,6 +91,12 @@ def format_size(size: int) -> str:
     return f"{size / _PREFIXES[prefix]:.4g} {prefix.capitalize()}B"
 
 
+def format_exact_size(size: int) -> str:
+    """As `format_size`, or in bytes where that would round."""
+    short = format_size(size)
+    return short if "." not in short and parse_size(short) == size else f"{size:,} bytes"
+
+
 def format_bandwidth(bandwidth: float | Fraction) -> str:
     return f"{float(bandwidth):.2f} GB/s" if bandwidth >= 1 else f"{float(bandwidth):.3g} GB/s"
 

@@ -9,6 +9,7 @@ from forestcoll_cli.cli import common
 @click.command()
 @common.topology_argument
 @common.collective_option
+@common.root_option
 @common.json_option
 def bound(topology_path: str, collective: str, as_json: bool) -> None:
     """Give the best possible throughput, and the links that limit it.

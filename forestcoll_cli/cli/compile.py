@@ -12,7 +12,7 @@ from forestcoll_cli.cli import common
 from forestcoll_cli.compiler import options as choices
 from forestcoll_cli.errors import InputError
 from forestcoll_cli.output import check_writable
-from forestcoll_cli.units import format_size
+from forestcoll_cli.units import format_exact_size
 
 if TYPE_CHECKING:
     from forestcoll_cli.compiler.deployment import Deployment
@@ -29,6 +29,7 @@ def _trees(_: click.Context, __: click.Parameter, text: str | None) -> int | str
 @click.command("compile")
 @common.topology_argument
 @common.collective_option
+@common.root_option
 @click.option(
     "--target",
     type=click.Choice(choices.TARGETS, case_sensitive=False),
@@ -124,6 +125,8 @@ def compile_command(
 
 
 def _check_output(output: str, topology_path: str, target: str | None) -> None:
+    if output == "-":
+        raise InputError("-o needs a file, since standard output is for the summary")
     check_writable(output)
     if Path(output).resolve() == Path(topology_path).resolve():
         raise InputError("this is the topology itself; choose another name for -o", output)
@@ -182,5 +185,7 @@ def _deployment_rows(deployment: "Deployment", trees: str) -> Iterator[common.Ro
     yield "Schedule", f"{chunks}, {blocks}, {deployment.protocol}; scratch: {deployment.scratch}"
     placement = "in place" if deployment.in_place else "out of place"
     multiple, largest = deployment.size_multiple, deployment.max_size
-    sizes = f"multiples of {multiple:,} bytes up to {largest:,} ({format_size(largest)})"
+    sizes = f"multiples of {multiple:,} bytes up to {format_exact_size(largest)}"
+    if not deployment.target.startswith("mscclpp"):
+        sizes += ", of elements up to 4 bytes"
     yield "Serves", f"{placement}; full buffers in {sizes}"

@@ -1,10 +1,7 @@
 """The `forestcoll` command: its subcommands, and how a failure reaches the user."""
 
-import gc
 import json
-import os
-import signal
-import sys
+from contextlib import suppress
 
 import click
 
@@ -52,18 +49,6 @@ def forestcoll() -> None:
     """
 
 
-def main() -> None:
-    # A run builds millions of objects that stay alive, and tracing them would double its time.
-    gc.disable()
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
-    # As an exception, a CI job's cancellation clears away the draft of a file as Ctrl-C does.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    status = run(sys.argv[1:])
-    gc.freeze()
-    sys.exit(status)
-
-
 def run(arguments: list[str]) -> int:
     """Run a command and return its exit status."""
     try:
@@ -73,10 +58,14 @@ def run(arguments: list[str]) -> int:
         message, status = error.format_message(), error.exit_code
     except click.Abort:
         message, status = "interrupted", _INTERRUPTED
-        click.echo("Interrupted; no file was changed.", err=True)
+        click.echo("Interrupted.", err=True)
     except ForestCollError as error:
         message, status = str(error), error.exit_status
         click.echo(f"Error: {message}", err=True)
+    except (OSError, MemoryError) as error:
+        message, status = str(error) or "out of memory", 1
+        click.echo(f"Error: {message}", err=True)
     if "--json" in arguments:
-        click.echo(json.dumps({"error": message}))
+        with suppress(OSError):
+            click.echo(json.dumps({"error": message}))
     return status

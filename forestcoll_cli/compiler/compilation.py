@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from forestcoll_cli.collectives import Collective
 from forestcoll_cli.collector import collector_paused
-from forestcoll_cli.compiler.forests import explain_forest, forest_shapes, solve
+from forestcoll_cli.compiler.forests import OVERLAP, explain_shortfall, forest_shapes, solve
 from forestcoll_cli.compiler.options import Options
 from forestcoll_cli.errors import ForestCollError, InfeasibleError
 from forestcoll_cli.forest.model import Forest
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 _log = logging.getLogger(__name__)
 MOST_GPUS = 8192
 _MOST_GPUS_SPELLED_OUT = 2048
+_MANY_TREES = 1024
 _MOST_EDGES_READ_BACK = 1 << 23
 _MOST_CHUNKS_EXECUTED = 1 << 16
 """Summed over the GPUs: 128 GPUs with 512 chunks, or 256 with 256."""
@@ -99,17 +100,21 @@ def _as_forest(passes: Passes, options: Options) -> Compilation:
     topology = passes.topology
     trees = None if options.trees == "exact" else options.trees
     shapes = forest_shapes(options, topology.gpu_count)
-    solution, depth_bound = solve(Solver(passes), trees, shapes, options)
-    forest = solution.forest
-    algbw = forest.algbw(topology)
+    solved = solve(Solver(passes), trees, shapes, options)
+    forest = solved.forest
+    algbw, notes = forest.algbw(topology), explain_shortfall(passes, solved)
+    if algbw and algbw > (passes.bound.algbw or algbw):
+        notes.append(OVERLAP)
+    if trees is None and solved.trees_per_root > _MANY_TREES:
+        notes.append("The exact bound takes very many trees; a small --trees may come close.")
     written = forest.expanded() if topology.gpu_count <= _MOST_GPUS_SPELLED_OUT else forest
     return Compilation(
         options.target,
         passes.bound,
         None if algbw is None else float(algbw),
-        solution.trees_per_root,
+        solved.trees_per_root,
         forest.depth,
-        tuple(explain_forest(passes, solution, depth_bound)),
+        tuple(notes),
         None,
         partial(forest_text, written, topology),
         partial(_check_forest, written, topology),
@@ -130,13 +135,13 @@ def _for_runtime(passes: Passes, runtime: Runtime, options: Options) -> Compilat
 
     topology = passes.topology
     fit = Fitter(passes, runtime, options).fit()
-    solution = fit.candidate.solution
+    solved = fit.candidate.solved
     return Compilation(
         options.target,
         passes.bound,
         fit.settings.algbw or None,
-        solution.trees_per_root,
-        solution.forest.depth,
+        solved.trees_per_root,
+        solved.forest.depth,
         (*fit.notes, *cautions(fit, topology, options)),
         describe_deployment(fit, topology, runtime),
         fit.emission.content,

@@ -8,6 +8,7 @@ from pathlib import Path
 from forestcoll_cli.collectives import Collective, Flow
 from forestcoll_cli.compiler.fitting import Fit
 from forestcoll_cli.compiler.options import Options
+from forestcoll_cli.targets.hardware import ranks_without_a_nic
 from forestcoll_cli.targets.runtimes import GIB, PlanRuntime, Runtime
 from forestcoll_cli.topology.model import Topology
 from forestcoll_cli.units import format_size
@@ -107,7 +108,7 @@ def describe_deployment(fit: Fit, topology: Topology, runtime: Runtime) -> Deplo
         emission.name,
         settings.in_place,
         settings.protocol,
-        candidate.shape.cross_box.value if len(topology.boxes) > 1 else None,
+        candidate.solved.shape.cross_box.value if len(topology.boxes) > 1 else None,
         tuple(name for flow, name in operations.items() if flow in candidate.nvls_flows),
         emission.chunks,
         emission.blocks,
@@ -141,9 +142,15 @@ def _rank_order(topology: Topology, is_plan: bool) -> str:
     )
     if len(topology.boxes) == 1:
         return order
-    if is_plan:
-        return f"{order}; the i-th rank of a box uses NIC i, in the order of MSCCLPP_HCA_DEVICES"
-    return f"{order}; each GPU uses its nearest NIC"
+    if not is_plan:
+        return f"{order}; each GPU uses its nearest NIC"
+    order += "; the i-th rank of a box uses the i-th NIC in MSCCLPP_HCA_DEVICES"
+    if lacking := ranks_without_a_nic(topology):
+        order += (
+            f". Set that list for ranks with no NIC of their own ({len(lacking)}, the first being "
+            f"{gpus[lacking[0]].id}): name the NIC it shares, or any working one if it has none"
+        )
+    return order
 
 
 def _plan_conditions(fit: Fit, runtime: Runtime) -> Iterator[str]:
@@ -167,10 +174,7 @@ def _plan_conditions(fit: Fit, runtime: Runtime) -> Iterator[str]:
 
 def _xml_conditions(fit: Fit, runtime: Runtime) -> Iterator[str]:
     placement = "an out-of-place" if fit.settings.in_place else "an in-place"
-    yield (
-        f"any other size, or {placement} call, silently runs the stock algorithm; "
-        "8-byte types need twice the multiple"
-    )
+    yield (f"any other size, or {placement} call, silently runs the stock algorithm")
     if runtime.name != "msccl":
         yield "every file in MSCCL_ALGO_DIR is parsed, so keep only algorithms there"
     elif fit.emission.scratch:

@@ -3,12 +3,12 @@
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from functools import cached_property
 from math import inf, isclose
 
 from forestcoll_cli.collectives import Collective, Flow
-from forestcoll_cli.compiler.forests import explain_forest, loss, solve
-from forestcoll_cli.compiler.hardware import resident_blocks, usable_by
+from forestcoll_cli.compiler.forests import OVERLAP, Solved, explain_shortfall, loss, solve
 from forestcoll_cli.compiler.options import Options
 from forestcoll_cli.errors import InfeasibleError
 from forestcoll_cli.lower.chunking import lower
@@ -16,11 +16,12 @@ from forestcoll_cli.lower.multicast import Abilities, find_teams, use_multicast
 from forestcoll_cli.lower.schedule import Medium, Schedule, traffic_of
 from forestcoll_cli.solve.bound import Passes
 from forestcoll_cli.solve.shapes import Pattern, Shape
-from forestcoll_cli.solve.solver import Solution, Solver
+from forestcoll_cli.solve.solver import Solver
 from forestcoll_cli.targets.emission import DoesNotFitError, Emission, Settings
+from forestcoll_cli.targets.hardware import resident_blocks, usable_by
 from forestcoll_cli.targets.msccl.write import emit_xml
 from forestcoll_cli.targets.mscclpp.write import emit_plan
-from forestcoll_cli.targets.runtimes import MIB, PlanRuntime, Runtime
+from forestcoll_cli.targets.runtimes import MIB, PAYLOAD, PlanRuntime, Runtime
 from forestcoll_cli.topology.reach import find_stranded_gpu
 from forestcoll_cli.topology.routing import Routing
 from forestcoll_cli.units import format_bandwidth
@@ -34,14 +35,11 @@ _MOST_BOXES_IN_A_RING = 16
 _LEAST_SIZE_FOR_A_RING = 32 * MIB
 _SMALL_STAR = 8
 _NIC_RULE = "MSCCL++ gives a NIC to only the first 8 GPUs of a box, and just one each"
-_PAYLOAD = {"Simple": 1, "LL128": 15 / 16, "LL": 1 / 2, "packets": 1 / 2}
 
 
 @dataclass(frozen=True)
 class Candidate:
-    shape: Shape
-    solution: Solution
-    depth_bound: bool
+    solved: Solved
     plain: Schedule
     plain_algbw: float
     schedule: Schedule
@@ -123,18 +121,20 @@ class Fitter:
         """In order of the chunks they need."""
         gpus, force = self._topology.gpu_count, self._options.nvls == "on"
         for trees in self._tree_counts():
-            solution, depth_bound = solve(self._solver, trees, [shape], self._options)
-            forest = solution.forest.expanded()
+            solved = solve(self._solver, trees, [shape], self._options)
+            forest = solved.forest.expanded()
             for chunks in self._chunk_counts(gpus * trees):
                 _log.info("cutting into %d chunks", chunks)
                 plain = lower(forest, self._topology, trees, chunks)
                 algbw = self._algbw(plain)
-                candidate = Candidate(shape, solution, depth_bound, plain, algbw, plain, algbw)
+                candidate = Candidate(solved, plain, algbw, plain, algbw)
                 candidate = self._with_nvls(candidate, frozenset(Flow))
                 if candidate.nvls_flows or not force:
                     yield candidate
-                if chunks % (gpus * trees) == 0 or chunks > 32 * gpus * trees:
+                if chunks % (gpus * trees) == 0 or _is_settled(algbw, forest.algbw(self._topology)):
                     break
+            if trees >= 4 and _is_settled(self._passes.algbw_with(trees), self._passes.bound.algbw):
+                return
 
     def _with_nvls(self, candidate: Candidate, flows: frozenset[Flow]) -> Candidate:
         if not self._abilities:
@@ -161,7 +161,8 @@ class Fitter:
     def _chunk_counts(self, trees: int) -> list[int]:
         if self._passes.collective is not Collective.ALLREDUCE:
             return [trees]
-        return [1 << power for power in range((trees - 1).bit_length(), MOST_CHUNKS.bit_length())]
+        powers = range((trees - 1).bit_length(), MOST_CHUNKS.bit_length())
+        return [1 << power for power in powers[:6]]
 
     def _algbw(self, schedule: Schedule) -> float:
         return self._routing.algbw(self._routing.loads(traffic_of(schedule.kinds, schedule.chunks)))
@@ -206,7 +207,7 @@ class Fitter:
             in_place=reduces_all if options.in_place is None else options.in_place,
             protocol=options.protocol,
             max_blocks=options.max_blocks or resident_blocks(self._topology),
-            algbw=0 if candidate.algbw == inf else candidate.algbw * _PAYLOAD[options.protocol],
+            algbw=0 if candidate.algbw == inf else candidate.algbw * PAYLOAD[options.protocol],
             size=options.size,
             pipeline_unit=options.pipeline_unit,
             zero_copy=options.zero_copy,
@@ -231,7 +232,7 @@ class Fitter:
         if reach < bound:
             yield f"{_NIC_RULE}, which lowers the bound to {format_bandwidth(reach)}."
         if chosen.algbw < reach and not isclose(chosen.algbw, reach):
-            yield from explain_forest(self._passes, chosen.solution, chosen.depth_bound)
+            yield from explain_shortfall(self._passes, chosen.solved)
             if self._options.trees is None and chosen.algbw >= NEAR_ENOUGH * reach:
                 yield "This is the fewest chunks that divide powers of two and come within 3%."
         yield from self._explain_lowering(chosen, float(reach))
@@ -241,20 +242,25 @@ class Fitter:
                 break
 
     def _explain_lowering(self, chosen: Candidate, bound: float) -> Iterator[str]:
-        forest, plain = float(chosen.solution.forest.algbw(self._topology) or 0), chosen.plain_algbw
+        forest, plain = float(chosen.solved.forest.algbw(self._topology) or 0), chosen.plain_algbw
         if plain < min(forest, bound) and not isclose(plain, forest):
-            trees = self._topology.gpu_count * chosen.solution.trees_per_root
+            trees = self._topology.gpu_count * chosen.solved.trees_per_root
             cause = (
                 f"Dealing {chosen.schedule.chunks} chunks, a power of two, to {trees} trees"
                 if chosen.schedule.chunks % trees
                 else "The fabric spreads traffic its own way, which"
             )
             yield f"{cause} costs {loss(plain, forest)}."
-        if plain > bound and not isclose(plain, bound):
-            yield from explain_forest(self._passes, chosen.solution, chosen.depth_bound)
+        if (least := min(plain, chosen.algbw)) > bound and not isclose(least, bound):
+            yield OVERLAP
         if chosen.algbw < plain and not isclose(chosen.algbw, plain):
             yield f"NVLS costs {loss(chosen.algbw, plain)}: a multicast also echoes to its sender."
         if chosen.algbw > max(plain, bound) and not isclose(chosen.algbw, max(plain, bound)):
             yield "This beats the bound, which assumes switches that only forward, by using NVLS."
-        if (payload := _PAYLOAD[self._options.protocol]) < 1:
+        if (payload := PAYLOAD[self._options.protocol]) < 1:
             yield f"With {self._options.protocol}, flags take {1 - payload:.0%} of every link."
+
+
+def _is_settled(algbw: float | Fraction, limit: Fraction | None) -> bool:
+    """Whether cutting finer could gain no more than a percent."""
+    return algbw >= 0.99 * (limit or 0)

@@ -1,6 +1,7 @@
 """The Forest: weighted spanning trees, the routes of their edges, and the cuts that bound them."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
@@ -107,6 +108,25 @@ class Forest:
 
     def _route_moves(self, phase: Phase) -> list[Indices]:
         return [induced_on_pairs(symmetry, self.ends) for symmetry in phase.symmetries]
+
+
+def joined(forests: Sequence[Forest]) -> Forest:
+    """One forest with the phases of several, and one list of their routes."""
+    if len(forests) == 1:
+        return forests[0]
+    routes = tuple(dict.fromkeys(route for forest in forests for route in forest.routes))
+    # A symmetry finds a route by its ends, and must take every route to another.
+    groups = {tuple(s.tobytes() for s in phase.symmetries) for f in forests for phase in f.phases}
+    if len(groups) > 1 or len({(route[0], route[-1]) for route in routes}) < len(routes):
+        forests = [forest.expanded() for forest in forests]
+    numbers = {route: number for number, route in enumerate(routes)}
+    phases = []
+    for forest in forests:
+        number = np.array([numbers[route] for route in forest.routes], np.int32)
+        for phase in forest.phases:
+            trees = tuple(tree._replace(edges=number[tree.edges]) for tree in phase.trees)
+            phases.append(replace(phase, trees=trees))
+    return replace(forests[0], routes=routes, phases=tuple(phases))
 
 
 def hops_to_root(edges: Indices, root: int) -> Indices:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from forestcoll_cli.collectives import Flow
-from forestcoll_cli.forest.model import Forest, Phase, Route, Tree
+from forestcoll_cli.forest.model import Forest, Phase, Tree, joined
 from forestcoll_cli.solve.bound import Passes
 from forestcoll_cli.solve.broadcast import Broadcast, BroadcastSolver
 from forestcoll_cli.solve.search import Search
@@ -47,21 +47,20 @@ class Solver:
         )
 
     def _assemble(self, broadcasts: dict[Search, Broadcast]) -> Solution:
-        gpus = self._passes.topology.gpu_count
-        numbers: dict[Route, int] = {}
-        phases = []
-        for flow, search in self._passes.searches.items():
-            broadcast = broadcasts[search]
-            direction = 1 if flow is Flow.BROADCAST else -1
-            routes = (route[::direction] for route in broadcast.routed.routes)
-            number = np.array([numbers.setdefault(r, len(numbers)) for r in routes], np.int32)
-            unit = Fraction(1, gpus * broadcast.trees_per_root)
-            trees = (
-                Tree(root, weight * unit, number[arcs]) for root, weight, arcs in broadcast.trees
-            )
-            phases.append(Phase(flow, tuple(trees), self._passes.cut(flow), broadcast.symmetries))
-        forest = Forest(self._passes.collective, gpus, tuple(numbers), tuple(phases))
-        return Solution(forest, lcm(*(each.trees_per_root for each in broadcasts.values())))
+        halves = [
+            self._one_phase(flow, broadcasts[search])
+            for flow, search in self._passes.searches.items()
+        ]
+        trees = lcm(*(each.trees_per_root for each in broadcasts.values()))
+        return Solution(joined(halves), trees)
+
+    def _one_phase(self, flow: Flow, broadcast: Broadcast) -> Forest:
+        gpus, direction = self._passes.topology.gpu_count, 1 if flow is Flow.BROADCAST else -1
+        routes = tuple(route[::direction] for route in broadcast.routed.routes)
+        unit = Fraction(1, gpus * broadcast.trees_per_root)
+        trees = tuple(Tree(root, weight * unit, arcs) for root, weight, arcs in broadcast.trees)
+        phase = Phase(flow, trees, self._passes.cut(flow), broadcast.symmetries)
+        return Forest(self._passes.collective, gpus, routes, (phase,))
 
     def _lone_gpu(self) -> Solution:
         collective, tree = self._passes.collective, Tree(0, Fraction(1), np.empty(0, np.int32))

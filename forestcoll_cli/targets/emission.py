@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from forestcoll_cli.errors import InfeasibleError
-from forestcoll_cli.units import format_size
+from forestcoll_cli.units import format_exact_size
 
 BLOCK_COPY_RATE = 20.0
 """The GB/s that one thread block is assumed to copy. NCCL fills 450 GB/s with 24 to 32 blocks."""
@@ -35,16 +35,14 @@ class SizeRange(NamedTuple):
 
     def require(self, size: int | None) -> None:
         if size is not None and size % self.multiple:
-            below = size // self.multiple * self.multiple
-            nearest = " or ".join(str(each) for each in (below, below + self.multiple) if each)
             raise DoesNotFitError(
                 f"the runtime cuts the buffer into equal chunks, so the size must be a multiple "
-                f"of {self.multiple} bytes; pad {size} to {nearest}"
+                f"of {self.multiple} bytes; pad {size} to {size + -size % self.multiple}"
             )
         if size is not None and size > self.largest:
             raise DoesNotFitError(
-                f"the runtime's 32-bit offsets reach only messages of {format_size(self.largest)}; "
-                "send the buffer in parts"
+                f"the runtime's 32-bit offsets reach only messages of "
+                f"{format_exact_size(self.largest)}; send the buffer in parts"
             )
 
 

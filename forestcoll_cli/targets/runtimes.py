@@ -61,6 +61,8 @@ class PlanRuntime:
 Runtime = XmlRuntime | PlanRuntime
 
 FIFO_SLOTS = {"Simple": 2, "LL": 8, "LL128": 8}
+PAYLOAD = {"Simple": 1, "LL128": 15 / 16, "LL": 1 / 2, "packets": 1 / 2}
+"""The part of what each protocol sends that is data, the rest being flags."""
 
 _PLAIN_STEPS = frozenset({"s", "r", "cpy", "re", "nop"})
 _ALL_STEPS = _PLAIN_STEPS | {"rcs", "rrs", "rrc", "rrcs"}

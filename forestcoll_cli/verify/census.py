@@ -85,7 +85,7 @@ class Census:
         _add_to(self._to_switch, later._to_switch)
         _add_to(self._from_switch, later._from_switch)
 
-    def traffic(self, chunks: int) -> Traffic:
+    def traffic(self, chunks: float) -> Traffic:
         return Traffic(
             {pair: amount / chunks for pair, amount in sorted(self._pairs.items())},
             {rank: amount / chunks for rank, amount in sorted(self._to_switch.items())},

@@ -15,6 +15,7 @@ from forestcoll_cli.errors import InfeasibleError, InputError, did_you_mean
 from forestcoll_cli.forest.write import FORMAT
 from forestcoll_cli.solve.bound import Bound, find_bound
 from forestcoll_cli.targets.findings import Finding, Kind
+from forestcoll_cli.targets.hardware import usable_by
 from forestcoll_cli.targets.runtimes import RUNTIMES
 from forestcoll_cli.topology.model import Topology
 from forestcoll_cli.topology.routing import Routing
@@ -142,7 +143,8 @@ def _report_runtime_file(verdict: Verdict, topology: Topology | None) -> Report:
     if not topology or not report.ok:
         return report
     try:
-        return _weighed(report, topology, Routing(topology).loads(verdict.traffic))
+        usable = usable_by(RUNTIMES[verdict.runtime], topology)
+        return _weighed(report, topology, Routing(usable).loads(verdict.traffic))
     except InfeasibleError as error:
         return replace(report, findings=(Finding(Kind.ROUTE, str(error)),), accepted=())
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from forestcoll_cli.targets.findings import Finding, Findings, Kind
 from forestcoll_cli.targets.msccl.read import XmlFile, read_xml
 from forestcoll_cli.targets.program import Launch, Program, Shape, Sizes, Step, place_name
-from forestcoll_cli.targets.runtimes import GIB, MIB, XmlRuntime
+from forestcoll_cli.targets.runtimes import GIB, MIB, PAYLOAD, XmlRuntime
 from forestcoll_cli.topology.traffic import Traffic
 from forestcoll_cli.units import format_size
 from forestcoll_cli.verify.census import Census
@@ -30,7 +30,7 @@ def survey_xml(text: bytes, runtimes: Sequence[XmlRuntime], request: Request) ->
     census = Census()
     for gpu in program.gpus:
         census.add(gpu)
-    traffic = census.traffic(program.shape.chunks)
+    traffic = census.traffic(program.shape.chunks * PAYLOAD[file.header["proto"]])
     examples = _examples(program)
     for runtime in runtimes:
         support = supports[runtime.name]
@@ -43,7 +43,7 @@ def survey_xml(text: bytes, runtimes: Sequence[XmlRuntime], request: Request) ->
             _check_scratch(file, support)
         support.placements = _placements(file, runtime, support)
         if wanted := support.serve(_sizes(file, program.shape, runtime), request.size):
-            support.notes.append(_size_note(file.numbers["nchunksperloop"]))
+            support.notes.append(_size_note(file.numbers["nchunksperloop"], program.shape))
             slot = runtime.slot_bytes[file.header["proto"]]
             _plan_trials(wanted, slot * program.shape.chunks, census.longest_operand, support)
     return Survey(FORMAT, program.shape, program, census.blocks, traffic, supports)
@@ -145,11 +145,12 @@ def _sizes(file: XmlFile, shape: Shape, runtime: XmlRuntime) -> Sizes:
     return Sizes.within(file.numbers.get("minBytes", 0) * scale, most, shape.chunks)
 
 
-def _size_note(chunks: int) -> str:
-    odd = ", which no power of two is" if chunks & (chunks - 1) else ""
+def _size_note(chunks: int, shape: Shape) -> str:
+    per_shard = min(shape.input_chunks, shape.output_chunks)
+    odd = ", which no power of two is" if per_shard & (per_shard - 1) else ""
     return (
         "The stock algorithm runs silently instead, unless the size is in range and the element "
-        f"count is a multiple of {chunks:,}{odd}."
+        f"count is a multiple of {chunks:,}{odd}. So 4-byte elements need {4 * chunks:,} bytes."
     )
 
 

@@ -42,8 +42,7 @@ def written(topology, folder, collective="allgather", **flags):
     assert result.write(folder / "file")
     report = verify_file(folder / "file", topology, target=result.target)
     assert report.ok and report.collective == collective
-    if flags.get("protocol", "Simple") in ("Simple", "packets"):
-        assert result.algbw == pytest.approx(report.algbw)
+    assert result.algbw == pytest.approx(report.algbw)
     return result, report
 
 
@@ -125,7 +124,7 @@ def test_allreduce_serves_powers_of_two_on_any_number_of_gpus(target, tmp_path):
 
 
 def test_a_size_that_cannot_be_divided_is_refused_with_the_nearest():
-    with pytest.raises(InfeasibleError, match="multiple of 144 bytes; pad 1024 to 1008 or 1152"):
+    with pytest.raises(InfeasibleError, match="multiple of 144 bytes; pad 1024 to 1152"):
         compile_collective(small_boxes(3), options=Options(size=1024))
 
 
@@ -293,3 +292,21 @@ def test_a_reduction_leaves_the_switch_when_blocks_run_short(probe_above, tmp_pa
     tight, _ = written(topology, tmp_path, "allreduce", max_blocks=5)
     assert (roomy.deployment.nvls, tight.deployment.nvls) == (("gstore", "glres"), ("gstore",))
     assert tight.algbw == pytest.approx(roomy.algbw)
+
+
+def test_mscclpp_is_credited_with_one_nic_for_each_gpu(tmp_path):
+    links = {(gpu, rail): 10 for gpu in (0, 1) for rail in (2, 3)}
+    topology = graph(2, 2, both_ways(links), boxes=["a", "b", None, None])
+    assert written(topology, tmp_path)[1].algbw == 20
+    assert written(topology, tmp_path, target="rccl")[1].algbw == 40
+
+
+@pytest.mark.parametrize(("collective", "gibibytes"), [("allgather", 4), ("allreduce", 3)])
+def test_the_largest_sizes_are_served(collective, gibibytes, tmp_path):
+    written(preset("dgx-h100", 2), tmp_path, collective, size=gibibytes << 30)
+    assert verify_file(tmp_path / "file", size=gibibytes << 30, static=True).ok
+
+
+def test_a_depth_limit_reports_the_shape_it_forced():
+    result = compile_collective(small_boxes(5), options=Options(target="msccl", max_depth=2))
+    assert (result.depth, result.deployment.cross_box) == (2, "direct")

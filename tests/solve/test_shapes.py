@@ -15,7 +15,7 @@ from clusters import (
     without_nic,
 )
 
-from forestcoll_cli import InfeasibleError, Options, compile_collective, verify_file
+from forestcoll_cli import InfeasibleError, Options, compile_collective, parse_topology, verify_file
 from forestcoll_cli.compiler import compilation
 from forestcoll_cli.solve import broadcast, packing
 from forestcoll_cli.topology.groups import find_groups
@@ -117,3 +117,24 @@ def test_the_careful_packer_is_complete_on_its_own(topology, tmp_path, monkeypat
     monkeypatch.setattr(packing, "_FAILURES_BEFORE_CARE", 0)
     result, algbw = judged(topology, tmp_path)
     assert algbw == result.bound.algbw
+
+
+@pytest.mark.parametrize("nic", ["46.57", "49.123456789", "46.5700000000000000000001"])
+def test_measured_bandwidths_keep_trees_shallow(nic, tmp_path):
+    topology = parse_topology(f"{{box: dgx-h100, boxes: 3, nic_bandwidth: {nic} GB/s}}")
+    result, algbw = judged(topology, tmp_path)
+    assert algbw == result.bound.algbw and result.trees_per_root > 1024
+    assert result.depth <= 3
+
+
+@pytest.mark.parametrize(
+    "topology",
+    [
+        preset("dgx-h100", 4, "{kind: fat-tree, boxes_per_leaf: 2, spines: 4}"),
+        preset("dgx-a100", 6, "{kind: rail-optimized, boxes_per_leaf: 2, spines: 3}"),
+        preset("dgx-h100", 8, "{kind: fat-tree, spines: 4}"),
+    ],
+)
+def test_allreduce_phases_may_take_different_routes_between_two_gpus(topology, tmp_path):
+    result, algbw = judged(topology, tmp_path, "allreduce")
+    assert algbw >= result.bound.algbw

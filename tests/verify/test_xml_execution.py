@@ -175,7 +175,8 @@ def test_alltoall(passes):
         [step("s", f"i{1 - r}"), step("r", target=f"o{1 - r}"), step("cpy", f"i{r}", f"o{r}")]
         for r in range(2)
     ]
-    assert passes(two_ranks("alltoall", *steps)).traffic.pairs == {(0, 1): 0.5, (1, 0): 0.5}
+    # Half the buffer goes each way, and LL's flags double it.
+    assert passes(two_ranks("alltoall", *steps)).traffic.pairs == {(0, 1): 1, (1, 0): 1}
 
 
 def test_reduce_scatter_is_spelled_for_the_runtime(passes):

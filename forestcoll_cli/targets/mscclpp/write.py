@@ -95,6 +95,10 @@ class _Plan:
     def emit(self) -> Emission:
         self.assign_crews()
         slots = self._place_mailboxes()
+        while self._crowds_out_size(slots) and max(self._widths) > 1:
+            self._widths = [(width + 1) // 2 for width in self._widths]
+            self.assign_crews()
+            slots = self._place_mailboxes()
         if self._shares_scratch:
             # Slots of just one unit let the verifier prove every size from two passes.
             largest_unit = max(self._settings.pipeline_unit or 0, _PIPELINE_UNIT)
@@ -149,6 +153,11 @@ class _Plan:
             most = max(most, first + len(boxes))
         return most
 
+    def _crowds_out_size(self, slots: int) -> bool:
+        """Whether so many mailboxes would pass the runtime's offsets at the size asked for."""
+        needed = slots * (self._settings.size or 0) // self._schedule.chunks
+        return needed > self._runtime.addressable_bytes and not self._shares_scratch
+
     def _owner(self, task: Task) -> int:
         """A crew uses its mailboxes again and again, but a packet slot serves once a launch."""
         return task.round if self._packets else task.crew
@@ -173,7 +182,8 @@ class _Plan:
     def _sizes(self, unit: int | None, scratch: float) -> SizeRange:
         runtime, chunks = self._runtime, self._schedule.chunks
         multiple = chunks * runtime.alignment
-        largest = int((runtime.addressable_bytes - 1) / max(scratch, 1))
+        addressable = runtime.addressable_bytes
+        largest = min(int(addressable / max(scratch, 1)), (addressable - 1) * chunks)
         if unit:
             largest = min(largest, runtime.pipeline_passes * unit * chunks)
         else:

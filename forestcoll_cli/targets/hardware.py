@@ -54,7 +54,14 @@ def _ranks_per_box(topology: Topology) -> int:
         if ranks != list(range(number * size, (number + 1) * size)):
             raise InfeasibleError(
                 f"MSCCL++ takes boxes to be equal runs of consecutive ranks, and box {box} is not "
-                f"ranks {number * size} to {(number + 1) * size - 1}; list the GPUs box by box, "
-                "or choose --target msccl, msccl-azure or rccl"
+                f"ranks {number * size} to {(number + 1) * size - 1}; if the boxes are equal, list "
+                "the GPUs box by box; else choose --target msccl, msccl-azure or rccl"
             )
     return size
+
+
+def ranks_without_a_nic(topology: Topology) -> list[int]:
+    """Those with no link of their own out of their box."""
+    nodes = topology.nodes
+    linked = {a for a, b in topology.bandwidths if nodes[a].box != nodes[b].box}
+    return [rank for rank in range(topology.gpu_count) if rank not in linked]
