@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from statistics import fmean
 
 from forestcoll_cli.topology.model import Topology
 
@@ -88,7 +87,7 @@ def _waves(topology: Topology, neighbours: list[list[int]]) -> list[list[int]]:
             if tiers.get(switch, 0) > tiers.get(other, 0):
                 port_speeds[switch].append(float(link.bandwidth))
     ranked = sorted(
-        ((topology.nodes[switch].box is None, tiers[switch]), -fmean(speeds), switch)
+        ((topology.nodes[switch].box is None, tiers[switch]), -sum(speeds) / len(speeds), switch)
         for switch, speeds in port_speeds.items()
     )
 
