@@ -17,10 +17,9 @@ _COLLECTIVES = ("allgather", "reducescatter", "allreduce")
 class Bench:
     def __init__(self, folder: Path) -> None:
         self._topology, self._output = folder / "topology.yaml", folder / "output"
-        self.baseline = baseline_seconds()
 
     def speed(self) -> Iterator[Row]:
-        yield "Job", "Input", "Seconds", "Baselines", "MB", "k", "Of bound", "Goal", "Met"
+        yield "Job", "Input", "Seconds", "Baseline", "Ratio", "MB", "k", "Goal", "Met"
         deep_tree = preset("dgx-h100", 16384, "{kind: fat-tree, tiers: 3}")
         fast_mi250s = preset("mi250", 256) + "nic_bandwidth: 25 GB/s\n"
         jobs: list[tuple[str, str, Callable[[str], Run], float, float]] = [
@@ -41,10 +40,11 @@ class Bench:
             if not text.startswith("nodes"):
                 forms = {"preset": text, "spelled out": spelled_out(text)}
             for form, source in forms.items():
-                done = job(source)
+                # A shared machine changes speed from minute to minute, so each row has its own.
+                baseline, done = baseline_seconds(), job(source)
                 trees, met = done.result.get("trees_per_root", ""), _met(done, seconds, megabytes)
-                figures = f"{done.seconds:.2f}", round(done.seconds / self.baseline), _size(done)
-                yield name, form, *figures, trees, _share(done), f"{seconds} s, {megabytes} MB", met
+                figures = f"{done.seconds:.2f}", f"{baseline:.3f}", round(done.seconds / baseline)
+                yield name, form, *figures, _size(done), trees, f"{seconds} s, {megabytes} MB", met
 
     def depth(self) -> Iterator[Row]:
         yield "Topology", "Depth", "Of bound", "Goal", "Met"
@@ -137,7 +137,7 @@ def _size(done: Run) -> int:
 
 
 def _share(done: Run) -> str:
-    return f"{done.result['algbw'] / done.result['bound']:.1%}" if "algbw" in done.result else ""
+    return f"{done.result['algbw'] / done.result['bound']:.1%}"
 
 
 def main(names: list[str]) -> None:
@@ -149,7 +149,6 @@ def main(names: list[str]) -> None:
         }
         if not set(names) <= set(tables):
             sys.exit(f"the tables are {', '.join(tables)}")
-        print(f"Baseline: one networkx max-flow on 1,024 A100s takes {bench.baseline:.3f} s.")
         for name in names or tables:
             print(f"\n## {name.capitalize()}\n")
             for number, row in enumerate(tables[name]()):

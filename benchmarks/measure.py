@@ -12,6 +12,7 @@ import networkx as nx
 
 from benchmarks.clusters import preset
 from forestcoll_cli import parse_topology
+from forestcoll_cli.collector import collector_paused
 
 _COMMAND = str(Path(sys.executable).with_name("forestcoll"))
 _REPEATS = 3
@@ -52,6 +53,7 @@ def run(*arguments: object) -> Run:
     return sorted(runs, key=lambda each: each.seconds)[len(runs) // 2]
 
 
+@collector_paused()
 def baseline_seconds() -> float:
     """One networkx max-flow on 1,024 A100s, of which the paper's method needs millions."""
     topology, graph = parse_topology(preset("dgx-a100", 1024)), nx.DiGraph()
@@ -59,7 +61,7 @@ def baseline_seconds() -> float:
         graph.add_edge(source, target, capacity=int(bandwidth * 127))
     graph.add_edges_from((("source", gpu) for gpu in range(1024)), capacity=25)
     times = []
-    for sink in range(0, 1024, 100):
+    for sink in range(0, 1024, 150):
         start = time.perf_counter()
         nx.maximum_flow_value(graph, "source", sink)
         times.append(time.perf_counter() - start)

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 
 from forestcoll_cli.collectives import Collective
 from forestcoll_cli.collector import collector_paused
-from forestcoll_cli.compiler.forests import OVERLAP, explain_shortfall, forest_shapes, solve
+from forestcoll_cli.compiler.forests import forest_shapes, solve
+from forestcoll_cli.compiler.notes import explain_forest
 from forestcoll_cli.compiler.options import Options
 from forestcoll_cli.errors import ForestCollError, InfeasibleError
 from forestcoll_cli.forest.model import Forest
@@ -29,7 +30,6 @@ if TYPE_CHECKING:
 _log = logging.getLogger(__name__)
 MOST_GPUS = 8192
 _MOST_GPUS_SPELLED_OUT = 2048
-_MANY_TREES = 1024
 _MOST_EDGES_READ_BACK = 1 << 23
 _MOST_CHUNKS_EXECUTED = 1 << 16
 """Summed over the GPUs: 128 GPUs with 512 chunks, or 256 with 256."""
@@ -102,11 +102,7 @@ def _as_forest(passes: Passes, options: Options) -> Compilation:
     shapes = forest_shapes(options, topology.gpu_count)
     solved = solve(Solver(passes), trees, shapes, options)
     forest = solved.forest
-    algbw, notes = forest.algbw(topology), explain_shortfall(passes, solved)
-    if algbw and algbw > (passes.bound.algbw or algbw):
-        notes.append(OVERLAP)
-    if trees is None and solved.trees_per_root > _MANY_TREES:
-        notes.append("The exact bound takes very many trees; a small --trees may come close.")
+    algbw = forest.algbw(topology)
     written = forest.expanded() if topology.gpu_count <= _MOST_GPUS_SPELLED_OUT else forest
     return Compilation(
         options.target,
@@ -114,7 +110,7 @@ def _as_forest(passes: Passes, options: Options) -> Compilation:
         None if algbw is None else float(algbw),
         solved.trees_per_root,
         forest.depth,
-        tuple(notes),
+        tuple(explain_forest(passes, solved, algbw, options)),
         None,
         partial(forest_text, written, topology),
         partial(_check_forest, written, topology),

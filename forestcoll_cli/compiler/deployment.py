@@ -168,7 +168,13 @@ def _plan_conditions(fit: Fit, runtime: Runtime) -> Iterator[str]:
         limit = f", and an executor has port channels for {most}" if most else ""
         yield (
             "each new pair of input and output allocations makes a context on all ranks at once, "
-            f"with scratch sized by the allocation{limit}; reuse buffers alike on all ranks"
+            f"with scratch sized by the allocation{limit}; so allocate the same sizes, and reuse "
+            "them alike, on all ranks"
+        )
+    else:
+        yield (
+            "it uses the executor's shared scratch: do not follow it at once with a plan or "
+            "built-in algorithm of packets that uses that too, as those write without a handshake"
         )
 
 

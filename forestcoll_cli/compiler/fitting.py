@@ -4,16 +4,18 @@ import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from functools import cached_property
-from math import inf, isclose
+from math import inf
 
 from forestcoll_cli.collectives import Collective, Flow
-from forestcoll_cli.compiler.forests import OVERLAP, Solved, explain_shortfall, loss, solve
+from forestcoll_cli.compiler.candidate import NEAR_ENOUGH, Candidate
+from forestcoll_cli.compiler.forests import solve
+from forestcoll_cli.compiler.notes import explain_schedule
+from forestcoll_cli.compiler.nvls import nvls_abilities
 from forestcoll_cli.compiler.options import Options
 from forestcoll_cli.errors import InfeasibleError
 from forestcoll_cli.lower.chunking import lower
-from forestcoll_cli.lower.multicast import Abilities, find_teams, use_multicast
-from forestcoll_cli.lower.schedule import Medium, Schedule, traffic_of
+from forestcoll_cli.lower.multicast import use_multicast
+from forestcoll_cli.lower.schedule import Schedule, traffic_of
 from forestcoll_cli.solve.bound import Passes
 from forestcoll_cli.solve.shapes import Pattern, Shape
 from forestcoll_cli.solve.solver import Solver
@@ -27,7 +29,6 @@ from forestcoll_cli.topology.routing import Routing
 from forestcoll_cli.units import format_bandwidth
 
 _log = logging.getLogger(__name__)
-NEAR_ENOUGH = 0.97
 MOST_CHUNKS = 2048
 """Every GPU handles every chunk, and no runtime has room for more than this."""
 _MOST_TREES = 64
@@ -35,20 +36,6 @@ _MOST_BOXES_IN_A_RING = 16
 _LEAST_SIZE_FOR_A_RING = 32 * MIB
 _SMALL_STAR = 8
 _NIC_RULE = "MSCCL++ gives a NIC to only the first 8 GPUs of a box, and just one each"
-
-
-@dataclass(frozen=True)
-class Candidate:
-    solved: Solved
-    plain: Schedule
-    plain_algbw: float
-    schedule: Schedule
-    """`plain` after the multicast pass."""
-    algbw: float
-
-    @cached_property
-    def nvls_flows(self) -> set[Flow]:
-        return {t.flow for t in self.schedule.transfers if t.medium is Medium.SWITCH}
 
 
 @dataclass(frozen=True)
@@ -72,7 +59,7 @@ class Fitter:
             passes = Passes(self._topology, passes.collective)
         self._passes, self._solver = passes, Solver(passes, runtime_routes=True)
         self._routing = Routing(self._topology)
-        self._abilities = self._nvls_abilities()
+        self._abilities = nvls_abilities(options, passes.collective, self._routing)
         self._obstacles: list[tuple[Candidate, DoesNotFitError]] = []
 
     def fit(self) -> Fit:
@@ -87,6 +74,7 @@ class Fitter:
                     return fit
                 else:
                     break
+        # Gains of under half a percent are not worth more chunks.
         for candidate in sorted(runners_up, key=lambda each: -round(200 * each.algbw / goal)):
             if fit := self._try(candidate):
                 return fit
@@ -167,30 +155,6 @@ class Fitter:
     def _algbw(self, schedule: Schedule) -> float:
         return self._routing.algbw(self._routing.loads(traffic_of(schedule.kinds, schedule.chunks)))
 
-    def _nvls_abilities(self) -> Abilities | None:
-        runtime, options = self._runtime, self._options
-        if options.nvls == "off":
-            return None
-        if not isinstance(runtime, PlanRuntime):
-            reason = f"{runtime.name} has no NVLS operations; choose --target mscclpp"
-        else:
-            flows = frozenset(Flow) if runtime.multicast_store else frozenset({Flow.REDUCE})
-            abilities = Abilities(flows, runtime.channels_per_op + 1, options.nvls_pairs)
-            if options.protocol == "packets":
-                reason = "it is not used with packets; choose --protocol Simple"
-            elif flows.isdisjoint(self._passes.collective.flows):
-                reason = f"{runtime.name} cannot multicast (gstore); choose --target mscclpp"
-            elif not find_teams(self._routing, abilities):
-                reason = (
-                    f"no switch with 'multicast: true' joins 3 to {abilities.largest_team} GPUs "
-                    "of one box (2 with --nvls-pairs)"
-                )
-            else:
-                return abilities
-        if options.nvls == "on":
-            raise InfeasibleError(f"--nvls on cannot be met: {reason}")
-        return None
-
     def _try(self, candidate: Candidate) -> Fit | None:
         fit = self._emit(candidate)
         if not fit and Flow.REDUCE in candidate.nvls_flows:
@@ -225,40 +189,13 @@ class Fitter:
         return Fit(candidate, settings, emission, list(self._explain(candidate)))
 
     def _explain(self, chosen: Candidate) -> Iterator[str]:
-        """Each step at which throughput was lost or gained."""
-        bound, reach = self._whole.bound.algbw, self._passes.bound.algbw
-        if bound is None or reach is None:
-            return
-        if reach < bound:
+        if (reach := self._passes.bound.algbw) and reach != self._whole.bound.algbw:
             yield f"{_NIC_RULE}, which lowers the bound to {format_bandwidth(reach)}."
-        if chosen.algbw < reach and not isclose(chosen.algbw, reach):
-            yield from explain_shortfall(self._passes, chosen.solved)
-            if self._options.trees is None and chosen.algbw >= NEAR_ENOUGH * reach:
-                yield "This is the fewest chunks that divide powers of two and come within 3%."
-        yield from self._explain_lowering(chosen, float(reach))
+        yield from explain_schedule(self._passes, chosen, self._options)
         for better, error in self._obstacles:
             if better.algbw > chosen.algbw:
                 yield f"A schedule of {format_bandwidth(better.algbw)} does not fit: {error}."
                 break
-
-    def _explain_lowering(self, chosen: Candidate, bound: float) -> Iterator[str]:
-        forest, plain = float(chosen.solved.forest.algbw(self._topology) or 0), chosen.plain_algbw
-        if plain < min(forest, bound) and not isclose(plain, forest):
-            trees = self._topology.gpu_count * chosen.solved.trees_per_root
-            cause = (
-                f"Dealing {chosen.schedule.chunks} chunks, a power of two, to {trees} trees"
-                if chosen.schedule.chunks % trees
-                else "The fabric spreads traffic its own way, which"
-            )
-            yield f"{cause} costs {loss(plain, forest)}."
-        if (least := min(plain, chosen.algbw)) > bound and not isclose(least, bound):
-            yield OVERLAP
-        if chosen.algbw < plain and not isclose(chosen.algbw, plain):
-            yield f"NVLS costs {loss(chosen.algbw, plain)}: a multicast also echoes to its sender."
-        if chosen.algbw > max(plain, bound) and not isclose(chosen.algbw, max(plain, bound)):
-            yield "This beats the bound, which assumes switches that only forward, by using NVLS."
-        if (payload := PAYLOAD[self._options.protocol]) < 1:
-            yield f"With {self._options.protocol}, flags take {1 - payload:.0%} of every link."
 
 
 def _is_settled(algbw: float | Fraction, limit: Fraction | None) -> bool:

@@ -79,7 +79,9 @@ def test_a_value_of_the_wrong_kind_never_passes_or_crashes(seed, document, tmp_p
     rng = random.Random(seed)
     parent = rng.choice([document, document["phases"][0], tree(document)])
     key = rng.choice([key for key in parent if key != "bottleneck"])
-    parent[key] = rng.choice([None, -1, 2**63, 1.5, "x", "1/0", [], [[]], [None], {}, [-1], [2**40]])
+    parent[key] = rng.choice(
+        [None, -1, 2**63, 1.5, "x", "1/0", [], [[]], [None], {}, [-1], [2**40]]
+    )
     try:
         assert not verdict(document, tmp_path).ok
     except InputError as error:
@@ -96,6 +98,8 @@ def test_a_forest_saved_on_windows_reads_the_same(encoding, document, tmp_path):
 @pytest.mark.parametrize("target", ["mscclpp", "rccl"])
 def test_a_runtime_file_needs_a_route_for_each_transfer(target, tmp_path):
     topology = preset("dgx-a100", 2)
-    compile_collective(topology, options=Options(target=target, max_blocks=20)).write(tmp_path / "f")
+    compile_collective(topology, options=Options(target=target, max_blocks=20)).write(
+        tmp_path / "f"
+    )
     (finding,) = verify_file(tmp_path / "f", without_nic(topology, 3)).findings
     assert finding.kind == "route" and "box0/gpu3" in finding.message

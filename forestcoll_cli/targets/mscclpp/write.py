@@ -12,20 +12,19 @@ from forestcoll_cli.collectives import Collective, Flow
 from forestcoll_cli.lower.multicast import Team
 from forestcoll_cli.lower.schedule import Medium, Schedule
 from forestcoll_cli.parallel import ordered_map
-from forestcoll_cli.targets.buffers import Slot
 from forestcoll_cli.targets.emission import (
     DoesNotFitError,
     Emission,
     Settings,
     SizeRange,
     lane_counts,
-    power_of_two_below,
     require_within,
 )
 from forestcoll_cli.targets.mscclpp.blocks import Gpu, PlanContext
 from forestcoll_cli.targets.mscclpp.crews import Stream, assign_crews
+from forestcoll_cli.targets.mscclpp.mailboxes import Mailboxes
 from forestcoll_cli.targets.mscclpp.rounds import split_into_rounds
-from forestcoll_cli.targets.mscclpp.tasks import MAILBOX, OUTBOX, Far, Task, TaskBuilder
+from forestcoll_cli.targets.mscclpp.tasks import Far, Task, TaskBuilder
 from forestcoll_cli.targets.runtimes import KIB, MIB, PlanRuntime
 from forestcoll_cli.units import format_size
 
@@ -79,7 +78,6 @@ class _Plan:
             Stream(rounds, schedule.gpu_count, runtime) for rounds in by_stream.values()
         ]
         self._widths = [s.wanted_width(settings.algbw / schedule.chunks) for s in self._streams]
-        self._boxes: dict[tuple[int, int, Slot], Slot] = {}
 
     def wanted_lanes(self) -> float:
         if self._packets:
@@ -93,19 +91,8 @@ class _Plan:
         assign_crews(self._streams, self._widths, self._settings)
 
     def emit(self) -> Emission:
-        self.assign_crews()
-        slots = self._place_mailboxes()
-        while self._crowds_out_size(slots) and max(self._widths) > 1:
-            self._widths = [(width + 1) // 2 for width in self._widths]
-            self.assign_crews()
-            slots = self._place_mailboxes()
-        if self._shares_scratch:
-            # Slots of just one unit let the verifier prove every size from two passes.
-            largest_unit = max(self._settings.pipeline_unit or 0, _PIPELINE_UNIT)
-            unit_slots = power_of_two_below(
-                max(self._runtime.shared_scratch_bytes / largest_unit, 1)
-            )
-            slots = max(1 << (slots - 1).bit_length(), unit_slots)
+        mailboxes = self._lay_out()
+        slots = self._padded(mailboxes.scratch_chunks)
         unit = None if self._packets else self._pipeline_unit(slots)
         # Packets take twice the room, and alternate between two halves.
         scratch = slots / self._schedule.chunks * (4 if self._packets else 1)
@@ -113,7 +100,7 @@ class _Plan:
         sizes.require(self._settings.size)
         ports = self._count_ports()
 
-        context = PlanContext(self._runtime, unit, self._place)
+        context = PlanContext(self._runtime, unit, mailboxes.place)
         lines = list(self._gpu_lines(context, slots))
         header = self._header(sizes)
         digest = blake2b(orjson.dumps(header), digest_size=6)
@@ -133,39 +120,30 @@ class _Plan:
             port_channels=ports,
         )
 
-    def _place_mailboxes(self) -> int:
-        """Give each crew its mailboxes and outboxes, and return the scratch chunks needed."""
-        first = max(self._buffers.scratch_chunks)
-        if first and self._packets:
+    def _lay_out(self) -> Mailboxes:
+        """Assign crews, with fewer if their mailboxes would not fit at the size asked for."""
+        partial_sums = max(self._buffers.scratch_chunks)
+        if partial_sums and self._packets:
             raise DoesNotFitError(
                 "this reduce-scatter keeps partial sums in scratch, where they could later be "
                 "mistaken for packets; use --protocol Simple"
             )
-        most = first
-        for rank, tasks in enumerate(self._tasks):
-            wanted: dict[tuple[bool, int], set[Slot]] = defaultdict(set)
-            for task in tasks:
-                wanted[task.medium is not Medium.SWITCH, self._owner(task)].update(task.boxes)
-            # Multicast mailboxes come first and in order, to lie alike on all GPUs of a team.
-            boxes = [(key[1], slot) for key in sorted(wanted) for slot in sorted(wanted[key])]
-            for offset, (owner, slot) in enumerate(boxes, first):
-                self._boxes[rank, owner, slot] = Slot("s", offset)
-            most = max(most, first + len(boxes))
-        return most
+        chunk = 0 if self._shares_scratch else (self._settings.size or 0) // self._schedule.chunks
+        while True:
+            self.assign_crews()
+            mailboxes = Mailboxes(self._tasks, partial_sums, self._packets)
+            fits = mailboxes.scratch_chunks * chunk <= self._runtime.addressable_bytes
+            if fits or max(self._widths) == 1:
+                return mailboxes
+            self._widths = [(width + 1) // 2 for width in self._widths]
 
-    def _crowds_out_size(self, slots: int) -> bool:
-        """Whether so many mailboxes would pass the runtime's offsets at the size asked for."""
-        needed = slots * (self._settings.size or 0) // self._schedule.chunks
-        return needed > self._runtime.addressable_bytes and not self._shares_scratch
-
-    def _owner(self, task: Task) -> int:
-        """A crew uses its mailboxes again and again, but a packet slot serves once a launch."""
-        return task.round if self._packets else task.crew
-
-    def _place(self, task: Task, rank: int, slot: Slot) -> Slot:
-        if slot.buffer in (MAILBOX, OUTBOX):
-            return self._boxes[rank, self._owner(task), slot]
-        return slot
+    def _padded(self, slots: int) -> int:
+        """Shared scratch is cut into slots of one unit, so two passes can prove every size."""
+        if not self._shares_scratch:
+            return slots
+        largest_unit = max(self._settings.pipeline_unit or 0, _PIPELINE_UNIT)
+        fewest = max(slots, self._runtime.shared_scratch_bytes // largest_unit)
+        return 1 << (fewest - 1).bit_length()
 
     def _pipeline_unit(self, slots: int) -> int:
         wanted = self._settings.pipeline_unit
@@ -217,7 +195,7 @@ class _Plan:
 
     def _gpu_lines(self, context: PlanContext, slots: int) -> Iterator[bytes]:
         """One line for each GPU, so that a reader need not hold the whole plan."""
-        teams, ranks = self._teams(), range(len(self._tasks))
+        teams, ranks = self._teams(context), range(len(self._tasks))
 
         def line_of(rank: int) -> bytes:
             gpu = Gpu(self._tasks[rank], [each for each in teams if rank in each[0]], context)
@@ -236,10 +214,10 @@ class _Plan:
             _log.info("spelling out rank %d of %d", rank, len(ranks))
             yield line
 
-    def _teams(self) -> list[tuple[Team, str]]:
+    def _teams(self, context: PlanContext) -> list[tuple[Team, str]]:
         """The multicast groups, in the one order in which their members must create them."""
         teams = {
-            (operand.owner, self._place(task, task.rank, operand.slot).buffer)
+            (operand.owner, context.place(task, task.rank, operand.slot).buffer)
             for tasks in self._tasks
             for task in tasks
             if task.medium is Medium.SWITCH

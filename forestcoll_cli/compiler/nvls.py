@@ -1,0 +1,33 @@
+"""What NVLS a request can have."""
+
+from forestcoll_cli.collectives import Collective, Flow
+from forestcoll_cli.compiler.options import Options
+from forestcoll_cli.errors import InfeasibleError
+from forestcoll_cli.lower.multicast import Abilities, find_teams
+from forestcoll_cli.targets.runtimes import PlanRuntime
+from forestcoll_cli.topology.routing import Routing
+
+
+def nvls_abilities(options: Options, collective: Collective, routing: Routing) -> Abilities | None:
+    """None if there can be no NVLS, unless it is forced: then an error says why."""
+    if options.nvls == "off":
+        return None
+    if not isinstance(runtime := options.runtime, PlanRuntime):
+        reason = f"{options.target} has no NVLS operations; choose --target mscclpp"
+    else:
+        flows = frozenset(Flow) if runtime.multicast_store else frozenset({Flow.REDUCE})
+        abilities = Abilities(flows, runtime.channels_per_op + 1, options.nvls_pairs)
+        if options.protocol == "packets":
+            reason = "it is not used with packets; choose --protocol Simple"
+        elif flows.isdisjoint(collective.flows):
+            reason = f"{runtime.name} cannot multicast (gstore); choose --target mscclpp"
+        elif not find_teams(routing, abilities):
+            reason = (
+                f"no switch with 'multicast: true' joins 3 to {abilities.largest_team} GPUs "
+                "of one box (2 with --nvls-pairs)"
+            )
+        else:
+            return abilities
+    if options.nvls == "on":
+        raise InfeasibleError(f"--nvls on cannot be met: {reason}")
+    return None
