@@ -50,7 +50,7 @@ def explain_schedule(passes: Passes, chosen: Candidate, options: Options) -> Ite
         yield _OVERLAP
     if _is_below(algbw, plain):
         yield f"NVLS costs {_loss(algbw, plain)}: a multicast also echoes to its sender."
-    if _is_below(max(plain, bound), algbw):
+    if _is_below(max(plain, float(bound)), algbw):
         yield "This beats the bound, which assumes switches that only forward, by using NVLS."
     if (payload := PAYLOAD[options.protocol]) < 1:
         yield f"With {options.protocol}, flags take {1 - payload:.0%} of every link."
