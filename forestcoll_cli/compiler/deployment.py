@@ -9,7 +9,7 @@ from forestcoll_cli.collectives import Collective, Flow
 from forestcoll_cli.compiler.fitting import Fit
 from forestcoll_cli.compiler.options import Options
 from forestcoll_cli.targets.hardware import ranks_without_a_nic
-from forestcoll_cli.targets.runtimes import GIB, PlanRuntime, Runtime
+from forestcoll_cli.targets.runtimes import GIB, PlanRuntime, Runtime, XmlRuntime
 from forestcoll_cli.topology.model import Topology
 from forestcoll_cli.units import format_size
 
@@ -100,7 +100,10 @@ def describe_deployment(fit: Fit, topology: Topology, runtime: Runtime) -> Deplo
     multiple, largest = emission.sizes
     scratch = f"{emission.scratch:.2g} x the message" if emission.scratch else "none"
     operations = {Flow.BROADCAST: "gstore", Flow.REDUCE: "glres"}
-    is_plan = isinstance(runtime, PlanRuntime)
+    if isinstance(runtime, PlanRuntime):
+        conditions = _plan_conditions(fit, runtime)
+    else:
+        conditions = _xml_conditions(fit, runtime)
     return Deployment(
         runtime.name,
         candidate.schedule.collective,
@@ -116,8 +119,8 @@ def describe_deployment(fit: Fit, topology: Topology, runtime: Runtime) -> Deplo
         largest,
         settings.size or min(GIB, largest) // multiple * multiple,
         f"{format_size(emission.fixed_scratch)}, shared" if emission.fixed_scratch else scratch,
-        _rank_order(topology, is_plan),
-        tuple(_plan_conditions(fit, runtime) if is_plan else _xml_conditions(fit, runtime)),
+        _rank_order(topology, runtime),
+        tuple(conditions),
     )
 
 
@@ -135,14 +138,14 @@ def cautions(fit: Fit, topology: Topology, options: Options) -> Iterator[str]:
         yield "Unconfirmed on hardware: this plan uses multicast groups of 2 GPUs."
 
 
-def _rank_order(topology: Topology, is_plan: bool) -> str:
+def _rank_order(topology: Topology, runtime: Runtime) -> str:
     gpus = topology.gpus
     order = (
         f"a process for each GPU, from rank 0 on {gpus[0].id} to {len(gpus) - 1} on {gpus[-1].id}"
     )
     if len(topology.boxes) == 1:
         return order
-    if not is_plan:
+    if isinstance(runtime, XmlRuntime):
         return f"{order}; each GPU uses its nearest NIC"
     order += "; the i-th rank of a box uses the i-th NIC in MSCCLPP_HCA_DEVICES"
     if lacking := ranks_without_a_nic(topology):
@@ -153,7 +156,7 @@ def _rank_order(topology: Topology, is_plan: bool) -> str:
     return order
 
 
-def _plan_conditions(fit: Fit, runtime: Runtime) -> Iterator[str]:
+def _plan_conditions(fit: Fit, runtime: PlanRuntime) -> Iterator[str]:
     emission = fit.emission
     yield "other sizes raise an error; each tensor must end in the first 4 GiB of its allocation"
     if Flow.REDUCE in fit.candidate.schedule.collective.flows:
@@ -163,7 +166,7 @@ def _plan_conditions(fit: Fit, runtime: Runtime) -> Iterator[str]:
     if fit.candidate.nvls_flows:
         buffers = " and tensors from GpuBuffer" * fit.settings.zero_copy
         yield f"NVLS needs an sm_90 build (older ones skip it silently), CUDA 12.3{buffers}"
-    if not emission.fixed_scratch and isinstance(runtime, PlanRuntime):
+    if not emission.fixed_scratch:
         most = emission.port_channels and runtime.port_channels // emission.port_channels
         limit = f", and an executor has port channels for {most}" if most else ""
         yield (
@@ -178,10 +181,10 @@ def _plan_conditions(fit: Fit, runtime: Runtime) -> Iterator[str]:
         )
 
 
-def _xml_conditions(fit: Fit, runtime: Runtime) -> Iterator[str]:
+def _xml_conditions(fit: Fit, runtime: XmlRuntime) -> Iterator[str]:
     placement = "an out-of-place" if fit.settings.in_place else "an in-place"
-    yield (f"any other size, or {placement} call, silently runs the stock algorithm")
-    if runtime.name != "msccl":
+    yield f"any other size, or {placement} call, silently runs the stock algorithm"
+    if not runtime.original:
         yield "every file in MSCCL_ALGO_DIR is parsed, so keep only algorithms there"
     elif fit.emission.scratch:
         scratch = round(fit.emission.scratch * fit.emission.sizes.largest)

@@ -110,7 +110,7 @@ class Fitter:
         gpus, force = self._topology.gpu_count, self._options.nvls == "on"
         for trees in self._tree_counts():
             solved = solve(self._solver, trees, [shape], self._options)
-            forest = solved.forest.expanded()
+            forest, ceiling = solved.forest.expanded(), solved.forest.algbw(self._topology)
             for chunks in self._chunk_counts(gpus * trees):
                 _log.info("cutting into %d chunks", chunks)
                 plain = lower(forest, self._topology, trees, chunks)
@@ -119,7 +119,7 @@ class Fitter:
                 candidate = self._with_nvls(candidate, frozenset(Flow))
                 if candidate.nvls_flows or not force:
                     yield candidate
-                if chunks % (gpus * trees) == 0 or _is_settled(algbw, forest.algbw(self._topology)):
+                if chunks % (gpus * trees) == 0 or _is_settled(algbw, ceiling):
                     break
             if trees >= 4 and _is_settled(self._passes.algbw_with(trees), self._passes.bound.algbw):
                 return

@@ -54,6 +54,7 @@ class Search:
     def __init__(self, topology: Topology) -> None:
         self.topology = topology
         self._unit = lcm(*{link.bandwidth.denominator for link in topology.links})
+        self._least_scales: dict[int, Fraction] = {}
         self._tails = [link.source for link in topology.links]
         self._heads = [link.target for link in topology.links]
         self._widths = [
@@ -90,10 +91,12 @@ class Search:
 
     def least_scale(self, trees: int) -> Fraction:
         """The least scale, so the best throughput, at which `trees` per GPU fit."""
-        scale = self.optimal_scale(trees)
-        while violations := self.network(trees, scale).violations():
-            scale = max(self._cut(cut.nodes).least_scale(trees) for cut in violations[:4])
-        return scale
+        if trees not in self._least_scales:
+            scale = self.optimal_scale(trees)
+            while violations := self.network(trees, scale).violations():
+                scale = max(self._cut(cut.nodes).least_scale(trees) for cut in violations[:4])
+            self._least_scales[trees] = scale
+        return self._least_scales[trees]
 
     def boundless_scale(self, trees: int) -> Fraction:
         """A scale at which even the narrowest link could carry every edge of every tree."""
