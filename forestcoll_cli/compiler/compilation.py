@@ -138,7 +138,7 @@ def _for_runtime(passes: Passes, runtime: Runtime, options: Options) -> Compilat
         fit.settings.algbw or None,
         solved.trees_per_root,
         solved.forest.depth,
-        (*fit.notes, *cautions(fit, topology, options)),
+        (*fit.notes, *cautions(fit, topology)),
         describe_deployment(fit, topology, runtime),
         fit.emission.content,
         partial(_check_runtime_file, fit, topology, runtime),

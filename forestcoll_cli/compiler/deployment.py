@@ -7,7 +7,7 @@ from pathlib import Path
 
 from forestcoll_cli.collectives import Collective, Flow
 from forestcoll_cli.compiler.fitting import Fit
-from forestcoll_cli.compiler.options import Options
+from forestcoll_cli.lower.schedule import Medium
 from forestcoll_cli.targets.hardware import ranks_without_a_nic
 from forestcoll_cli.targets.runtimes import GIB, PlanRuntime, Runtime, XmlRuntime
 from forestcoll_cli.topology.model import Topology
@@ -124,16 +124,17 @@ def describe_deployment(fit: Fit, topology: Topology, runtime: Runtime) -> Deplo
     )
 
 
-def cautions(fit: Fit, topology: Topology, options: Options) -> Iterator[str]:
+def cautions(fit: Fit, topology: Topology) -> Iterator[str]:
     """What the compiler had to assume, or was told to."""
     if len(topology.boxes) == 1 and topology.gpu_count > _LARGEST_KNOWN_BOX:
         yield (
             f"All {topology.gpu_count} GPUs are in one box, so the file assumes that linked GPUs "
             "can address each other's memory. If they cannot, give each node its 'box'."
         )
-    if options.nvls_pairs and any(
-        transfer.delivers_to and len(transfer.delivers_to) == 2
-        for transfer in fit.candidate.schedule.transfers
+    if any(
+        transfer.medium is Medium.SWITCH
+        and 2 in (1 + len(transfer.spokes), len(transfer.delivers_to))
+        for transfer in fit.candidate.schedule.kinds
     ):
         yield "Unconfirmed on hardware: this plan uses multicast groups of 2 GPUs."
 

@@ -310,3 +310,9 @@ def test_the_largest_sizes_are_served(collective, gibibytes, tmp_path):
 def test_a_depth_limit_reports_the_shape_it_forced():
     result = compile_collective(small_boxes(5), options=Options(target="msccl", max_depth=2))
     assert (result.depth, result.deployment.cross_box) == (2, "direct")
+
+
+def test_a_multicast_in_a_box_of_two_is_labelled_unconfirmed():
+    result = compile_collective(small_boxes(2, 2), options=Options(nvls="on", nvls_pairs=True))
+    assert result.deployment.nvls == ("gstore",)
+    assert any("Unconfirmed" in note for note in result.notes)
