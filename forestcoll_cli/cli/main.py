@@ -2,17 +2,35 @@
 
 import json
 from contextlib import suppress
+from importlib import import_module
 
 import click
 
 from forestcoll_cli import __version__
-from forestcoll_cli.cli.bound import bound
-from forestcoll_cli.cli.compile import compile_command
-from forestcoll_cli.cli.show import show
-from forestcoll_cli.cli.verify import verify
-from forestcoll_cli.errors import ForestCollError
+from forestcoll_cli.errors import ForestCollError, did_you_mean
 
 _INTERRUPTED = 130
+_COMMANDS = {
+    "compile": "compile:compile_command",
+    "verify": "verify:verify",
+    "bound": "bound:bound",
+    "show": "show:show",
+}
+"""In the order of `--help`, each with its module and function."""
+
+
+class _Commands(click.Group):
+    """Imports only the command that is run."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            ctx.fail(f"no such command '{cmd_name}'{did_you_mean(cmd_name, _COMMANDS)}")
+        module, function = _COMMANDS[cmd_name].split(":")
+        command: click.Command = getattr(import_module(f"{__package__}.{module}"), function)
+        return command
 
 
 def _print_version(context: click.Context, _: click.Parameter, wanted: bool) -> None:
@@ -25,7 +43,7 @@ def _print_version(context: click.Context, _: click.Parameter, wanted: bool) -> 
 
 
 @click.group(
-    commands=[bound, compile_command, show, verify],
+    cls=_Commands,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.option(

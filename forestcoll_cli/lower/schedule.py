@@ -50,6 +50,8 @@ class Schedule:
     chunks: int
     transfers: tuple[Transfer, ...]
     """In order of step."""
+    root: int = 0
+    """Of a collective that has one."""
 
     def subdivided(self, lanes: int) -> "Schedule":
         """The same schedule with each chunk cut into `lanes` that travel side by side."""

@@ -1,9 +1,11 @@
 """The Topology: GPUs in rank order, switches, boxes and directed links."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
 from typing import NamedTuple
+
+from forestcoll_cli.topology.timing import Timing
 
 
 class Node(NamedTuple):
@@ -40,6 +42,7 @@ class Topology:
     nodes: tuple[Node, ...]
     gpu_count: int
     links: tuple[Link, ...]
+    timing: Timing = field(default_factory=Timing)
 
     @property
     def gpus(self) -> tuple[Node, ...]:

@@ -1,0 +1,21 @@
+"""What the simulator needs to know besides the links. docs/simulation.md gives the sources."""
+
+from typing import NamedTuple
+
+
+class Timing(NamedTuple):
+    """Rates are in GB/s and times in seconds."""
+
+    box_efficiency: float = 0.80
+    """The part of its nominal bandwidth that a link inside a box delivers."""
+    network_efficiency: float = 0.96
+    nvls_efficiency: float = 0.85
+    """What an NVLS operation gets of the bandwidth that a link delivers."""
+    block_rate: float = 20.0
+    """What one thread block copies."""
+    launch_latency: float = 6.6e-6
+    operation_latency: float = 0.3e-6
+    """What a block spends on a copy or a sum before the first byte moves."""
+    box_latency: float = 0.3e-6
+    """From one GPU to another, on a route none of whose links states a latency."""
+    network_latency: float = 2.4e-6
