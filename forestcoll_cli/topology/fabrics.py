@@ -59,6 +59,7 @@ def _repeat(box: Box, boxes: int) -> tuple[Wiring, list[list[Nic]]]:
         ]
 
     wiring = Wiring(copies(gpus), copies(switches))
+    wiring.timing = inside.timing
     nics = []
     for number in range(boxes):
         first_gpu = number * len(gpus)

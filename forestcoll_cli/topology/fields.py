@@ -1,6 +1,7 @@
 """The kinds of value that the YAML models are made of, and their faults put into words."""
 
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from fractions import Fraction
 from functools import cache
 from typing import Annotated, Any, TypeVar
@@ -104,6 +105,14 @@ def _quantity(parse: Callable[[str], Fraction]) -> PlainValidator:
     return PlainValidator(validate_text, json_schema_input_type=str)
 
 
+def _parse_share(text: str) -> Fraction:
+    number = text.removesuffix("%")
+    with suppress(ValueError):
+        if (share := parse_ratio(number) / (1 if number == text else 100)) <= 1:
+            return share
+    raise ValueError(f"'{text:.80}' must be above 0 and at most 1; write it as 0.8 or as 80%")
+
+
 # An editor's YAML parser sees `0` and `no` as a number and a boolean; here they are names.
 Name = Annotated[
     str,
@@ -123,6 +132,11 @@ Ratio = Annotated[
     Fraction,
     _quantity(parse_ratio),
     WithJsonSchema({"type": ["number", "string"], "examples": [2, "3:2"]}),
+]
+Share = Annotated[
+    Fraction,
+    _quantity(_parse_share),
+    WithJsonSchema({"type": ["number", "string"], "examples": [0.8, "80%"]}),
 ]
 
 

@@ -27,6 +27,8 @@ class Graph:
         self._index_of = {node.id: index for index, node in enumerate(self.wiring.nodes)}
         self._check_boxes()
         self._add_links()
+        if spec.simulation:
+            self.wiring.timing = spec.simulation.applied_to(self.wiring.timing)
 
     def index_of(self, name: str) -> int:
         """Raises ValueError if no node has that id."""

@@ -34,6 +34,8 @@ def parse_topology(text: str, name: str = "<text>") -> Topology:
         spec = validate(_form_of(data, place), data, place)
         if isinstance(spec, ClusterSpec):
             wiring = _wire_cluster(spec, place)
+            if spec.simulation:
+                wiring.timing = spec.simulation.applied_to(wiring.timing)
         else:
             wiring = _wire_graph(spec, place)
         return wiring.finish(spec.name or Path(name).stem)

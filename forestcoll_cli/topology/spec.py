@@ -10,12 +10,14 @@ from forestcoll_cli.topology.fields import (
     Latency,
     Name,
     Ratio,
+    Share,
     Spec,
     SpecError,
     match_keyword,
     one_or_list,
     suggest,
 )
+from forestcoll_cli.topology.timing import Timing
 
 NODE_KINDS = ("gpu", "switch")
 FABRIC_KINDS = ("switch", "fat-tree", "rail-optimized", "rail-only", "torus", "mesh")
@@ -80,12 +82,29 @@ class NicSpec(Spec):
     latency: Latency | None = None
 
 
+class SimulationSpec(Spec):
+    """What the simulator needs to know besides the links. A key left out keeps its default."""
+
+    box_efficiency: Share | None = None
+    network_efficiency: Share | None = None
+    nvls_efficiency: Share | None = None
+    block_rate: Bandwidth | None = None
+    launch_latency: Latency | None = None
+    operation_latency: Latency | None = None
+    box_latency: Latency | None = None
+    network_latency: Latency | None = None
+
+    def applied_to(self, timing: Timing) -> Timing:
+        return timing._replace(**{key: float(value) for key, value in self if value is not None})
+
+
 class GraphSpec(Spec):
     """Any graph, spelled out. GPUs are ranked in file order."""
 
     name: Name | None = None
     nodes: list[NodeSpec] = Field(fail_fast=True)
     links: list[LinkSpec] = Field([], fail_fast=True)
+    simulation: SimulationSpec | None = None
 
 
 class BoxSpec(GraphSpec):
@@ -179,6 +198,7 @@ class ClusterSpec(Spec):
     fabric: Annotated[
         _Fabric, BeforeValidator(_fabric_with_kind, json_schema_input_type=_Fabric | _FabricByName)
     ] = Field(default_factory=lambda: FlatSpec.model_construct(kind="switch"))
+    simulation: SimulationSpec | None = Field(None, description="Its keys override the box's.")
 
     @model_validator(mode="after")
     def _check_box_suits_fabric(self) -> Self:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from fractions import Fraction
 
 from forestcoll_cli.topology.model import Link, Node, Topology
+from forestcoll_cli.topology.timing import Timing
 
 ONLY_BOX = "0"
 """The box of every node in a topology that names none."""
@@ -19,6 +20,7 @@ class Wiring:
         self.gpu_count = len(self.nodes)
         self.nodes.extend(switches)
         self.links: dict[tuple[int, int], Link] = {}
+        self.timing = Timing()
 
     def add_switch(self, name: str) -> int:
         """Add a switch that is in no box, and give its index."""
@@ -43,4 +45,5 @@ class Wiring:
         self.links[ends] = Link(source, target, bandwidth, latency)
 
     def finish(self, name: str = "") -> Topology:
-        return Topology(name, tuple(self.nodes), self.gpu_count, tuple(self.links.values()))
+        links = tuple(self.links.values())
+        return Topology(name, tuple(self.nodes), self.gpu_count, links, self.timing)

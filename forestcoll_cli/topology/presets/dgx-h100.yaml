@@ -7,3 +7,5 @@ links:
   - {between: [gpu0..7, nvswitch], bandwidth: 450 GB/s}  # 18 NVLinks of 25 GB/s
 nics:
   - {at: gpu0..7, bandwidth: 50 GB/s}
+simulation:
+  block_rate: 36.7 GB/s  # what NCCL's tuning model allows one ring channel on Hopper
