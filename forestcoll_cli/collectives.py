@@ -18,6 +18,12 @@ class Collective(StrEnum):
     ALLGATHER = "allgather"
     REDUCESCATTER = "reducescatter"
     ALLREDUCE = "allreduce"
+    BROADCAST = "broadcast"
+    REDUCE = "reduce"
+    GATHER = "gather"
+    SCATTER = "scatter"
+    ALLTOALL = "alltoall"
+    BARRIER = "barrier"
 
     @classmethod
     def parse(cls, text: str) -> "Collective":
@@ -26,17 +32,30 @@ class Collective(StrEnum):
         known = [collective.value for collective in cls]
         if name in known:
             return cls(name)
-        if name in _UNSUPPORTED:
-            raise InputError(f"{name} is not supported yet; choose one of {', '.join(known)}")
         hint = did_you_mean(name, known) or f"; choose one of {', '.join(known)}"
         raise InputError(f"unknown collective '{text}'{hint}")
 
     @property
     def flows(self) -> tuple[Flow, ...]:
-        return _FLOWS[self]
+        """Its passes. Data that is only copied is broadcast, if only to one GPU."""
+        if self is Collective.ALLREDUCE:
+            return Flow.REDUCE, Flow.BROADCAST
+        sums = self in (Collective.REDUCESCATTER, Collective.REDUCE)
+        return (Flow.REDUCE if sums else Flow.BROADCAST,)
+
+    @property
+    def has_root(self) -> bool:
+        return self in _ROOTED
+
+    @property
+    def is_personal(self) -> bool:
+        """Whether each piece of data is for one GPU alone, and so travels along a path."""
+        return self in (Collective.GATHER, Collective.SCATTER, Collective.ALLTOALL)
 
     def bus_factor(self, gpus: int) -> Fraction:
         """busbw / algbw, as nccl-tests defines it."""
+        if self in (Collective.BROADCAST, Collective.REDUCE):
+            return Fraction(1)
         return Fraction(len(self.flows) * (gpus - 1), gpus)
 
 
@@ -45,9 +64,4 @@ def in_series(rates: Iterable[Fraction]) -> Fraction:
     return 1 / sum((1 / rate for rate in rates), Fraction())
 
 
-_FLOWS = {
-    Collective.ALLGATHER: (Flow.BROADCAST,),
-    Collective.REDUCESCATTER: (Flow.REDUCE,),
-    Collective.ALLREDUCE: (Flow.REDUCE, Flow.BROADCAST),
-}
-_UNSUPPORTED = ("broadcast", "reduce", "gather", "scatter", "alltoall", "barrier")
+_ROOTED = (Collective.BROADCAST, Collective.REDUCE, Collective.GATHER, Collective.SCATTER)

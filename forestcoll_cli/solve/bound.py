@@ -7,10 +7,12 @@ from functools import cached_property
 from math import lcm
 
 from forestcoll_cli.collectives import Collective, Flow, in_series
+from forestcoll_cli.errors import InputError
 from forestcoll_cli.solve.search import Search
 from forestcoll_cli.topology.model import Topology
 
 _MOST_NAMES = 4
+SOLVED = (Collective.ALLGATHER, Collective.REDUCESCATTER, Collective.ALLREDUCE)
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,8 @@ class Passes:
     """The optimality search of each pass of a collective. Reduction is broadcast reversed."""
 
     def __init__(self, topology: Topology, collective: Collective) -> None:
+        if collective not in SOLVED:
+            raise InputError(f"{collective} is not supported yet")
         self.topology, self.collective = topology, collective
         forward = backward = Search(topology)
         speeds = topology.bandwidths

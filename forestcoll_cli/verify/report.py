@@ -10,10 +10,9 @@ from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
-from forestcoll_cli.collectives import Collective
 from forestcoll_cli.errors import InfeasibleError, InputError, did_you_mean
 from forestcoll_cli.forest.write import FORMAT
-from forestcoll_cli.solve.bound import Bound, find_bound
+from forestcoll_cli.solve.bound import SOLVED, Bound, find_bound
 from forestcoll_cli.targets.findings import Finding, Kind
 from forestcoll_cli.targets.hardware import usable_by
 from forestcoll_cli.targets.runtimes import RUNTIMES
@@ -159,6 +158,6 @@ def _weighed(
         for (a, b), time in sorted(times.items())
     ]
     links.sort(key=attrgetter("utilisation"), reverse=True)
-    has_bound = report.collective in tuple(Collective)
+    has_bound = report.collective in SOLVED
     bound = find_bound(topology, report.collective) if has_bound else None
     return replace(report, algbw=1 / slowest or None, bound=bound, links=tuple(links))
