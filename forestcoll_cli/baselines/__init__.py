@@ -1,0 +1,1 @@
+"""The algorithms that forests are compared with, as Schedules."""

@@ -1,0 +1,70 @@
+"""The baselines by name. Each one's code is imported only when it is asked for."""
+
+from collections.abc import Sequence
+from importlib import import_module
+from typing import TYPE_CHECKING, NamedTuple
+
+from forestcoll_cli.collectives import Collective
+from forestcoll_cli.errors import InfeasibleError, InputError, did_you_mean
+
+if TYPE_CHECKING:
+    from forestcoll_cli.lower.schedule import Schedule
+    from forestcoll_cli.topology.model import Topology
+
+MOST_CHUNKS = 2048
+MOST_GPUS = 2048
+
+
+class Algorithm(NamedTuple):
+    description: str
+    collectives: tuple[str, ...]
+    takes_factors: bool = False
+
+
+ALGORITHMS = {
+    "ring": Algorithm(
+        "parallel rings, as in NCCL",
+        ("allgather", "reducescatter", "allreduce", "broadcast", "reduce"),
+    ),
+}
+
+
+def baseline_schedule(
+    name: str,
+    topology: "Topology",
+    collective: Collective,
+    *,
+    root: int = 0,
+    factors: Sequence[int] | None = None,
+    most_chunks: int | None = None,
+) -> "Schedule":
+    """Raises InputError for a wrong argument, and InfeasibleError where it does not apply.
+
+    `factors` multiply to the number of GPUs, outermost first. With `most_chunks` the buffer is
+    cut no finer than that, at some cost in balance or pipelining.
+    """
+    from forestcoll_cli.baselines.job import Job
+
+    if name not in ALGORITHMS:
+        hint = did_you_mean(name, ALGORITHMS) or f"; choose one of {', '.join(ALGORITHMS)}"
+        raise InputError(f"unknown algorithm '{name}'{hint}")
+    algorithm, gpus = ALGORITHMS[name], topology.gpu_count
+    if collective not in algorithm.collectives:
+        raise InfeasibleError(
+            f"{name} does no {collective}, only {', '.join(algorithm.collectives)}"
+        )
+    if factors is not None and not algorithm.takes_factors:
+        raise InputError(f"{name} takes no factors")
+    if gpus > MOST_GPUS:
+        raise InfeasibleError(f"baselines are built for up to {MOST_GPUS} GPUs, not {gpus}")
+    job = Job(
+        topology,
+        Collective(collective),
+        root,
+        None if factors is None else tuple(factors),
+        MOST_CHUNKS if most_chunks is None else min(most_chunks, MOST_CHUNKS),
+    )
+    if gpus == 1:
+        return job.schedule(1, [])
+    schedule: Schedule = import_module(f"{__package__}.{name}").build(job)
+    return schedule

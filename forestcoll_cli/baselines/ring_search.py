@@ -1,0 +1,141 @@
+"""Finds parallel rings on the routes that a runtime takes.
+
+Like NCCL, it tries one ring speed after another, and at each packs as many rings as the links
+hold. Where NCCL backtracks, the rings here negotiate: one that overloads a link is laid again, and
+links that stay overloaded get dearer.
+"""
+
+from collections import defaultdict
+from functools import lru_cache
+from math import log
+from typing import NamedTuple
+
+import numpy as np
+
+from forestcoll_cli.baselines.grids import find_axes
+from forestcoll_cli.baselines.hops import Floats
+from forestcoll_cli.baselines.paths import paths_through
+from forestcoll_cli.baselines.torus_rings import torus_rings
+from forestcoll_cli.baselines.tours import Ring, Tours, hops_of
+from forestcoll_cli.errors import InfeasibleError
+from forestcoll_cli.topology.groups import find_groups
+from forestcoll_cli.topology.model import Topology
+from forestcoll_cli.topology.routing import Routing
+from forestcoll_cli.topology.traffic import Traffic
+
+MOST_RINGS = 32
+_WORTH_MORE_RINGS = 1.02
+_MOST_SHARERS = 4
+"""Ring speeds are the links' bandwidths, divided by up to this."""
+_MOST_SPEEDS = 24
+_MOST_REROUTES = 300
+_MOST_WORK_PER_SPEED = 100_000_000
+_ROUNDING = 1e-9
+
+
+class Rings(NamedTuple):
+    rings: tuple[Ring, ...]
+    bandwidth: float
+    """The GB/s that they carry together, with equal shares: a bound on their bus bandwidth."""
+
+
+@lru_cache(maxsize=4)
+def find_rings(topology: Topology) -> Rings:
+    """Raises InfeasibleError if no ring is found."""
+    routing = Routing(topology)
+    if (axes := find_axes(topology)) and (rings := torus_rings(axes, MOST_RINGS)):
+        return _rated(routing, rings)
+    order = find_groups(topology).ranks
+    by_box = defaultdict(list)
+    for rank in order:
+        by_box[topology.box_numbers[rank]].append(rank)
+    # Boxes that are wired to each other may need a ring that enters some of them twice.
+    for boxes in [list(by_box.values())] + [[list(order)]] * (len(by_box) > 1):
+        paths = [paths_through(routing, ranks, closed=len(boxes) == 1) for ranks in boxes]
+        if all(paths) and (found := _pack(routing, Tours(routing, boxes, [*filter(None, paths)]))):
+            return found
+    raise InfeasibleError(
+        "found no ring that visits every GPU once on routes that a runtime takes; each GPU needs "
+        "two neighbours, and each box two GPUs that reach the network"
+    )
+
+
+def _pack(routing: Routing, tours: Tours) -> Rings | None:
+    hops = tours.hops
+    slowness = hops.shares * hops.bandwidths.min() / hops.bandwidths[hops.links]
+    if not (first := tours.cheapest(hops.prices(slowness**4))):
+        return None
+    best, ceiling = _rated(routing, [first]), _ceiling(routing.topology)
+    bandwidths = {best.bandwidth, *hops.bandwidths[hops.links].tolist()}
+    speeds = {each / sharers for each in bandwidths for sharers in range(1, _MOST_SHARERS + 1)}
+    nearest = sorted(speeds, key=lambda speed: (abs(log(speed / best.bandwidth)), speed))
+    for speed in sorted(nearest[:_MOST_SPEEDS], reverse=True):
+        packing = _Packing(tours, hops.bandwidths / speed)
+        most = min(MOST_RINGS, int(ceiling / speed + _ROUNDING))
+        while (count := int(_WORTH_MORE_RINGS * best.bandwidth / speed) + 1) <= most:
+            if not packing.grow_to(count):
+                break
+            best = _rated(routing, packing.rings)
+    return best
+
+
+class _Packing:
+    """Rings of one speed. Capacities and loads count rings."""
+
+    def __init__(self, tours: Tours, capacities: Floats) -> None:
+        self._tours, self._capacities = tours, capacities + _ROUNDING
+        self.rings: list[Ring] = []
+        self._loads: list[Floats] = []
+        self._total = np.zeros_like(capacities)
+        self._dearness = np.ones_like(capacities)
+        self._reroutes = min(_MOST_REROUTES, _MOST_WORK_PER_SPEED // tours.work + MOST_RINGS)
+
+    def grow_to(self, count: int) -> bool:
+        """Whether that many rings were made to fit."""
+        while len(self.rings) < count:
+            self._lay()
+        while (overloaded := self._total > self._capacities).any():
+            # A lone ring has no other to negotiate with.
+            if not self._reroutes or count == 1:
+                return False
+            self._reroutes -= 1
+            self._dearness += overloaded
+            oldest = next(n for n, loads in enumerate(self._loads) if loads[overloaded].any())
+            del self.rings[oldest]
+            self._total -= self._loads.pop(oldest)
+            self._lay()
+        return True
+
+    def _lay(self) -> None:
+        hops = self._tours.hops
+        capacities, after = self._capacities[hops.links], self._total[hops.links] + hops.shares
+        excess = np.clip(after - capacities, 0, hops.shares)
+        # Among rings that fit, the one on short routes and idle links leaves most for the rest.
+        thrift = 0.01 * hops.shares * (1 + after / capacities)
+        ring = self._tours.cheapest(hops.prices(self._dearness[hops.links] * excess + thrift))
+        assert ring, "prices are finite, and there was a first ring"
+        self.rings.append(ring)
+        self._loads.append(hops.loads(hops_of(ring)))
+        self._total += self._loads[-1]
+
+
+def _rated(routing: Routing, rings: list[Ring]) -> Rings:
+    traffic = Traffic(defaultdict(float))
+    for ring in rings:
+        for pair in hops_of(ring):
+            traffic.pairs[pair] += 1 / len(rings)
+    return Rings(tuple(sorted(rings)), routing.algbw(routing.loads(traffic)))
+
+
+def _ceiling(topology: Topology) -> float:
+    """Every ring enters and leaves each GPU and each box."""
+    nodes = topology.nodes
+    sums: dict[object, float] = defaultdict(float)
+    for source, target, bandwidth, _ in topology.links:
+        crosses = nodes[source].box != nodes[target].box
+        for side, node in enumerate((source, target)):
+            if node < topology.gpu_count:
+                sums[side, node] += float(bandwidth)
+            if crosses and nodes[node].box is not None and len(topology.boxes) > 1:
+                sums[side, nodes[node].box] += float(bandwidth)
+    return min(sums.values())
