@@ -8,7 +8,7 @@ DEMO := build/demo
 install: $(INSTALLED)
 	@$(BIN)/python -m compileall -q forestcoll_cli
 
-$(INSTALLED): pyproject.toml CMakeLists.txt $(wildcard forestcoll_cli/solve/native/*)
+$(INSTALLED): pyproject.toml CMakeLists.txt $(wildcard forestcoll_cli/*/native/*)
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[dev]'
 	touch $@

@@ -11,6 +11,7 @@ _QUANTITY = re.compile(rf"([+-]?{_DECIMAL})(?:\s*/\s*({_DECIMAL}))?\s*(.*)", re.
 _HUGE_EXPONENT = re.compile(r"[eE][+-]?0*[1-9][0-9]{2}")
 _NOT_FINITE = re.compile(r"[+-]?\.?(?:inf|nan|∞)", re.IGNORECASE)
 _RATE_UNIT = re.compile(r"([kmgtp]i?)?(b|bits?|bytes?)(?:ps|/s|/sec)", re.IGNORECASE)
+_RANGE_MARK = re.compile(r"\s*(?:\.{2,3}|:|(?<=[^eE])-|\sto\s)\s*")
 _SIZE_UNIT = re.compile(r"([kmgtp]i?)?(b|bytes?)?", re.IGNORECASE)
 
 _PREFIXES: dict[str, int] = {"": 1} | {
@@ -80,6 +81,21 @@ def parse_size(text: str) -> int:
     if size.denominator != 1 or not 0 < size < 2**63:
         raise ValueError(f"'{text}' must be a whole number of bytes, from 1 to below 2^63")
     return int(size)
+
+
+def parse_sizes(text: str) -> list[int]:
+    """One size, or a range such as `1MiB..1GiB`, which doubles from its start up to its end."""
+    ends = [parse_size(end) for end in _RANGE_MARK.split(text.strip(), maxsplit=1)]
+    least, most = ends[0], ends[-1]
+    if least > most:
+        raise ValueError(f"'{text}' runs backwards; put the smaller size first")
+    doublings = (least << power for power in range((most // least).bit_length()))
+    return list(dict.fromkeys([*doublings, most]))
+
+
+def format_time(seconds: float) -> str:
+    unit = next((unit for unit in ("s", "ms") if seconds * _PER_SECOND[unit] >= 1), "us")
+    return f"{seconds * _PER_SECOND[unit]:.4g} {unit}"
 
 
 def format_size(size: int) -> str:

@@ -13,8 +13,10 @@ _INTERRUPTED = 130
 _COMMANDS = {
     "compile": "compile:compile_command",
     "verify": "verify:verify",
+    "simulate": "simulate:simulate",
     "bound": "bound:bound",
     "show": "show:show",
+    "import": "importing:import_command",
 }
 """In the order of `--help`, each with its module and function."""
 

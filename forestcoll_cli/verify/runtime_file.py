@@ -53,7 +53,7 @@ def verify_runtime_file(
     """
     request = Request(name or os.fspath(path), size, box_of, max_blocks, root, execute)
     with collector_paused():
-        survey = _survey(Path(path), runtime, request)
+        survey = survey_file(Path(path), runtime, request)
         checked: dict[str, tuple[int, ...]] = {}
         outcomes: dict[Launch, Outcome] = {}
         for runtime_name, support in survey.supports.items():
@@ -63,7 +63,8 @@ def verify_runtime_file(
         return _verdict(survey, checked)
 
 
-def _survey(path: Path, runtime: Runtime | None, request: Request) -> Survey:
+def survey_file(path: Path, runtime: Runtime | None, request: Request) -> Survey:
+    """The static checks alone."""
     try:
         status = path.stat()
         if not S_ISREG(status.st_mode):

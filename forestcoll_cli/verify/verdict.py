@@ -91,3 +91,5 @@ class Survey:
     blocks: int
     traffic: Traffic
     supports: dict[str, Support]
+    protocol: str = "Simple"
+    """Of an XML file."""

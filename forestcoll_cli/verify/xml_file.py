@@ -46,7 +46,8 @@ def survey_xml(text: bytes, runtimes: Sequence[XmlRuntime], request: Request) ->
             support.notes.append(_size_note(file.numbers["nchunksperloop"], program.shape))
             slot = runtime.slot_bytes[file.header["proto"]]
             _plan_trials(wanted, slot * program.shape.chunks, census.longest_operand, support)
-    return Survey(FORMAT, program.shape, program, census.blocks, traffic, supports)
+    protocol = file.header["proto"]
+    return Survey(FORMAT, program.shape, program, census.blocks, traffic, supports, protocol)
 
 
 def _examples(program: Program) -> dict[tuple[str, int], str]:

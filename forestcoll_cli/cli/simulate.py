@@ -1,0 +1,155 @@
+"""`forestcoll simulate`: how long would this file take?"""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import forestcoll_cli as api
+from forestcoll_cli.cli import common, tables
+from forestcoll_cli.errors import InputError
+from forestcoll_cli.output import check_writable, write_atomically
+from forestcoll_cli.targets.runtimes import RUNTIMES
+from forestcoll_cli.units import format_bandwidth, format_size, format_time
+
+if TYPE_CHECKING:
+    from forestcoll_cli.simulate.files import FileSimulator
+    from forestcoll_cli.simulate.prediction import Prediction
+
+_BUSIEST_LINKS = 3
+_EXTRAPOLATED = "extrapolated from the first passes of its pipeline"
+
+
+@click.command()
+@click.argument("path", metavar="FILE", type=click.Path(), required=False)
+@click.option("--topology", "topology_path", metavar="TOPOLOGY", required=True, help="The cluster.")
+@tables.sizes_option("Of the full buffer: one, or a range that doubles, such as 1MiB..1GiB.")
+@click.option(
+    "--target",
+    type=click.Choice(list(RUNTIMES), case_sensitive=False),
+    help="The runtime.  [default: the first that would load the file]",
+)
+@click.option("--trace", metavar="FILE", help="Write a trace of one size, for Perfetto.")
+@click.option(
+    "--measured",
+    metavar="LOG",
+    help="An nccl-tests log, to show beside the prediction and to fit the model to. "
+    "Without FILE, it is taken to be of stock NCCL.",
+)
+@click.option("-c", "--collective", metavar="NAME", help="Of a log that does not say.")
+@common.json_option
+def simulate(
+    path: str | None,
+    topology_path: str,
+    sizes: list[int] | None,
+    target: str | None,
+    trace: str | None,
+    measured: str | None,
+    collective: str | None,
+    as_json: bool,
+) -> None:
+    """Predict the time of an MSCCL XML or MSCCL++ JSON file, or a directory of them.
+
+    The file runs in simulated time, without GPUs. The figures are predictions.
+
+    \b
+    Examples:
+      forestcoll simulate allreduce.json --topology cluster.yaml --size 1MiB..1GiB
+      forestcoll simulate allgather.xml --topology cluster.yaml --size 8MiB --trace trace.json
+      forestcoll simulate --topology cluster.yaml --measured all_reduce_perf.log
+    """
+    from forestcoll_cli.simulate.library import Library
+
+    if measured is not None:
+        if sizes or trace:
+            raise InputError(
+                "--measured takes its sizes from the log; leave out --size and --trace"
+            )
+        from forestcoll_cli.cli.measured import show_measured
+
+        topology = api.load_topology(topology_path)
+        show_measured(measured, topology, path, target, collective, as_json)
+        return
+    if path is None or sizes is None:
+        raise click.UsageError("give a FILE and --size, or an nccl-tests log with --measured")
+    if collective is not None:
+        raise InputError("-c is only for --measured; a file names its own collective")
+    if trace is not None:
+        _check_trace(trace, sizes, [path, topology_path])
+    with common.progress("reading the file"):
+        topology = api.load_topology(topology_path)
+        results = list(Library(path, topology, target).predict(sizes))
+        file, last = results[-1]
+        traced = 0
+        if trace is not None:
+            text, traced = file.trace(last.size)
+            write_atomically(trace, text, approve=lambda _: None)
+    common.notice_slow_solver()
+    if as_json:
+        subject = {"gpus": file.gpus, "collective": file.collective, "target": file.target}
+        by_size = [{"file": each.name, **prediction_fields(result)} for each, result in results]
+        written = {"trace": trace, "traced_ranks": traced}
+        common.print_json(subject | by_size[-1] | {"sizes": by_size} | written)
+        return
+    subject_line = f"{file.collective} on {common.counted(file.gpus, 'GPU')}, for {file.target}"
+    title = f"{path}: {subject_line} (predicted, not measured)"
+    if len(sizes) > 1:
+        click.echo(title)
+        _print_range(results, len(sizes), name_files=Path(path).is_dir())
+        return
+    rows = list(_rows(last))
+    if trace is not None:
+        rows.append(("Trace", f"{trace}, of {traced} of {file.gpus} ranks; open it in Perfetto"))
+    common.print_rows(title, rows)
+
+
+def _check_trace(trace: str, sizes: Sequence[int], inputs: list[str]) -> None:
+    if len(sizes) > 1:
+        raise InputError("--trace needs one --size, not a range")
+    check_writable(trace)
+    if Path(trace).resolve() in [Path(each).resolve() for each in inputs]:
+        raise InputError("this is an input; choose another name for --trace", trace)
+
+
+def prediction_fields(prediction: "Prediction") -> dict[str, Any]:
+    shown = "size seconds algbw busbw limit explanation critical_path extrapolated"
+    fields = {name: getattr(prediction, name) for name in shown.split()}
+    return fields | {"links": [link._asdict() for link in prediction.links]}
+
+
+def _rows(prediction: "Prediction") -> Iterator[common.Row]:
+    time = f"{format_time(prediction.seconds)} for {format_size(prediction.size)}"
+    yield "Time", time + f", {_EXTRAPOLATED}" * prediction.extrapolated
+    algbw, busbw = map(format_bandwidth, (prediction.algbw, prediction.busbw))
+    yield "Throughput", f"{algbw} algbw, {busbw} busbw"
+    yield "Limited by", prediction.explanation
+    parts = sorted(prediction.critical_path.items(), key=lambda part: -part[1])
+    shares = ((cause, seconds / (prediction.seconds or 1)) for cause, seconds in parts)
+    yield "Time goes to", ", ".join(f"{name} {part:.0%}" for name, part in shares if part >= 0.005)
+    for source, target, utilisation in prediction.links[:_BUSIEST_LINKS]:
+        yield "Busiest", f"{source} -> {target}: {utilisation:.0%} busy"
+
+
+def _print_range(
+    results: list[tuple["FileSimulator", "Prediction"]], asked: int, name_files: bool
+) -> None:
+    header = ["Size", "Time", "algbw", "busbw", "Busiest link", "Limited by", "File"]
+    rows = [
+        [
+            format_size(each.size),
+            format_time(each.seconds) + "*" * each.extrapolated,
+            f"{each.algbw:.2f}",
+            f"{each.busbw:.2f}",
+            f"{max((link.utilisation for link in each.links), default=0):.0%}",
+            each.limit,
+            Path(file.name).name,
+        ]
+        for file, each in results
+    ]
+    tables.print_table([row[: 6 + name_files] for row in (header, *rows)], 1 + name_files)
+    click.echo("  Throughput is in GB/s.")
+    if any(each.extrapolated for _, each in results):
+        click.echo(f"  * is {_EXTRAPOLATED}.")
+    if len(results) < asked:
+        click.echo(f"  Left out, as not served: {common.counted(asked - len(results), 'size')}.")

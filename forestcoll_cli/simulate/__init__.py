@@ -1,0 +1,1 @@
+"""Predicts the time of a Program on a Topology, by running it in simulated time."""

@@ -1,0 +1,144 @@
+"""The physical model: what a copy, a transfer and a signal cost. See docs/simulation.md."""
+
+from collections import defaultdict
+from dataclasses import replace
+from fractions import Fraction
+from functools import cache
+from math import inf
+from typing import NamedTuple
+
+from forestcoll_cli.simulate.tape import Cause, Job, Path
+from forestcoll_cli.topology.model import Link, Topology
+from forestcoll_cli.topology.routing import Loads, Routing
+from forestcoll_cli.topology.traffic import Traffic
+
+NANOSECONDS = 1e9
+_FENCES = {"Simple": (2800, 11300), "LL128": (1300, 1300), "LL": (0, 0)}
+"""The nanoseconds that a protocol adds to a hop to publish its data: in a box, and between."""
+
+Pair = tuple[int, int]
+
+
+class Errand(NamedTuple):
+    """A job before it is priced."""
+
+    name: str
+    rank: int
+    scale: float
+    operands: int = 1
+    """The more of its sources and its destinations; 0 if a NIC or copy engine does it."""
+    reads: tuple[int, ...] = ()
+    writes: tuple[int, ...] = ()
+    """The other GPUs whose memory it touches, or with NVLS all the members of each group."""
+    nvls: bool = False
+    continues: bool = False
+    """Whether it is a later part of an operation that has already started."""
+
+
+def delivering(topology: Topology) -> Topology:
+    """The same cluster with the bandwidths that its links deliver, not their nominal ones."""
+    timing, nodes = topology.timing, topology.nodes
+    inside = Fraction(timing.box_efficiency).limit_denominator(1000)
+    between = Fraction(timing.network_efficiency).limit_denominator(1000)
+
+    def derated(link: Link) -> Link:
+        box = nodes[link.source].box
+        in_box = box is not None and box == nodes[link.target].box
+        return link._replace(bandwidth=link.bandwidth * (inside if in_box else between))
+
+    return replace(topology, links=tuple(map(derated, topology.links)))
+
+
+class Costs:
+    def __init__(self, topology: Topology) -> None:
+        self._topology, self._timing = topology, topology.timing
+        self._routing = Routing(topology)
+        self._numbers = {link[:2]: number for number, link in enumerate(topology.links)}
+        self._route = cache(self._find_route)
+        self._paths: dict[Path, int] = {}
+        self.operation = round(self._timing.operation_latency * NANOSECONDS)
+        self.latency = cache(self._find_latency)
+
+    @property
+    def paths(self) -> list[Path]:
+        """Those of the jobs priced so far."""
+        return list(self._paths)
+
+    @property
+    def capacities(self) -> list[float]:
+        return [float(link.bandwidth) for link in delivering(self._topology).links]
+
+    def is_networked(self, sender: int, receiver: int) -> bool:
+        return self._topology.nodes[sender].box != self._topology.nodes[receiver].box
+
+    def job(self, errand: Errand) -> Job:
+        """Raises InfeasibleError if there is no route."""
+        rank, loads = errand.rank, self._nvls_loads(errand) if errand.nvls else self._loads(errand)
+        # A block's rate is that of a step that has up to two sources and two destinations.
+        most = self._timing.block_rate / max(errand.operands / 2, 1) if errand.operands else inf
+        networked = any(self.is_networked(rank, peer) for peer in errand.writes)
+        path = Path(
+            tuple(self._numbers[ends] for ends in loads),
+            tuple(loads.values()),
+            most,
+            Cause.NETWORK_LINKS if networked else Cause.BOX_LINKS,
+        )
+        delay = self.operation * (errand.operands and not errand.continues)
+        delay += max((2 * self.latency(peer, rank) for peer in errand.reads), default=0)
+        return Job(self._paths.setdefault(path, len(self._paths)), errand.scale, delay)
+
+    def _find_latency(self, sender: int, receiver: int, protocol: str = "LL") -> int:
+        """From the end of a write to its being seen. A bare flag travels as LL does."""
+        if sender == receiver:
+            return self.operation
+        networked = self.is_networked(sender, receiver)
+        seconds = self._timing.network_latency if networked else self._timing.box_latency
+        # Credits flow back over a one-way link too.
+        ends = (sender, receiver) if self._is_routed(sender, receiver) else (receiver, sender)
+        if self._is_routed(*ends):
+            links, route = self._topology.links, self._route(*ends).items()
+            given = [(links[self._numbers[link]].latency, part) for link, part in route]
+            stated = [float(latency) * part for latency, part in given if latency is not None]
+            seconds = sum(stated) if stated else seconds
+        return round(seconds * NANOSECONDS) + _FENCES[protocol][networked]
+
+    def _is_routed(self, sender: int, receiver: int) -> bool:
+        return (sender, receiver) in self._numbers or bool(self._routing.ways(sender, receiver))
+
+    def _find_route(self, sender: int, receiver: int) -> Loads:
+        return self._routing.loads(Traffic({(sender, receiver): 1}))
+
+    def _loads(self, errand: Errand) -> Loads:
+        pairs = [(peer, errand.rank) for peer in errand.reads]
+        pairs += [(errand.rank, peer) for peer in errand.writes]
+        loads: Loads = defaultdict(float)
+        for pair in pairs:
+            for ends, part in self._route(*pair).items():
+                loads[ends] += part
+        return loads
+
+    def _nvls_loads(self, errand: Errand) -> Loads:
+        """A sum comes to the issuing GPU and leaves it again; a multicast echoes to its sender."""
+        traffic = Traffic({}, defaultdict(float), defaultdict(float))
+        weight = 1 / self._timing.nvls_efficiency
+        for sender in (*errand.reads, errand.rank):
+            traffic.to_switch[sender] += weight
+        for receiver in (*errand.writes, *[errand.rank] * bool(errand.reads)):
+            traffic.from_switch[receiver] += weight
+        return self._routing.loads(traffic)
+
+
+def pools_of(paths: list[Path]) -> list[int]:
+    """For each path, the first of those joined to it by a chain of shared links."""
+    users: dict[int, list[int]] = defaultdict(list)
+    for number, path in enumerate(paths):
+        for link in path.links:
+            users[link].append(number)
+    pools = [-1] * len(paths)
+    for first in range(len(paths)):
+        reached = [first]
+        for number in reached:
+            if pools[number] < 0:
+                pools[number] = first
+                reached += [other for link in paths[number].links for other in users.pop(link, ())]
+    return pools

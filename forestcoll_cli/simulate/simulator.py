@@ -1,0 +1,137 @@
+"""Runs one Program on one Topology, at any number of sizes."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from heapq import nsmallest
+from math import inf
+from typing import NamedTuple
+
+from forestcoll_cli.collectives import Collective
+from forestcoll_cli.collector import collector_paused
+from forestcoll_cli.errors import InfeasibleError
+from forestcoll_cli.native import load_native
+from forestcoll_cli.simulate.costs import NANOSECONDS, Costs
+from forestcoll_cli.simulate.plans import PlanRecorder
+from forestcoll_cli.simulate.prediction import CAUSES, BusyLink, Prediction
+from forestcoll_cli.simulate.recorder import Recorder
+from forestcoll_cli.simulate.steps import StepRecorder
+from forestcoll_cli.simulate.tape import Loop, Outcome, Tape
+from forestcoll_cli.simulate.twins import engine
+from forestcoll_cli.targets.program import Program, Step
+from forestcoll_cli.topology.model import Topology
+
+NATIVE = load_native("simulate")
+MOST_INSTRUCTIONS = 60_000_000
+"""A run that would take more is extrapolated from two shorter ones."""
+_FEWEST_PASSES = 4
+_BUSIEST_LINKS = 8
+
+
+class DeadlockError(InfeasibleError):
+    """Some blocks would wait for ever."""
+
+
+class Recording(NamedTuple):
+    recorder: Recorder
+    tape: Tape
+
+
+class Simulator:
+    """`protocol` and `slot_bytes` are those of a Program of Steps, and `put_flushes` of a plan."""
+
+    def __init__(
+        self,
+        program: Program,
+        topology: Topology,
+        protocol: str = "Simple",
+        slot_bytes: int = 0,
+        put_flushes: bool = True,
+    ) -> None:
+        self._program, self._topology, self.shape = program, topology, program.shape
+        self._protocol, self._slot_bytes, self._put_flushes = protocol, slot_bytes, put_flushes
+        ops = (op for gpu in program.gpus for block in gpu.blocks for op in block)
+        self._longest_step = max((op.chunks for op in ops if type(op) is Step), default=0)
+        self._recordings: dict[int, Recording] = {}
+
+    def run(
+        self, size: int, unit: int | None = None, budget: int = MOST_INSTRUCTIONS
+    ) -> Prediction:
+        """`unit` replaces that of every pipeline, or the FIFO's slot.
+
+        Raises InfeasibleError if a transfer has no route, and DeadlockError.
+        """
+        chunk, recording = size / self.shape.chunks, self.recording(size)
+        stride = self.stride(recording, unit)
+        passes = max(budget // len(recording.tape.code), _FEWEST_PASSES)
+        if chunk <= passes * stride:
+            return self._prediction(size, recording, self.execute(recording, chunk, unit))
+        early, late = passes // 3 * stride, (passes - passes // 3) * stride
+        first, second = (self.execute(recording, each, unit) for each in (early, late))
+        slope = (sum(second.causes) - sum(first.causes)) / (late - early)
+        stretch = 1 + slope * (chunk - late) / (sum(second.causes) or 1)
+        longer = second._replace(
+            causes=[time * stretch for time in second.causes],
+            moved=[moved * chunk / late for moved in second.moved],
+        )
+        return self._prediction(size, recording, longer, extrapolated=True)
+
+    @collector_paused()
+    def recording(self, size: int) -> Recording:
+        """Only Steps of several chunks, which share FIFO slots while small, depend on the size."""
+        fitting = self._slot_bytes * self.shape.chunks // size
+        per_slot = min(max(fitting, 1), self._longest_step)
+        if per_slot not in self._recordings:
+            recorder = Recorder(Costs(self._topology))
+            if per_slot:
+                steps = StepRecorder(recorder, self._protocol, self._slot_bytes, per_slot)
+                steps.record(self._program)
+            else:
+                PlanRecorder(recorder, self._put_flushes).record(self._program)
+            self._recordings = {per_slot: Recording(recorder, recorder.tape())}
+        return self._recordings[per_slot]
+
+    @staticmethod
+    def stride(recording: Recording, unit: int | None = None) -> float:
+        """The bytes of a chunk that the finest loop does in a pass."""
+        return min(
+            ((unit or own) / length for length, own in recording.recorder.loops), default=inf
+        )
+
+    def execute(
+        self, recording: Recording, chunk: float, unit: int | None = None, traced: int = 0
+    ) -> Outcome:
+        loops = [Loop(length * chunk, unit or own) for length, own in recording.recorder.loops]
+        outcome = Outcome(*(NATIVE or engine).run_tape(recording.tape, chunk, loops, traced))
+        strands = (recording.recorder.strands[number] for number, _ in outcome.stuck)
+        if stuck := [strand for strand in strands if strand.peer is None]:
+            raise DeadlockError(
+                f"deadlock: {len(stuck)} thread blocks never finish, "
+                f"the first being {stuck[0]} of rank {stuck[0].rank}"
+            )
+        return outcome
+
+    def _prediction(
+        self, size: int, recording: Recording, outcome: Outcome, extrapolated: bool = False
+    ) -> Prediction:
+        shape, launch = self.shape, self._topology.timing.launch_latency
+        parts = [launch, *(time / NANOSECONDS for time in outcome.causes)]
+        return Prediction(
+            size,
+            sum(parts),
+            float(Collective(shape.collective).bus_factor(shape.gpus)),
+            dict(zip(CAUSES, parts, strict=True)),
+            self._busiest(recording.tape, outcome.moved, sum(parts) * NANOSECONDS),
+            extrapolated,
+        )
+
+    def _busiest(self, tape: Tape, moved: Sequence[float], time: float) -> tuple[BusyLink, ...]:
+        busy: dict[int, float] = defaultdict(float)
+        for job, amount in zip(tape.jobs, moved, strict=True):
+            links, weights, _, _ = tape.paths[job.path]
+            for link, weight in zip(links, weights, strict=True):
+                busy[link] += amount * weight / tape.capacities[link] / time
+        nodes, wires = self._topology.nodes, self._topology.links
+        return tuple(
+            BusyLink(nodes[wires[link].source].id, nodes[wires[link].target].id, busy[link])
+            for link in nsmallest(_BUSIEST_LINKS, busy, lambda link: (-round(busy[link], 6), link))
+        )
