@@ -26,7 +26,20 @@ ALGORITHMS = {
         "parallel rings, as in NCCL",
         ("allgather", "reducescatter", "allreduce", "broadcast", "reduce"),
     ),
+    "tree": Algorithm("double binary trees, with a chain in each box", ("allreduce",)),
+    "hierarchical": Algorithm("one dimension after another, fastest first", ("allreduce",), True),
+    "themis": Algorithm("dimensions in the order that evens their loads", ("allreduce",), True),
+    "hiccl": Algorithm("a factorised tree, striped over the NICs", ("broadcast", "reduce"), True),
 }
+
+
+def require_applicable(name: str, collective: Collective) -> Algorithm:
+    if name not in ALGORITHMS:
+        hint = did_you_mean(name, ALGORITHMS) or f"; choose one of {', '.join(ALGORITHMS)}"
+        raise InputError(f"unknown algorithm '{name}'{hint}")
+    if collective not in (collectives := ALGORITHMS[name].collectives):
+        raise InfeasibleError(f"{name} does no {collective}, only {', '.join(collectives)}")
+    return ALGORITHMS[name]
 
 
 def baseline_schedule(
@@ -45,14 +58,7 @@ def baseline_schedule(
     """
     from forestcoll_cli.baselines.job import Job
 
-    if name not in ALGORITHMS:
-        hint = did_you_mean(name, ALGORITHMS) or f"; choose one of {', '.join(ALGORITHMS)}"
-        raise InputError(f"unknown algorithm '{name}'{hint}")
-    algorithm, gpus = ALGORITHMS[name], topology.gpu_count
-    if collective not in algorithm.collectives:
-        raise InfeasibleError(
-            f"{name} does no {collective}, only {', '.join(algorithm.collectives)}"
-        )
+    algorithm, gpus = require_applicable(name, collective), topology.gpu_count
     if factors is not None and not algorithm.takes_factors:
         raise InputError(f"{name} takes no factors")
     if gpus > MOST_GPUS:

@@ -1,16 +1,28 @@
 """What a baseline is asked for, and what all of them need to turn hops into a Schedule."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
 from operator import attrgetter
+from typing import NamedTuple
 
+from forestcoll_cli.baselines.hops import has_route
 from forestcoll_cli.collectives import Collective, Flow
 from forestcoll_cli.errors import InfeasibleError, InputError
 from forestcoll_cli.lower.schedule import Medium, Schedule, Transfer
 from forestcoll_cli.topology.model import Topology
 from forestcoll_cli.topology.routing import Routing
+
+_UNEVENNESS = 0.05
+
+
+class Edge(NamedTuple):
+    level: int
+    """The step in which a broadcast crosses it."""
+    parent: int
+    child: int
 
 
 @dataclass(frozen=True)
@@ -41,11 +53,50 @@ class Job:
 
     def send(self, step: int, flow: Flow, chunk: int, sender: int, receiver: int) -> Transfer:
         """The receiver stores the chunk, or in a reduction adds it to its own."""
-        boxes = self.topology.box_numbers
-        medium = Medium.BOX if boxes[sender] == boxes[receiver] else Medium.NETWORK
+        medium = self._medium(sender, receiver)
         if flow is Flow.BROADCAST:
             return Transfer(step, flow, medium, chunk, sender, (receiver,))
         return Transfer(step, flow, medium, chunk, receiver, (sender,))
+
+    def sweep(self, edges: list[Edge], chunk: int, step: int) -> Iterator[Transfer]:
+        """A chunk's passes over a tree, level by level. A reduction starts at the last level."""
+        stars = defaultdict(list)
+        for level, parent, child in edges:
+            stars[level, self._medium(parent, child), parent].append(child)
+        levels = 1 + max(edge.level for edge in edges)
+        for flow in self.collective.flows:
+            for (level, medium, hub), spokes in stars.items():
+                turn = level if flow is Flow.BROADCAST else levels - 1 - level
+                yield Transfer(step + turn, flow, medium, chunk, hub, tuple(spokes))
+            step += levels
+
+    def unrouted(self, edges: list[Edge]) -> tuple[int, int] | None:
+        """A sender and a receiver that `sweep` would need, and that have no route."""
+        pairs = (
+            (parent, child) if flow is Flow.BROADCAST else (child, parent)
+            for flow in self.collective.flows
+            for _, parent, child in edges
+        )
+        return next((pair for pair in pairs if not has_route(self.routing, *pair)), None)
+
+    def no_route(self, pair: tuple[int, int], remedy: str) -> InfeasibleError:
+        sender, receiver = (f"rank {rank} ({self.topology.nodes[rank].id})" for rank in pair)
+        return InfeasibleError(f"{sender} would send to {receiver}, and has no route; {remedy}")
+
+    def hierarchy(self) -> tuple[tuple[int, ...], list[int]]:
+        """The factors, and the ranks in the order that they divide up."""
+        topology, boxes = self.topology, list(self.topology.boxes.values())
+        if self.factors:
+            return self.factors, list(range(topology.gpu_count))
+        if len(set(map(len, boxes))) > 1:
+            raise InfeasibleError("the boxes differ in size, so they form no hierarchy")
+        return (len(boxes), len(boxes[0])), [rank for ranks in boxes for rank in ranks]
+
+    def chunks_for(self, lanes: int, each: int) -> int:
+        """A power of two that gives so many lanes about `each` or more, evenly, if it can."""
+        counts = doublings(1, self.most_chunks)
+        enough = (count for count in counts if count >= lanes * each)
+        return next((n for n in enough if -n % lanes <= _UNEVENNESS * n), counts[-1])
 
     def require_chunks(self, least: int) -> None:
         if least > self.most_chunks:
@@ -57,6 +108,10 @@ class Job:
     def schedule(self, chunks: int, transfers: Iterable[Transfer]) -> Schedule:
         in_order = tuple(sorted(transfers, key=attrgetter("step")))
         return Schedule(self.collective, self.topology.gpu_count, chunks, in_order, self.root)
+
+    def _medium(self, one: int, other: int) -> Medium:
+        boxes = self.topology.box_numbers
+        return Medium.BOX if boxes[one] == boxes[other] else Medium.NETWORK
 
 
 def doublings(first: int, most: int) -> list[int]:

@@ -6,8 +6,9 @@ links that stay overloaded get dearer.
 """
 
 from collections import defaultdict
+from collections.abc import Iterator
 from functools import lru_cache
-from math import log
+from math import inf, log
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +31,7 @@ _MOST_SHARERS = 4
 _MOST_SPEEDS = 24
 _MOST_REROUTES = 300
 _MOST_WORK_PER_SPEED = 100_000_000
+_MOST_GPUS_IN_ANY_ORDER = 128
 _ROUNDING = 1e-9
 
 
@@ -42,36 +44,63 @@ class Rings(NamedTuple):
 @lru_cache(maxsize=4)
 def find_rings(topology: Topology) -> Rings:
     """Raises InfeasibleError if no ring is found."""
-    routing = Routing(topology)
+    routing, ceiling = Routing(topology), _ceiling(topology)
+    best = None
+    for found in filter(None, _attempts(routing, ceiling)):
+        best = best if best and best.bandwidth >= found.bandwidth else found
+        if _WORTH_MORE_RINGS * best.bandwidth >= ceiling:
+            break
+    if not best:
+        raise InfeasibleError(
+            "found no ring that visits every GPU once on routes that a runtime takes; each GPU "
+            "needs two neighbours, and each box two GPUs that reach the network"
+        )
+    return best
+
+
+def _attempts(routing: Routing, ceiling: float) -> Iterator[Rings | None]:
+    topology = routing.topology
     if (axes := find_axes(topology)) and (rings := torus_rings(axes, MOST_RINGS)):
-        return _rated(routing, rings)
+        yield _rated(routing, rings)
     order = find_groups(topology).ranks
     by_box = defaultdict(list)
     for rank in order:
         by_box[topology.box_numbers[rank]].append(rank)
-    # Boxes that are wired to each other may need a ring that enters some of them twice.
-    for boxes in [list(by_box.values())] + [[list(order)]] * (len(by_box) > 1):
-        paths = [paths_through(routing, ranks, closed=len(boxes) == 1) for ranks in boxes]
-        if all(paths) and (found := _pack(routing, Tours(routing, boxes, [*filter(None, paths)]))):
-            return found
-    raise InfeasibleError(
-        "found no ring that visits every GPU once on routes that a runtime takes; each GPU needs "
-        "two neighbours, and each box two GPUs that reach the network"
-    )
+    found = _through(routing, list(by_box.values()), ceiling)
+    yield found
+    if not found and len(by_box) > 1 and len(order) <= _MOST_GPUS_IN_ANY_ORDER:
+        # Boxes that are wired to each other may need a ring that enters some of them twice.
+        yield _through(routing, [list(order)], ceiling)
 
 
-def _pack(routing: Routing, tours: Tours) -> Rings | None:
+def _through(routing: Routing, boxes: list[list[int]], ceiling: float) -> Rings | None:
+    paths = [paths_through(routing, ranks, closed=len(boxes) == 1) for ranks in boxes]
+    if not all(paths):
+        return None
+    return _pack(routing, Tours(routing, boxes, list(filter(None, paths))), ceiling)
+
+
+def rings_among(routing: Routing, ranks: list[int]) -> tuple[Ring, ...]:
+    """Rings through just these GPUs; none if none is found."""
+    paths = paths_through(routing, ranks, closed=True)
+    if paths and len(paths.places) == 1:
+        return (tuple(ranks[place] for place in paths.places[0]),)
+    found = paths and _pack(routing, Tours(routing, [ranks], [paths]), inf)
+    return found.rings if found else ()
+
+
+def _pack(routing: Routing, tours: Tours, ceiling: float) -> Rings | None:
     hops = tours.hops
     slowness = hops.shares * hops.bandwidths.min() / hops.bandwidths[hops.links]
     if not (first := tours.cheapest(hops.prices(slowness**4))):
         return None
-    best, ceiling = _rated(routing, [first]), _ceiling(routing.topology)
+    best = _rated(routing, [first])
     bandwidths = {best.bandwidth, *hops.bandwidths[hops.links].tolist()}
     speeds = {each / sharers for each in bandwidths for sharers in range(1, _MOST_SHARERS + 1)}
     nearest = sorted(speeds, key=lambda speed: (abs(log(speed / best.bandwidth)), speed))
     for speed in sorted(nearest[:_MOST_SPEEDS], reverse=True):
         packing = _Packing(tours, hops.bandwidths / speed)
-        most = min(MOST_RINGS, int(ceiling / speed + _ROUNDING))
+        most = min(MOST_RINGS, ceiling / speed + _ROUNDING)
         while (count := int(_WORTH_MORE_RINGS * best.bandwidth / speed) + 1) <= most:
             if not packing.grow_to(count):
                 break

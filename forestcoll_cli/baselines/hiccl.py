@@ -1,0 +1,45 @@
+"""Broadcast and reduce on HiCCL's factorised tree (Hidayetoglu et al., arXiv 2408.05962)."""
+
+from collections.abc import Sequence
+from math import prod
+
+from forestcoll_cli.baselines.job import Edge, Job
+from forestcoll_cli.baselines.tree import pipelined
+from forestcoll_cli.lower.schedule import Schedule
+
+_PIECES_PER_STRIPE = 8
+
+
+def build(job: Job) -> Schedule:
+    """Across boxes the root deals stripes to the GPUs of its box, and each uses its own NIC."""
+    factors, ranks = job.hierarchy()
+    topology, root = job.topology, job.root
+    leads = [root]
+    if len(topology.boxes) > 1:
+        leads += [rank for rank in topology.boxes[topology.nodes[root].box] if rank != root]
+    stripes = []
+    for lead in leads:
+        sends = factorised_tree(factors, ranks.index(lead))
+        edges = [Edge(level + (len(leads) > 1), ranks[a], ranks[b]) for level, a, b in sends]
+        stripes.append([edge for edge in [Edge(0, root, lead), *edges] if edge.child != root])
+    usable = [edges for edges in stripes if not job.unrouted(edges)]
+    if not usable and (pair := job.unrouted(stripes[0])):
+        raise job.no_route(pair, "choose factors whose blocks are wired to each other")
+    return pipelined(job, usable, job.chunks_for(len(usable), _PIECES_PER_STRIPE))
+
+
+def factorised_tree(factors: Sequence[int], root: int) -> list[Edge]:
+    """At each level, every holder sends to the GPU at its own offset in each sibling block."""
+    span = prod(factors)
+    holders, edges = [root], []
+    for level, factor in enumerate(factor for factor in factors if factor > 1):
+        block = span // factor
+        sends = [
+            Edge(level, holder, holder - holder % span + (holder + sibling * block) % span)
+            for holder in holders
+            for sibling in range(1, factor)
+        ]
+        holders += [send.child for send in sends]
+        edges += sends
+        span = block
+    return edges
