@@ -1,8 +1,8 @@
-"""The Forest: weighted spanning trees, the routes of their edges, and the cuts that bound them."""
+"""The Forest: weighted trees, the routes of their edges, and the certificate that bounds them."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
 from itertools import pairwise
@@ -12,6 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from forestcoll_cli.collectives import Collective, Flow
+from forestcoll_cli.forest.certificate import Certificate
+from forestcoll_cli.forest.job import Amounts, Job
 from forestcoll_cli.forest.symmetry import Indices, images, induced_on_pairs, orbits
 from forestcoll_cli.topology.model import Topology
 
@@ -20,16 +22,33 @@ Route = tuple[int, ...]
 
 
 class Tree(NamedTuple):
+    """Carries data from its root, or in a reduction, sums it towards its root."""
+
     root: int
     share: Fraction
     """The tree's part of the full buffer."""
     edges: Indices
     """Indices into `Forest.routes`."""
+    targets: Indices | None = None
+    """None if the tree spans, and every edge carries the whole share.
+
+    Otherwise the share is divided among these ranks in proportion to what the root has for each,
+    and every piece takes the path to its own target. Other GPUs on the way only relay it.
+    """
+
+
+class Piece(NamedTuple):
+    """Part of what one GPU has for another, and the GPUs that it visits, those two included."""
+
+    sender: int
+    receiver: int
+    share: Fraction
+    ranks: tuple[int, ...]
 
 
 @dataclass(frozen=True, eq=False)
 class Phase:
-    """One pass of the buffer over a set of trees."""
+    """One pass of the buffer over a set of trees, or one round of a barrier's signals."""
 
     flow: Flow
     trees: tuple[Tree, ...]
@@ -43,10 +62,18 @@ class Phase:
 class Forest:
     """A schedule for one collective. Nodes are numbered as in the Topology it was made for."""
 
-    collective: Collective
-    gpu_count: int
+    job: Job
     routes: tuple[Route, ...]
     phases: tuple[Phase, ...]
+    certificate: Certificate = field(default_factory=Certificate)
+
+    @property
+    def collective(self) -> Collective:
+        return self.job.collective
+
+    @property
+    def gpu_count(self) -> int:
+        return self.job.gpus
 
     @cached_property
     def ends(self) -> Indices:
@@ -61,19 +88,42 @@ class Forest:
 
     @cached_property
     def depth(self) -> int:
-        """The most GPU hops between a root and another GPU."""
-        return max(
-            int(hops_to_root(self.edges(phase.flow, tree), tree.root).max())
+        """The most GPU hops between a root and another GPU; for a barrier, the rounds."""
+        if self.collective is Collective.BARRIER:
+            return len(self.phases)
+        depths = (
+            int(hops_to_root(self.edges(phase.flow, tree), tree.root, self.gpu_count).max())
             for phase in self.phases
             for tree in phase.trees
         )
+        return max(depths, default=0)
+
+    def portions(self, tree: Tree) -> tuple[Fraction, Amounts]:
+        """The part of the buffer that one unit stands for in a tree, and each target's units."""
+        units = self.job.due(tree.root)[tree.targets]
+        return tree.share / int(units.sum()), units
+
+    def pieces(self) -> Iterator[Piece]:
+        """The paths of a personal collective, one by one."""
+        for tree in self.phases[0].trees:
+            assert tree.targets is not None
+            parents, children = self.edges(Flow.BROADCAST, tree).tolist()
+            parent_of = dict(zip(children, parents, strict=True))
+            unit, units = self.portions(tree)
+            for target, count in zip(tree.targets.tolist(), units.tolist(), strict=True):
+                ranks = [target]
+                while ranks[-1] != tree.root:
+                    ranks.append(parent_of[ranks[-1]])
+                yield Piece(tree.root, target, unit * count, tuple(reversed(ranks)))
 
     def link_loads(self) -> dict[tuple[int, int], Fraction]:
         """The part of the full buffer that crosses each link, over all phases."""
-        unit = lcm(*{tree.share.denominator for phase in self.phases for tree in phase.trees})
         loads: Counter[tuple[int, int]] = Counter()
-        for phase in self.phases:
-            for route, load in zip(self.routes, self._route_loads(phase, unit), strict=True):
+        carried = [[self._carried(tree) for tree in phase.trees] for phase in self.phases]
+        unit = lcm(*{share.denominator for phase in carried for share, _ in phase})
+        for phase, amounts in zip(self.phases, carried, strict=True):
+            totals = self._route_loads(phase, amounts, unit)
+            for route, load in zip(self.routes, totals, strict=True):
                 for link in pairwise(route) if load else ():
                     loads[link] += load
         return {link: Fraction(load, unit) for link, load in loads.items()}
@@ -96,10 +146,26 @@ class Forest:
         trees = sorted(map(Tree, roots.tolist(), shares, edges), key=lambda tree: tree.root)
         return replace(phase, trees=tuple(trees), symmetries=())
 
-    def _route_loads(self, phase: Phase, unit: int) -> list[int]:
+    def _carried(self, tree: Tree) -> tuple[Fraction, Amounts]:
+        """A part of the buffer, and how many such parts each edge (or every edge) carries."""
+        if tree.targets is None or not tree.share:
+            return tree.share, np.ones(1, np.int64)
+        parents, children = edges = self.edges(Flow.BROADCAST, tree)
+        hops = hops_to_root(edges, tree.root, self.gpu_count)[children]
+        below = np.zeros(self.gpu_count, np.int64)
+        unit, below[tree.targets] = self.portions(tree)
+        if len(tree.targets) == 1 and hops.max() == len(hops) and below[children[hops.argmax()]]:
+            return tree.share, np.ones(1, np.int64)
+        for level in range(hops.max(), 1, -1):
+            np.add.at(below, parents[hops == level], below[children[hops == level]])
+        return unit, below[children]
+
+    def _route_loads(
+        self, phase: Phase, carried: list[tuple[Fraction, Amounts]], unit: int
+    ) -> list[int]:
         loads = np.zeros(len(self.routes), np.int64 if unit < 1 << 40 else object)
-        for tree in phase.trees:
-            loads[tree.edges] += int(tree.share * unit)
+        for tree, (share, counts) in zip(phase.trees, carried, strict=True):
+            loads[tree.edges] += counts.astype(loads.dtype) * int(share * unit)
         # Each use of a route is repeated once on every route of its orbit.
         orbit = orbits(len(self.routes), self._route_moves(phase))
         totals = np.zeros_like(loads)
@@ -129,12 +195,15 @@ def joined(forests: Sequence[Forest]) -> Forest:
     return replace(forests[0], routes=routes, phases=tuple(phases))
 
 
-def hops_to_root(edges: Indices, root: int) -> Indices:
-    """Each GPU's depth in a spanning tree, by pointer doubling; -1 if it is cut off."""
+def hops_to_root(edges: Indices, root: int, gpus: int | None = None) -> Indices:
+    """Each GPU's depth in a tree, by pointer doubling; -1 if it is cut off.
+
+    `gpus` is needed only for a tree that may not span.
+    """
     parents, children = edges
-    ancestors = np.arange(len(children) + 1)
-    hops = (ancestors != root).astype(np.int32)
-    ancestors[children] = parents
+    ancestors = np.arange(gpus or len(children) + 1)
+    hops = np.zeros(len(ancestors), np.int32)
+    ancestors[children], hops[children] = parents, 1
     for _ in range(len(ancestors).bit_length()):
         further = hops.take(ancestors)
         if not further.any():

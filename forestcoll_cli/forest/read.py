@@ -7,13 +7,15 @@ from collections import defaultdict
 from contextlib import suppress
 from fractions import Fraction
 from itertools import count
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import orjson
 
 from forestcoll_cli.collectives import Collective, Flow
 from forestcoll_cli.errors import InputError
+from forestcoll_cli.forest.certificate import LONGEST, Certificate
+from forestcoll_cli.forest.job import Job, make_job
 from forestcoll_cli.forest.model import Forest, Phase, Tree
 from forestcoll_cli.forest.symmetry import Indices
 from forestcoll_cli.forest.write import FORMAT, VERSION
@@ -26,8 +28,15 @@ _KINDS = {dict: "an object", list: "a list", str: "text", int: "a whole number"}
 Kind = TypeVar("Kind")
 
 
-def read_forest(path: str | os.PathLike[str], known_ids: list[str]) -> tuple[Forest, list[str]]:
-    """The forest, and the id of each of its nodes: its ranks, then `known_ids`, then any others."""
+class ForestFile(NamedTuple):
+    forest: Forest
+    ids: list[str]
+    """Of each node: the file's ranks, then the other known ids, then any that are left."""
+    of_group: bool
+    """Whether the ranks are a process group, and so need not be all of the cluster's GPUs."""
+
+
+def read_forest(path: str | os.PathLike[str], known_ids: list[str]) -> ForestFile:
     text = read_text(path, _LARGEST_FILE)
     try:
         return _forest(orjson.loads(text), known_ids)
@@ -38,15 +47,15 @@ def read_forest(path: str | os.PathLike[str], known_ids: list[str]) -> tuple[For
         raise InputError(str(error), os.fspath(path)) from None
 
 
-def _forest(document: Any, known_ids: list[str]) -> tuple[Forest, list[str]]:
+def _forest(document: Any, known_ids: list[str]) -> ForestFile:
     if _member(document, "format", str, "the file") != FORMAT:
         raise InputError(f"'format' must be \"{FORMAT}\"")
     if (version := _member(document, "version", int, "the file")) != VERSION:
         raise InputError(f"this is version {version}, and only {VERSION} is known; upgrade")
-    collective = Collective.parse(_member(document, "collective", str, "the file"))
     ranks = _ids(_member(document, "ranks", list, "the file"), "'ranks'")
     if not ranks or len(set(ranks)) < len(ranks):
         raise InputError("'ranks' must name one or more GPUs, each once")
+    job = _job(document, len(ranks))
     numbers: dict[str, int] = defaultdict(count().__next__)
     for node in (*ranks, *known_ids):
         numbers[node]
@@ -58,7 +67,50 @@ def _forest(document: Any, known_ids: list[str]) -> tuple[Forest, list[str]]:
         _phase(phase, f"phase {number}", numbers)
         for number, phase in enumerate(_member(document, "phases", list, "the file"))
     )
-    return Forest(collective, len(ranks), routes, phases), list(numbers)
+    forest = Forest(job, routes, phases, _certificate(document, numbers))
+    return ForestFile(forest, list(numbers), document.get("group") is True)
+
+
+def _job(document: dict[str, Any], gpus: int) -> Job:
+    collective = Collective.parse(_member(document, "collective", str, "the file"))
+    root = _root(document, collective) if collective.has_root else None
+    shards, sends = (
+        _member(document, key, list, "the file") if key in document else None
+        for key in ("shards", "sends")
+    )
+    if sends and not all(isinstance(send, list) for send in sends):
+        raise InputError("each of 'sends' must list a sender, a receiver and a size")
+    try:
+        return make_job(gpus, collective, root, shards, sends=sends)
+    except InputError as error:
+        raise InputError(re.sub(r"--(root|shards|send)", r"\1", str(error))) from None
+
+
+def _root(document: dict[str, Any], collective: Collective) -> int:
+    """The file need not name it where every tree has the collective's root as its own."""
+    with suppress(LookupError, TypeError):
+        root = document["phases"][0]["trees"][0]["root"]
+        if "root" not in document and collective is not Collective.GATHER and type(root) is int:
+            return root
+    return _member(document, "root", int, "the file")
+
+
+def _certificate(document: dict[str, Any], numbers: dict[str, int]) -> Certificate:
+    sets, links = (
+        _member(document, key, list, "the file") if key in document else []
+        for key in ("partition", "lengths")
+    )
+    partition = (_ids(ids, "each set of 'partition'") for ids in sets)
+    lengths = []
+    for link in links:
+        match link:
+            case [str(tail), str(head), int(length)] if 0 <= length <= LONGEST:
+                lengths.append((numbers[tail], numbers[head], length))
+            case _:
+                raise InputError("each of 'lengths' must list two node ids and a number up to 2^32")
+    return Certificate(
+        tuple(frozenset(numbers[node] for node in ids) for ids in partition), tuple(lengths)
+    )
 
 
 def _phase(phase: Any, place: str, numbers: dict[str, int]) -> Phase:
@@ -81,7 +133,8 @@ def _tree(tree: Any, place: str) -> Tree:
     if not _SHARE.fullmatch(share := _member(tree, "share", str, place).strip()):
         raise InputError(f"the 'share' of {place} must be a fraction such as \"1/16\"")
     edges = _indices(_member(tree, "edges", list, place), f"'edges' of {place}")
-    return Tree(_member(tree, "root", int, place), Fraction(share), edges)
+    targets = _indices(tree["to"], f"'to' of {place}") if "to" in tree else None
+    return Tree(_member(tree, "root", int, place), Fraction(share), edges, targets)
 
 
 def _member(parent: Any, key: str, kind: type[Kind], place: str) -> Kind:

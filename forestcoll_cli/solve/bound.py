@@ -8,6 +8,7 @@ from math import lcm
 
 from forestcoll_cli.collectives import Collective, Flow, in_series
 from forestcoll_cli.errors import InputError
+from forestcoll_cli.forest.job import make_job
 from forestcoll_cli.solve.search import Search
 from forestcoll_cli.topology.model import Topology
 
@@ -45,6 +46,7 @@ class Passes:
         if collective not in SOLVED:
             raise InputError(f"{collective} is not supported yet")
         self.topology, self.collective = topology, collective
+        self.job = make_job(topology.gpu_count, collective)
         forward = backward = Search(topology)
         speeds = topology.bandwidths
         if Flow.REDUCE in collective.flows and any(

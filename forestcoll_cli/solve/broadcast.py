@@ -45,7 +45,7 @@ class Broadcast:
     @property
     def is_whole(self) -> bool:
         packed = sum(tree.weight for tree in self.trees) * prod(map(order, self.symmetries))
-        return packed == self.routed.network.gpu_count * self.trees_per_root
+        return packed == sum(self.routed.network.supplies)
 
     @cached_property
     def depth(self) -> int:

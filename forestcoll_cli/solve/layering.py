@@ -36,12 +36,11 @@ def layered_trees(
     the capacity of one. The images of those trees then fill each arc alike.
     """
     pools = _Pools(network, groups, symmetries, depth_limit)
-    halvings = (network.trees_per_root // _MOST_TREES_PER_ROOT).bit_length()
-    copies = min(network.trees_per_root, _MOST_TREES_PER_ROOT) + halvings * _BUNDLES
-    if len(pools.leaders) * copies * network.gpu_count > _MOST_EDGES:
+    copies = sum(map(_copies, pools.supplies(network)))
+    if copies * network.gpu_count > _MOST_EDGES:
         return []
     trees: list[PackedTree] = []
-    while network.trees_per_root > _MOST_TREES_PER_ROOT:
+    while max(network.supplies) > _MOST_TREES_PER_ROOT:
         if not (halved := _bundle_half(network, pools)):
             return trees
         network, bundles = halved
@@ -49,21 +48,29 @@ def layered_trees(
     return _merged(trees + pools.grow(network))
 
 
+def _copies(trees: int) -> int:
+    halvings = (trees // _MOST_TREES_PER_ROOT).bit_length()
+    return min(trees, _MOST_TREES_PER_ROOT) + halvings * _BUNDLES
+
+
 def _bundle_half(network: Network, pools: "_Pools") -> tuple[Network, list[PackedTree]] | None:
     """About half of the trees, in equal bundles, and the network that they leave.
 
     They get only half of each arc, so that what is left has the same shape.
     """
-    weight = network.trees_per_root // (2 * _BUNDLES)
-    coarse = replace(network, capacities=[left // (2 * weight) for left in network.capacities])
+    supplies = network.supplies
+    weight = (most := max(supplies)) // (2 * _BUNDLES)
+    halves = [left // (2 * weight) for left in network.capacities]
     for count in (_BUNDLES - lost for lost in (0, 1, 2, 4, 8, 16, 32)):
-        if not (coarse := replace(coarse, trees_per_root=count)).violations():
+        counts = [supply * count // most for supply in supplies]
+        coarse = replace(network, capacities=halves, trees_per_root=1, weights=counts)
+        if not coarse.violations():
             break
     bundles = [tree._replace(weight=tree.weight * weight) for tree in pools.grow(coarse)]
-    if sum(tree.weight for tree in bundles) < len(pools.leaders) * count * weight:
+    if sum(tree.weight for tree in bundles) < sum(pools.supplies(coarse)) * weight:
         return None
-    left = pools.left_by(bundles, network.capacities)
-    rest = replace(network, capacities=left, trees_per_root=network.trees_per_root - count * weight)
+    pending = [supply - count * weight for supply, count in zip(supplies, counts, strict=True)]
+    rest = replace(coarse, capacities=pools.left_by(bundles, network.capacities), weights=pending)
     return None if rest.violations() else (rest, bundles)
 
 
@@ -90,10 +97,14 @@ class _Pools:
         self._into_leaders = self._arcs[leader[heads] == heads]
         self._first_pool = np.searchsorted(ends[1, self._into_leaders], leader)
 
+    def supplies(self, network: Network) -> list[int]:
+        """The trees that start at each leader."""
+        return list(map(network.supplies.__getitem__, self.leaders.tolist()))
+
     def grow(self, network: Network) -> list[PackedTree]:
         """The whole trees, with identical ones merged."""
-        demand = network.gpu_count * network.trees_per_root
-        roots = np.repeat(self.leaders, network.trees_per_root).tolist()
+        demand = sum(network.supplies)
+        roots = np.repeat(self.leaders, self.supplies(network)).tolist()
         chosen = kernels_for(demand).grow_in_layers(
             self._first_arc.tolist(),
             self._tails.tolist(),

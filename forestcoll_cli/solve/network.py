@@ -29,16 +29,25 @@ class Network:
     heads: Sequence[int]
     capacities: Sequence[int]
     trees_per_root: int
+    weights: Sequence[int] = ()
+    """Where shards are unequal, how many times `trees_per_root` each GPU roots."""
+    sink: int | None = None
+    """The one GPU that the trees must reach, if they need not reach all."""
+
+    @property
+    def supplies(self) -> list[int]:
+        """The trees that start at each GPU."""
+        return [weight * self.trees_per_root for weight in self.weights or [1] * self.gpu_count]
 
     def violations(self, supplies: Sequence[int] | None = None) -> list[Violation]:
         """Cuts that keep some GPU from receiving every tree, worst first; none if all can.
 
-        `supplies` gives the trees that start at each node, if not `trees_per_root` at each GPU.
+        `supplies` gives the trees that start at each node, if not the network's own.
         """
         if supplies is None:
-            switches = self.node_count - self.gpu_count
-            supplies = [self.trees_per_root] * self.gpu_count + [0] * switches
-        demand, sinks = sum(supplies), _shuffled(self.gpu_count)
+            supplies = self.supplies + [0] * (self.node_count - self.gpu_count)
+        demand = sum(supplies)
+        sinks = _shuffled(self.gpu_count) if self.sink is None else [self.sink]
         check = kernels_for(sum(self.capacities) + demand).violated_cuts
         cuts = check(
             self.tails, self.heads, self.capacities, supplies, sinks, demand, _CUTS_PER_CHECK

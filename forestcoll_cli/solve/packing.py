@@ -32,12 +32,12 @@ class _Packer:
     def __init__(self, network: Network) -> None:
         self.trees: list[PackedTree] = []
         self._network = network
-        self._demand = network.gpu_count * network.trees_per_root
+        self._demand = sum(network.supplies)
         self._grower = kernels_for(sum(network.capacities) + self._demand).tree_grower(
             network.tails,
             network.heads,
             network.capacities,
-            [network.trees_per_root] * network.gpu_count,
+            network.supplies,
         )
         self._known_cuts: set[frozenset[int]] = set()
 

@@ -22,6 +22,8 @@ Pair = tuple[int, int]
 Path = tuple[int, ...]
 _LONGEST_BYPASS = 4
 _HELPERS = 8
+_LOPSIDED = 2
+"""How many times the mean a part may hold and still send it to others by itself."""
 _LARGEST_BOX = 72
 _MOST_ACROSS_RAILS = 16
 
@@ -46,7 +48,7 @@ class Planner:
     def __init__(self, network: Network, routing: Routing) -> None:
         self.splits: list[Split] = []
         self._routing = routing
-        self._gpus, self._trees = network.gpu_count, network.trees_per_root
+        self._gpus, self._supplies = network.gpu_count, network.supplies
         ends = zip(network.tails, network.heads, strict=True)
         self._arc = {pair: arc for arc, pair in enumerate(ends)}
         self._left = list(network.capacities)
@@ -60,7 +62,7 @@ class Planner:
 
     def plan(self, everyone: Group, shape: Shape) -> None:
         """Give each level what it needs, then hand out what is spare in the same proportions."""
-        held = [self._trees] * self._gpus
+        held = self._supplies.copy()
         groups = [everyone]
         for group in groups:
             groups += [part for part in group.parts if part.parts]
@@ -82,6 +84,8 @@ class Planner:
     ) -> dict[Pair, int]:
         count, strides = len(parts), pattern.strides(len(parts))
         holdings = [sum(held[rank] for rank in part.ranks) for part in parts]
+        if pattern is not Pattern.RING and max(holdings) * count > _LOPSIDED * sum(holdings):
+            return self._circulate_evenly(parts, strides, holdings, held)
         before = [0, *accumulate(holdings * 2)]
         sent: dict[Pair, int] = defaultdict(int)
         lacking = [0] * count
@@ -93,6 +97,28 @@ class Planner:
                 lacking[position] += amount - self._join(
                     parts[position - stride], part, amount, sent
                 )
+        self._make_up(parts, lacking, sent)
+        for (_, receiver), amount in sent.items():
+            held[receiver] += amount
+        return sent
+
+    def _circulate_evenly(
+        self, parts: Sequence[Group], strides: list[int], holdings: list[int], held: list[int]
+    ) -> dict[Pair, int]:
+        """Where one part holds most, as in a broadcast, all must pass on as much as they get.
+
+        So every stride takes the same amount, and the strides take turns on the rails.
+        """
+        total, rails = sum(holdings), min(len(part.ranks) for part in parts)
+        turns = min(total, rails * -(-len(strides) // rails))
+        sent: dict[Pair, int] = defaultdict(int)
+        lacking = [total - holding for holding in holdings]
+        for turn in range(turns):
+            stride = strides[turn * len(strides) // turns]
+            for position, part in enumerate(parts):
+                pair = parts[position - stride].ranks[turn % rails], part.ranks[turn % rails]
+                amount = min(total // turns + (turn < total % turns), lacking[position])
+                lacking[position] -= self._spread([pair], amount, sent)
         self._make_up(parts, lacking, sent)
         for (_, receiver), amount in sent.items():
             held[receiver] += amount

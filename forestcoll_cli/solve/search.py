@@ -2,6 +2,7 @@
 
 import heapq
 from collections import Counter
+from collections.abc import Sequence
 from fractions import Fraction
 from functools import cached_property
 from math import ceil, lcm
@@ -15,7 +16,7 @@ _MULTIPLES_TRIED = 4096
 
 class Optimum(NamedTuple):
     rate: Fraction
-    """The GB/s at which each GPU broadcasts its shard."""
+    """The GB/s at which each GPU broadcasts its shard, or each unit of unequal shards."""
     starved: frozenset[int]
     """The nodes beyond the bottleneck, whose in-links are just wide enough."""
 
@@ -24,7 +25,7 @@ class _Cut(NamedTuple):
     widths: Counter[int]
     """How many links of each width enter it."""
     senders: int
-    """The GPUs outside it."""
+    """The summed weights of the GPUs outside it."""
 
     def capacity(self, scale: Fraction) -> int:
         top, bottom = scale.as_integer_ratio()
@@ -48,11 +49,16 @@ class Search:
     """Newton's method on the cut condition, for a topology of two or more GPUs.
 
     Bandwidths become whole *widths* in a common unit. At a *scale*, a link carries
-    floor(scale * width) trees.
+    floor(scale * width) trees. `weights` gives the sizes of unequal shards, and `sink` the one GPU
+    that wants them, as in a gather.
     """
 
-    def __init__(self, topology: Topology) -> None:
-        self.topology = topology
+    def __init__(
+        self, topology: Topology, weights: Sequence[int] = (), sink: int | None = None
+    ) -> None:
+        self.topology, self._sink = topology, sink
+        self._weights = weights or [1] * topology.gpu_count
+        self._total = sum(self._weights)
         self._unit = lcm(*{link.bandwidth.denominator for link in topology.links})
         self._least_scales: dict[int, Fraction] = {}
         self._tails = [link.source for link in topology.links]
@@ -66,17 +72,19 @@ class Search:
         top, bottom = scale.as_integer_ratio()
         capacities = [width * top // bottom for width in self._widths]
         sizes = len(self.topology.nodes), self.topology.gpu_count
-        return Network(*sizes, self._tails, self._heads, capacities, trees)
+        return Network(*sizes, self._tails, self._heads, capacities, trees, self._weights, self._sink)
 
     def algbw(self, trees: int, scale: Fraction) -> Fraction:
-        return self.topology.gpu_count * trees / (scale * self._unit)
+        return self._total * trees / (scale * self._unit)
 
     @cached_property
     def optimum(self) -> Optimum:
         ingress = [0] * len(self.topology.nodes)
         for head, width in zip(self._heads, self._widths, strict=True):
             ingress[head] += width
-        starved = [min(range(self.topology.gpu_count), key=ingress.__getitem__)]
+        needs = {rank: self._total - weight for rank, weight in enumerate(self._weights)}
+        sinks = filter(needs.get, needs) if self._sink is None else [self._sink]
+        starved = [min(sinks, key=lambda rank: Fraction(ingress[rank], needs[rank]))]
         while True:
             cut = self._cut(starved)
             rate = Fraction(cut.capacity(Fraction(1)), cut.senders)
@@ -100,7 +108,7 @@ class Search:
 
     def boundless_scale(self, trees: int) -> Fraction:
         """A scale at which even the narrowest link could carry every edge of every tree."""
-        return Fraction(trees * len(self.topology.nodes) ** 3, min(self._widths))
+        return Fraction(trees * self._total * len(self.topology.nodes) ** 2, min(self._widths))
 
     @cached_property
     def ample_trees(self) -> int:
@@ -130,4 +138,4 @@ class Search:
         inside, gpus = set(nodes), self.topology.gpu_count
         links = zip(self._tails, self._heads, self._widths, strict=True)
         widths = Counter(w for tail, head, w in links if head in inside and tail not in inside)
-        return _Cut(widths, gpus - sum(node < gpus for node in inside))
+        return _Cut(widths, self._total - sum(self._weights[n] for n in inside if n < gpus))

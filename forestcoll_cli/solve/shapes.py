@@ -45,6 +45,8 @@ class Shape(NamedTuple):
 
 def scarce_groups(group: Group, network: Network, shape: Shape) -> Group:
     """The hierarchy without the groups whose uplinks are so wide that they need no care."""
+    supplies = network.supplies
+    total = sum(supplies)
     arcs_into: list[list[int]] = [[] for _ in range(network.node_count)]
     for arc, head in enumerate(network.heads):
         arcs_into[head].append(arc)
@@ -54,9 +56,9 @@ def scarce_groups(group: Group, network: Network, shape: Shape) -> Group:
             return True
         entering = (arc for node in part.nodes for arc in arcs_into[node])
         ingress = sum(network.capacities[a] for a in entering if network.tails[a] not in part.nodes)
-        senders = [network.gpu_count - len(inner.ranks) for inner in part.parts]
+        senders = [total - sum(supplies[rank] for rank in inner.ranks) for inner in part.parts]
         need = max(senders) if shape.cross_box is Pattern.RING else sum(senders)
-        return ingress < need * network.trees_per_root
+        return ingress < need
 
     def simplified(whole: Group) -> Group:
         parts: list[Group] = []

@@ -55,14 +55,14 @@ class Solver:
         return Solution(joined(halves), trees)
 
     def _one_phase(self, flow: Flow, broadcast: Broadcast) -> Forest:
-        gpus, direction = self._passes.topology.gpu_count, 1 if flow is Flow.BROADCAST else -1
+        direction = 1 if flow is Flow.BROADCAST else -1
         routes = tuple(route[::direction] for route in broadcast.routed.routes)
-        unit = Fraction(1, gpus * broadcast.trees_per_root)
+        unit = Fraction(1, sum(broadcast.routed.network.supplies))
         trees = tuple(Tree(root, weight * unit, arcs) for root, weight, arcs in broadcast.trees)
         phase = Phase(flow, trees, self._passes.cut(flow), broadcast.symmetries)
-        return Forest(self._passes.collective, gpus, routes, (phase,))
+        return Forest(self._passes.job, routes, (phase,))
 
     def _lone_gpu(self) -> Solution:
         collective, tree = self._passes.collective, Tree(0, Fraction(1), np.empty(0, np.int32))
         phases = tuple(Phase(flow, (tree,)) for flow in collective.flows)
-        return Solution(Forest(collective, 1, (), phases), 1)
+        return Solution(Forest(self._passes.job, (), phases), 1)

@@ -131,12 +131,12 @@ class Splitter:
         return losses
 
     def _learn(self, nodes: list[int]) -> None:
-        gpus = self._start.gpu_count
-        senders = gpus - sum(node < gpus for node in nodes)
+        supplies = self._start.supplies
+        need = sum(supplies) - sum(supplies[node] for node in nodes if node < len(supplies))
         capacity = sum(self._left[arc] for arc in self._network().arcs_into(nodes))
         for node in nodes:
             self._cuts_around[node] |= 1 << len(self._slack)
-        self._slack.append(capacity - senders * self._start.trees_per_root)
+        self._slack.append(capacity - need)
 
     def _network(self) -> Network:
         return replace(self._start, tails=self._tails, heads=self._heads, capacities=self._left)
@@ -159,7 +159,7 @@ def _between_gpus(network: Network, arcs: Iterable[tuple[Route, int]]) -> Routed
     routes = sorted(amounts, key=itemgetter(-1, 0))
     tails, heads = [route[0] for route in routes], [route[-1] for route in routes]
     capacities = [amounts[route] for route in routes]
-    network = Network(gpus, gpus, tails, heads, capacities, network.trees_per_root)
+    network = replace(network, node_count=gpus, tails=tails, heads=heads, capacities=capacities)
     return None if network.violations() else RoutedNetwork(network, routes)
 
 

@@ -16,7 +16,7 @@ def find_translations(network: Network) -> tuple[Indices, ...]:
     """
     gpus = network.gpu_count
     ends = np.array([network.tails, network.heads], np.int32)
-    capacities = np.array(network.capacities)
+    capacities, supplies = np.array(network.capacities), np.array(network.supplies)
     if any(a == b for a, b in pairwise(zip(network.heads, network.tails, strict=True))):
         return ()  # A translated tree would not know which of two parallel arcs to take.
 
@@ -34,7 +34,8 @@ def find_translations(network: Network) -> tuple[Indices, ...]:
         for span in reversed(divisors):
             if covered <= stride < span and span % stride == 0:
                 shift = ranks - ranks % span + (ranks + stride) % span
-                if (degrees[shift] == degrees).all() and is_symmetry(shift):
+                alike = (degrees[shift] == degrees).all() and (supplies[shift] == supplies).all()
+                if alike and is_symmetry(shift):
                     translations.append(shift)
                     covered = span
     return tuple(translations)

@@ -29,7 +29,7 @@ class ForestVerdict(NamedTuple):
 
 def verify_forest_file(path: str | os.PathLike[str], topology: Topology | None) -> ForestVerdict:
     known = [node.id for node in topology.nodes] if topology else []
-    forest, ids = read_forest(path, known)
+    forest, ids, _ = read_forest(path, known)
     findings = Findings(check_forest(forest, ids))
     if not topology or findings:
         return ForestVerdict(forest, tuple(findings))
