@@ -1,13 +1,15 @@
 """`forestcoll show`: what a topology file was understood to say."""
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
 
 import click
 
-from forestcoll_cli.topology.model import Topology
+from forestcoll_cli.cli.topology_options import ChangeFlags, load_changed, topology_options
+from forestcoll_cli.topology.exits import nics_of_ranks
+from forestcoll_cli.topology.model import Role, Topology
 from forestcoll_cli.topology.summary import LinkGroup, group_links
 
 _MAX_LINK_GROUPS = 12
@@ -17,17 +19,17 @@ _MAX_IDS = 4
 
 @click.command()
 @click.argument("path", metavar="TOPOLOGY", type=click.Path())
+@topology_options
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object, with every rank.")
-def show(path: str, as_json: bool) -> None:
+def show(path: str, changes: ChangeFlags, as_json: bool) -> None:
     """Say what a topology holds: GPUs, boxes, links and rank order.
 
     \b
-    Example:
+    Examples:
       forestcoll show topologies/dgx-a100-2.yaml
+      forestcoll show topologies/dgx-h100-16.yaml --only box0..3 --dead box1/nic2
     """
-    from forestcoll_cli.topology.load import load_topology
-
-    topology = load_topology(path)
+    topology = load_changed(path, changes)
     click.echo(json.dumps(_as_json(topology)) if as_json else "\n".join(_as_lines(topology)))
 
 
@@ -53,6 +55,10 @@ def _as_json(topology: Topology) -> dict[str, object]:
         ],
         "ranks": [gpu.id for gpu in topology.gpus],
         "box_ranks": topology.boxes,
+        "hosts": max(topology.box_numbers.hosts) + 1,
+        "rank_nics": [nic and nic.id for nic in nics_of_ranks(topology)],
+        "switch_ids": [switch.id for switch in switches],
+        "notes": list(topology.notes),
     }
 
 
@@ -65,6 +71,8 @@ def _as_lines(topology: Topology) -> Iterator[str]:
     yield from _section("Links", _abridged(links, _MAX_LINK_GROUPS) or ["none"])
     ranks = [_describe_ranks(topology, box, ranks) for box, ranks in topology.boxes.items()]
     yield from _section("Ranks", _abridged(ranks, _MAX_BOXES))
+    yield from _section("NICs", _abridged(_describe_nics(topology), _MAX_BOXES))
+    yield from _section("Notes", list(topology.notes))
 
 
 def _describe_gpus(topology: Topology) -> str:
@@ -75,9 +83,9 @@ def _describe_gpus(topology: Topology) -> str:
 
 def _describe_boxes(topology: Topology) -> str:
     sizes = Counter(map(len, topology.boxes.values()))
-    return _listed(
-        [f"{count:,} of {size:,} GPU{'s' * (size > 1)}" for size, count in sizes.items()]
-    )
+    kinds = [f"{count:,} of {size:,} GPU{'s' * (size > 1)}" for size, count in sizes.items()]
+    hosts = max(topology.box_numbers.hosts) + 1
+    return _listed(kinds) + f", on {hosts:,} hosts" * (hosts > len(topology.boxes))
 
 
 def _describe_switches(topology: Topology) -> str:
@@ -85,8 +93,24 @@ def _describe_switches(topology: Topology) -> str:
         ("in the fabric" if switch.box is None else "in boxes")
         + (" with multicast" if switch.multicast else "")
         for switch in topology.nodes[topology.gpu_count :]
+        if switch.role is not Role.NIC
     )
     return ", ".join(f"{count:,} {kind}" for kind, count in kinds.items()) or "none"
+
+
+def _describe_nics(topology: Topology) -> list[str]:
+    """The NIC that each GPU of a host uses, once for all hosts that are alike."""
+    by_host: dict[str, list[str]] = defaultdict(list)
+    for gpu, nic in zip(topology.gpus, nics_of_ranks(topology), strict=True):
+        by_host[gpu.host or f"box {gpu.box}"].append(nic.name if nic else "none")
+    alike: dict[str, list[str]] = defaultdict(list)
+    for host, names in by_host.items():
+        alike[", ".join(names)].append(host)
+    return [
+        f"{names} for the ranks of {hosts[0]}" + f" and {len(hosts) - 1:,} more" * (len(hosts) > 1)
+        for names, hosts in alike.items()
+        if topology.nics
+    ]
 
 
 def _describe_links(group: LinkGroup) -> str:

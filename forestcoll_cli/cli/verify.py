@@ -7,6 +7,7 @@ import click
 
 import forestcoll_cli as api
 from forestcoll_cli.cli import common
+from forestcoll_cli.cli.topology_options import ChangeFlags, load_changed, topology_options
 from forestcoll_cli.compiler.options import TARGETS
 from forestcoll_cli.units import format_bandwidth, format_size
 
@@ -29,8 +30,11 @@ _BUSIEST_LINKS = 3
 @common.size_option("--size", "Check one size, instead of all the file claims.")
 @click.option("--root", type=int, default=0, metavar="RANK", help="Of a rooted collective.")
 @click.option("--static", is_flag=True, help="Only syntax, limits, traps and signal counts.")
+@topology_options
 @common.json_option
-def verify(path: str, topology_path: str | None, as_json: bool, **flags: Any) -> int:
+def verify(
+    path: str, topology_path: str | None, changes: ChangeFlags, as_json: bool, **flags: Any
+) -> int:
     """Prove a forest, MSCCL XML or MSCCL++ JSON file right, whichever tool wrote it.
 
     The file is executed symbolically, without GPUs. The exit status is 1 if it has a fault.
@@ -40,8 +44,10 @@ def verify(path: str, topology_path: str | None, as_json: bool, **flags: Any) ->
       forestcoll verify allgather.xml --target rccl
       forestcoll verify allreduce.json --topology topologies/dgx-h100-16.yaml
     """
+    if changes and topology_path is None:
+        raise click.UsageError(f"--{next(iter(changes))} changes a topology, so needs --topology")
     with common.progress("verifying"):
-        topology = None if topology_path is None else api.load_topology(topology_path)
+        topology = None if topology_path is None else load_changed(topology_path, changes)
         report = api.verify_file(path, topology, **flags)
     if as_json:
         common.print_json(_fields(report))

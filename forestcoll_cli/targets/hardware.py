@@ -1,11 +1,20 @@
 """What each runtime assumes about the cluster that it runs on."""
 
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
+from fractions import Fraction
 
 from forestcoll_cli.errors import InfeasibleError
 from forestcoll_cli.targets.runtimes import PlanRuntime, Runtime
-from forestcoll_cli.topology.model import Link, Topology
+from forestcoll_cli.topology.exits import nics_of_ranks, without_idle_nics
+from forestcoll_cli.topology.model import Link, Nic, Topology
+from forestcoll_cli.topology.reach import find_islands
+from forestcoll_cli.topology.surgery import rewired
 
+NVLINK_BETWEEN_HOSTS = ("mscclpp", "msccl-azure")
+"""The runtimes that can address the memory of a GPU in another host."""
+_XML_TARGETS = "choose --target msccl, msccl-azure or rccl"
 _HOPPER_MULTIPROCESSORS = 132
 _VOLTA_MULTIPROCESSORS = 80
 
@@ -18,50 +27,160 @@ def resident_blocks(topology: Topology) -> int:
 
 
 def usable_by(runtime: Runtime, topology: Topology) -> Topology:
-    """The topology without the links that the runtime cannot drive.
+    """The topology, with the same nodes, less the links that the runtime would not drive.
 
-    MSCCL++ gives each rank one NIC, by its place in the box, and knows of only the first few.
+    Raises InfeasibleError for a cluster that the runtime cannot express at all.
     """
-    if not isinstance(runtime, PlanRuntime) or len(topology.boxes) == 1:
-        return topology
-    per_box = _ranks_per_box(topology)
-    nodes, gpus = topology.nodes, topology.gpu_count
-
-    def leaves_box(rank: int, other: int) -> bool:
-        return rank < gpus and nodes[rank].box != nodes[other].box
-
-    nics: dict[tuple[int, bool], Link] = {}
-    for link in sorted(topology.links, key=lambda link: -link.bandwidth):
-        for rank, other in (link[:2], link[1::-1]):
-            if leaves_box(rank, other) and other >= gpus:
-                nics.setdefault((rank, rank == link.source), link)
-
-    def is_usable(link: Link) -> bool:
-        return all(
-            rank % per_box < runtime.nics_per_box
-            and (other < gpus or nics[rank, rank == link.source] == link)
-            for rank, other in (link[:2], link[1::-1])
-            if leaves_box(rank, other)
+    seating = topology.box_numbers
+    if seating != seating.hosts and runtime.name not in NVLINK_BETWEEN_HOSTS:
+        raise InfeasibleError(
+            f"{runtime.name} does not use NVLink between hosts, and here a box spans several; "
+            f"choose --target {' or '.join(NVLINK_BETWEEN_HOSTS)}, or set 'hosts_per_box: 1'"
         )
+    if len(topology.boxes) == 1:
+        return _without_idle_pcie(topology)
+    if isinstance(runtime, PlanRuntime):
+        topology = _for_plans(runtime, topology)
+    return without_idle_nics(topology)
 
-    links = tuple(filter(is_usable, topology.links))
-    return topology if len(links) == len(topology.links) else replace(topology, links=links)
+
+def describe_limit(runtime: Runtime, topology: Topology) -> str:
+    """Why `usable_by` leaves links out, as a clause."""
+    if len(topology.boxes) == 1:
+        return "a runtime does not use PCIe between GPUs that their own links join"
+    if isinstance(runtime, PlanRuntime):
+        return (
+            f"MSCCL++ gives a NIC to only the first {runtime.nics_per_box} GPUs of a host, "
+            "and just one each"
+        )
+    return "each GPU is sure to use only one NIC, its nearest"
 
 
-def _ranks_per_box(topology: Topology) -> int:
-    size = len(next(iter(topology.boxes.values())))
-    for number, (box, ranks) in enumerate(topology.boxes.items()):
-        if ranks != list(range(number * size, (number + 1) * size)):
-            raise InfeasibleError(
-                f"MSCCL++ takes boxes to be equal runs of consecutive ranks, and box {box} is not "
-                f"ranks {number * size} to {(number + 1) * size - 1}; if the boxes are equal, list "
-                "the GPUs box by box; else choose --target msccl, msccl-azure or rccl"
-            )
-    return size
+def first_misplaced_rank(box_of: Sequence[int]) -> int | None:
+    """MSCCL++ takes boxes to be equal runs of consecutive ranks. This rank shows them not to be."""
+    size, sizes = box_of.count(box_of[0]), Counter(box_of)
+    for rank, box in enumerate(box_of):
+        if sizes[box] != size or box != box_of[rank - rank % size]:
+            return rank
+    return None
+
+
+def nic_numbers(host_of: Sequence[int]) -> list[int]:
+    """For each rank, the entry of MSCCLPP_HCA_DEVICES that it uses."""
+    sizes = Counter(host_of)
+    return [rank % sizes[host] for rank, host in enumerate(host_of)]
 
 
 def ranks_without_a_nic(topology: Topology) -> list[int]:
-    """Those with no link of their own out of their box."""
+    """Those that MSCCL++, taking a host's NICs in order, would not give a NIC of their own."""
     nodes = topology.nodes
     linked = {a for a, b in topology.bandwidths if nodes[a].box != nodes[b].box}
+    if topology.nics:
+        numbers = nic_numbers(topology.box_numbers.hosts)
+        linked = {
+            nic.node
+            for nic in topology.nics
+            if nic.node in linked and nic.node < len(numbers) and nic.rail == numbers[nic.node]
+        }
     return [rank for rank in range(topology.gpu_count) if rank not in linked]
+
+
+def describe_nic_lists(topology: Topology) -> str:
+    """What MSCCLPP_HCA_DEVICES must list for the routes to be those of the topology."""
+    rule = "rank r uses entry (r mod the ranks of its host) of MSCCLPP_HCA_DEVICES"
+    if not topology.nics:
+        return f"{rule}, which must name the NIC that the topology gives it, or any if it has none"
+    hosts = topology.box_numbers.hosts
+    lists: dict[int, dict[int, str]] = defaultdict(dict)
+    for host, entry, nic in zip(hosts, nic_numbers(hosts), nics_of_ranks(topology), strict=True):
+        name = nic.name if nic else "any"
+        if lists[host].setdefault(entry, name) != name:
+            return f"{rule}; ranks of one host collide there, so set it for each process"
+    by_list: dict[str, list[int]] = defaultdict(list)
+    for host, names in lists.items():
+        by_list[",".join(names[entry] for entry in sorted(names))].append(host)
+    usual, *others = sorted(by_list, key=lambda names: -len(by_list[names]))
+    exceptions = "".join(
+        f", but {names} on the host of rank {hosts.index(host)}"
+        for names in others
+        for host in by_list[names]
+    )
+    return f"{rule}; list there the devices of {usual}{exceptions}"
+
+
+def _without_idle_pcie(topology: Topology) -> Topology:
+    nodes = topology.nodes
+    pcie = [ends for ends in topology.bandwidths if any(nodes[node].role for node in ends)]
+    if not pcie or any(find_islands(topology)[: topology.gpu_count]):
+        return topology
+    return rewired(topology, dict.fromkeys(pcie, Fraction()))
+
+
+def _for_plans(runtime: PlanRuntime, topology: Topology) -> Topology:
+    """MSCCL++ gives each rank one NIC, by its place in the host, and knows of only a few."""
+    _check_expressible(topology)
+    nodes, gpus = topology.nodes, topology.gpu_count
+    entries = nic_numbers(topology.box_numbers.hosts)
+    cut_off = {rank for rank, entry in enumerate(entries) if entry >= runtime.nics_per_box}
+    if cut_off:
+        nodes = tuple(
+            node._replace(networked=False) if index in cut_off else node
+            for index, node in enumerate(nodes)
+        )
+        topology = replace(topology, nodes=nodes)
+    if topology.nics:
+        return topology
+
+    # A graph that is spelled out names no NICs: they are the links from a box to the fabric.
+    widest: dict[tuple[int, bool], Link] = {}
+    idle = []
+    for link in sorted(topology.links, key=lambda link: -link.bandwidth):
+        for rank, other in (link[:2], link[1::-1]):
+            if rank < gpus and nodes[rank].box != nodes[other].box:
+                first = (
+                    link if other < gpus else widest.setdefault((rank, rank == link.source), link)
+                )
+                if rank in cut_off or first != link:
+                    idle.append(link[:2])
+    return _with_shared_nics(
+        rewired(topology, dict.fromkeys(idle, Fraction())) if idle else topology
+    )
+
+
+def _with_shared_nics(topology: Topology) -> Topology:
+    """Lists the links from a box's switches to the fabric as NICs, so each GPU keeps to one."""
+    nodes, speeds = list(topology.nodes), topology.bandwidths
+    nics = tuple(
+        Nic(nodes[switch].id, node, switch, speed)
+        for (node, switch), speed in speeds.items()
+        if node >= topology.gpu_count and nodes[node].box and not nodes[switch].box
+        if speeds.get((switch, node)) == speed
+    )
+    if len(nics) == len({nodes[nic.node].box for nic in nics}):
+        return topology
+    for ranks in topology.boxes.values():
+        for device, rank in enumerate(ranks):
+            nodes[rank] = nodes[rank]._replace(device=device)
+    return replace(topology, nodes=tuple(nodes), nics=nics)
+
+
+def _check_expressible(topology: Topology) -> None:
+    if (rank := first_misplaced_rank(topology.box_numbers)) is not None:
+        sizes = {box: len(ranks) for box, ranks in topology.boxes.items()}
+        small, large = min(sizes, key=sizes.__getitem__), max(sizes, key=sizes.__getitem__)
+        if sizes[small] == sizes[large]:
+            fault = f"rank {rank} is in box {topology.nodes[rank].box}; order the ranks box by box"
+        else:
+            fault = (
+                f"box {small} has {sizes[small]} GPUs where box {large} has {sizes[large]}; "
+                "keep as many in each with --only"
+            )
+        raise InfeasibleError(
+            f"MSCCL++ takes boxes to be equal runs of consecutive ranks, but {fault}, "
+            f"or {_XML_TARGETS}"
+        )
+    if nic := next((nic for nic in topology.nics if not nic.verbs), None):
+        raise InfeasibleError(
+            f"MSCCL++ leaves a box only through InfiniBand verbs, which {nic.id} lacks; "
+            f"{_XML_TARGETS}"
+        )

@@ -1,35 +1,27 @@
 """One machine with its NICs: a preset, a box file, or a box written inline."""
 
 from dataclasses import dataclass
-from fractions import Fraction
 from os.path import isfile
 from pathlib import Path
-from typing import NamedTuple
 
 from forestcoll_cli.text import read_text
 from forestcoll_cli.topology.document import Place, parse_yaml
 from forestcoll_cli.topology.fields import match_keyword, suggest, validate
 from forestcoll_cli.topology.graph import Graph
-from forestcoll_cli.topology.limits import check_size
-from forestcoll_cli.topology.ranges import count_ids, expand_ids
+from forestcoll_cli.topology.nics import declared_nics
 from forestcoll_cli.topology.spec import BoxSpec
+from forestcoll_cli.topology.wiring import Port
 
 PRESETS = Path(__file__).with_name("presets")
-
-
-class Nic(NamedTuple):
-    """A link between the fabric and the node that `node` indexes."""
-
-    node: int
-    bandwidth: Fraction
-    latency: Fraction | None
 
 
 @dataclass(frozen=True)
 class Box:
     graph: Graph
-    nics: list[Nic]
-    """In rail order."""
+    """One host."""
+    nics: list[Port]
+    """Of one host, in rail order."""
+    hosts: int
 
 
 def preset_names() -> list[str]:
@@ -50,13 +42,7 @@ def build_box(box: BoxSpec, place: Place) -> Box:
                 "these nodes make up one box, so none names a box; remove 'box'"
             )
     graph = Graph(box, place)
-    nics: list[Nic] = []
-    for entry, nic in enumerate(box.nics):
-        with place.at("nics", entry, "at").blamed():
-            check_size(links=2 * (len(nics) + count_ids(nic.at)))
-            nodes = map(graph.index_of, expand_ids(nic.at))
-            nics.extend(Nic(node, nic.bandwidth, nic.latency) for node in nodes)
-    return Box(graph, nics)
+    return Box(graph, declared_nics(box.nics, graph, place), box.hosts_per_box)
 
 
 def _find_box_file(name: str, place: Place) -> Path:

@@ -1,92 +1,33 @@
-"""Boxes repeated over a switched fabric."""
+"""Flat and tree-shaped fabrics. Each takes the NICs of the boxes, a list for each box."""
 
+from collections import Counter, defaultdict
 from fractions import Fraction
 
-from forestcoll_cli.topology.box import Box, Nic
 from forestcoll_cli.topology.document import Place
-from forestcoll_cli.topology.limits import check_size
-from forestcoll_cli.topology.model import Node
-from forestcoll_cli.topology.reach import find_stranded_gpu
-from forestcoll_cli.topology.spec import FlatSpec, TreeSpec
-from forestcoll_cli.topology.wiring import Wiring
+from forestcoll_cli.topology.fabric_spec import TreeSpec
+from forestcoll_cli.topology.wiring import Port, Wiring
 
 DOWN_PORTS = 32
 """Half of a 64-port switch: the default size of a leaf, in NICs, and of a pod, in leaves."""
 
 
-def wire_cluster(box: Box, boxes: int, fabric: FlatSpec | TreeSpec, place: Place) -> Wiring:
-    """`boxes` copies of `box`, ranked box by box, joined by `fabric` if there are several."""
-    if boxes > 1 and not box.nics:
-        raise place.at("box").error(
-            "the box has no NICs to join it to the fabric; "
-            "add them, as in 'nics: [{at: gpu0..7, bandwidth: 400 Gb/s}]'"
-        )
-    tree = _Tree(fabric, box.nics, boxes, place) if isinstance(fabric, TreeSpec) else None
-    inside = box.graph.wiring
-    gpus = boxes * inside.gpu_count
-    switches = boxes * len(inside.nodes) - gpus
-    links = boxes * (len(inside.links) + 2 * len(box.nics))
-    with place.at("boxes").blamed():
-        check_size(gpus, switches, links)
-    if tree:
-        with place.at("fabric").blamed():
-            check_size(gpus, switches + tree.switch_count, links + tree.link_count)
-
-    wiring, nics = _repeat(box, boxes)
-    with place.at("box").blamed():
-        if boxes > 1 and tree:
-            tree.wire(wiring, nics)
-        elif boxes > 1:
-            _wire_flat(wiring, nics, by_rail=fabric.kind == "rail-only")
-    if stranded := find_stranded_gpu(wiring.finish()):
-        rank, sentence = stranded
-        raise box.graph.place_of(inside.nodes[rank % inside.gpu_count]).error(
-            f"{sentence}; add the links or NICs that join them"
-        )
-    return wiring
-
-
-def _repeat(box: Box, boxes: int) -> tuple[Wiring, list[list[Nic]]]:
-    """The copies, not yet joined, and the NICs of each."""
-    inside = box.graph.wiring
-    gpus, switches = inside.nodes[: inside.gpu_count], inside.nodes[inside.gpu_count :]
-
-    def copies(nodes: list[Node]) -> list[Node]:
-        return [
-            node._replace(id=f"box{number}/{node.id}", box=str(number))
-            for number in range(boxes)
-            for node in nodes
-        ]
-
-    wiring = Wiring(copies(gpus), copies(switches))
-    wiring.timing = inside.timing
-    nics = []
-    for number in range(boxes):
-        first_gpu = number * len(gpus)
-        first_switch = wiring.gpu_count + number * len(switches)
-        index = [
-            *range(first_gpu, first_gpu + len(gpus)),
-            *range(first_switch, first_switch + len(switches)),
-        ]
-        for source, target, bandwidth, latency in inside.links.values():
-            wiring.connect_one_way(index[source], index[target], bandwidth, latency)
-        nics.append([Nic(index[nic.node], nic.bandwidth, nic.latency) for nic in box.nics])
-    return wiring, nics
-
-
-def _wire_flat(wiring: Wiring, nics: list[list[Nic]], by_rail: bool) -> None:
-    rails = range(len(nics[0]))
+def wire_flat(wiring: Wiring, nics: list[list[Port]], by_rail: bool) -> None:
+    ports = [nic for box in nics for nic in box]
+    rails = sorted({nic.rail for nic in ports})
     if by_rail:
-        switches = [wiring.add_switch(f"rail{rail}") for rail in rails]
+        switches = {rail: wiring.add_switch(f"rail{rail}") for rail in rails}
     else:
-        switches = [wiring.add_switch("fabric")] * len(rails)
-    _plug_in(wiring, nics, switches)
+        switches = dict.fromkeys(rails, wiring.add_switch("fabric"))
+    for nic in ports:
+        wiring.plug_in(nic, switches[nic.rail])
 
 
-def _plug_in(wiring: Wiring, nics: list[list[Nic]], switch_of_rail: list[int]) -> None:
-    for box_nics in nics:
-        for nic, switch in zip(box_nics, switch_of_rail, strict=True):
-            wiring.connect(nic.node, switch, nic.bandwidth, nic.latency)
+def wire_tree(wiring: Wiring, nics: list[list[Port]], spec: TreeSpec, place: Place) -> None:
+    tree = _Tree(spec, nics, place)
+    wiring.check_room(tree.switch_count, tree.link_count)
+    if len(nics) > 1:
+        tree.wire(wiring)
+    wiring.notes += tree.idle_ratios()
 
 
 class _Tree:
@@ -96,29 +37,25 @@ class _Tree:
     A tier with only one switch below it would carry nothing, and is left out.
     """
 
-    def __init__(self, spec: TreeSpec, nics: list[Nic], boxes: int, place: Place) -> None:
-        self._spec = spec
+    def __init__(self, spec: TreeSpec, nics: list[list[Port]], place: Place) -> None:
+        self._spec, self._nics = spec, nics
         self._by_rail = spec.kind == "rail-optimized"
-        rails = max(len(nics), 1)
-        leaves_per_row = rails if self._by_rail else 1
-        self._row_size = spec.boxes_per_leaf or max(DOWN_PORTS * leaves_per_row // rails, 1)
+        on_leaves = [Counter(map(self._leaf_of, box)) for box in nics]
+        leaves_per_row = max(*map(len, on_leaves), 1)
+        most_on_a_leaf = max(max(box.values(), default=1) for box in on_leaves)
+        self._row_size = spec.boxes_per_leaf or max(DOWN_PORTS // most_on_a_leaf, 1)
         default_pod_size = max(DOWN_PORTS // leaves_per_row, 1) * self._row_size
-        self._pod_size = boxes if spec.tiers == 2 else spec.boxes_per_pod or default_pod_size
+        self._pod_size = len(nics) if spec.tiers == 2 else spec.boxes_per_pod or default_pod_size
         if spec.boxes_per_pod and spec.boxes_per_pod % self._row_size:
-            raise place.at("fabric", "boxes_per_pod").error(
+            raise place.at("boxes_per_pod").error(
                 f"'boxes_per_pod' must be a multiple of 'boxes_per_leaf', {self._row_size}"
             )
-        self._leaves = -(-boxes // self._row_size) * leaves_per_row
-        self._pods = -(-boxes // self._pod_size)
-
-        leaf_ratio, spine_ratio, *_ = [*(spec.oversubscription or []), Fraction(1), Fraction(1)]
-        rail_bandwidths = [nic.bandwidth for nic in nics]
-        box_bandwidth = sum(rail_bandwidths, Fraction(0))
-        self._leaf_uplinks = [
-            self._row_size * bandwidth / leaf_ratio / spec.spines
-            for bandwidth in (rail_bandwidths if self._by_rail else [box_bandwidth])
-        ]
-        self._spine_uplink = self._pod_size * box_bandwidth / leaf_ratio / spine_ratio / spec.spines
+        self._leaves = -(-len(nics) // self._row_size) * leaves_per_row
+        self._pods = -(-len(nics) // self._pod_size)
+        ratios = [*(spec.oversubscription or []), Fraction(1), Fraction(1)]
+        self._leaf_ratio, self._spine_ratio = ratios[:2]
+        # The cables between switches are taken to be like those of the fastest NIC.
+        self._cable = max((nic.bandwidth for box in nics for nic in box), default=None)
 
     @property
     def switch_count(self) -> int:
@@ -128,33 +65,60 @@ class _Tree:
     def link_count(self) -> int:
         return 2 * (self._leaves + self._pods) * self._spec.spines
 
-    def wire(self, wiring: Wiring, nics: list[list[Nic]]) -> None:
-        spines = []
-        for pod, pod_nics in enumerate(_batches(nics, self._pod_size)):
-            spines += self._wire_pod(wiring, pod_nics, f"pod{pod}/" if self._pods > 1 else "")
+    def idle_ratios(self) -> list[str]:
+        """A note for each oversubscription whose tier is left out."""
+        tiers = (
+            (self._leaf_ratio, self._leaves, "leaves", "on one leaf; set 'boxes_per_leaf'"),
+            (self._spine_ratio, self._pods, "spines", "in one pod; set 'boxes_per_pod'"),
+        )
+        return [
+            f"The oversubscription at the {tier} has no effect, since all boxes fit {remedy}."
+            for ratio, below, tier, remedy in tiers
+            if ratio != 1 and below == 1
+        ]
+
+    def wire(self, wiring: Wiring) -> None:
+        uplinks = []
+        for number, pod in enumerate(_batches(self._nics, self._pod_size)):
+            spines = self._wire_pod(wiring, pod, f"pod{number}/" if self._pods > 1 else "")
+            bandwidth = sum(self._uplinks(pod, self._pod_size).values(), Fraction())
+            uplinks += [(spine, bandwidth / self._spine_ratio) for spine in spines]
         if self._pods > 1:
             core = wiring.add_switch("core")
-            for spine in spines:
-                wiring.connect(spine, core, self._spine_uplink, self._spec.latency)
+            for spine, bandwidth in uplinks:
+                wiring.connect(spine, core, bandwidth, self._spec.latency, self._cable)
 
-    def _wire_pod(self, wiring: Wiring, nics: list[list[Nic]], prefix: str) -> list[int]:
+    def _wire_pod(self, wiring: Wiring, pod: list[list[Port]], prefix: str) -> list[int]:
         """Give the pod's spines."""
-        rails = range(len(nics[0]))
         uplinks: list[tuple[int, Fraction]] = []
-        for row, row_nics in enumerate(_batches(nics, self._row_size)):
-            suffixes = [f"-rail{rail}" for rail in rails] if self._by_rail else [""]
-            leaves = [wiring.add_switch(f"{prefix}leaf{row}{suffix}") for suffix in suffixes]
-            _plug_in(wiring, row_nics, leaves if self._by_rail else leaves * len(rails))
-            uplinks += zip(leaves, self._leaf_uplinks, strict=True)
+        for number, row in enumerate(_batches(pod, self._row_size)):
+            leaves = {}
+            for rail, bandwidth in sorted(self._uplinks(row, self._row_size).items()):
+                suffix = f"-rail{rail}" if self._by_rail else ""
+                leaves[rail] = wiring.add_switch(f"{prefix}leaf{number}{suffix}")
+                uplinks.append((leaves[rail], bandwidth))
+            for nic in (nic for box in row for nic in box):
+                wiring.plug_in(nic, leaves[self._leaf_of(nic)])
         if self._leaves == 1:
             return []
         numbers = map(str, range(self._spec.spines)) if self._spec.spines > 1 else [""]
         spines = [wiring.add_switch(f"{prefix}spine{number}") for number in numbers]
         for leaf, bandwidth in uplinks:
             for spine in spines:
-                wiring.connect(leaf, spine, bandwidth, self._spec.latency)
+                wiring.connect(leaf, spine, bandwidth, self._spec.latency, self._cable)
         return spines
 
+    def _leaf_of(self, nic: Port) -> int:
+        return nic.rail if self._by_rail else 0
 
-def _batches(nics: list[list[Nic]], size: int) -> list[list[list[Nic]]]:
+    def _uplinks(self, boxes: list[list[Port]], full: int) -> dict[int, Fraction]:
+        """What each leaf of a row would send to one spine, were there `full` boxes like these."""
+        down: dict[int, Fraction] = defaultdict(Fraction)
+        for nic in (nic for box in boxes for nic in box):
+            down[self._leaf_of(nic)] += nic.bandwidth
+        share = Fraction(full, len(boxes)) / self._leaf_ratio / self._spec.spines
+        return {leaf: bandwidth * share for leaf, bandwidth in down.items()}
+
+
+def _batches(nics: list[list[Port]], size: int) -> list[list[list[Port]]]:
     return [nics[start : start + size] for start in range(0, len(nics), size)]

@@ -105,7 +105,7 @@ def _quantity(parse: Callable[[str], Fraction]) -> PlainValidator:
     return PlainValidator(validate_text, json_schema_input_type=str)
 
 
-def _parse_share(text: str) -> Fraction:
+def parse_share(text: str) -> Fraction:
     number = text.removesuffix("%")
     with suppress(ValueError):
         if (share := parse_ratio(number) / (1 if number == text else 100)) <= 1:
@@ -118,6 +118,11 @@ Name = Annotated[
     str,
     Field(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f\x7f]*$"),
     WithJsonSchema({"type": ["string", "number", "boolean"]}),
+]
+Text = Annotated[
+    str,
+    Field(min_length=1, pattern=r"^[^\x00-\x08\x0b-\x1f\x7f]*$"),
+    WithJsonSchema({"type": ["string", "number"]}),
 ]
 Count = Annotated[int, Field(ge=1, le=10**18)]
 Bandwidth = Annotated[
@@ -135,7 +140,7 @@ Ratio = Annotated[
 ]
 Share = Annotated[
     Fraction,
-    _quantity(_parse_share),
+    _quantity(parse_share),
     WithJsonSchema({"type": ["number", "string"], "examples": [0.8, "80%"]}),
 ]
 

@@ -1,25 +1,29 @@
 """The front door: a topology file or text in, a Topology or an InputError out."""
 
 import os
-from dataclasses import replace
 from pathlib import Path
 
 from forestcoll_cli.collector import collector_paused
+from forestcoll_cli.errors import InfeasibleError, InputError
 from forestcoll_cli.text import read_text
-from forestcoll_cli.topology.box import build_box, load_box
+from forestcoll_cli.topology.box import build_box
+from forestcoll_cli.topology.changes import ChangeError, Changes, apply_changes
+from forestcoll_cli.topology.cluster import Blame, wire_cluster, wire_lone_box
+from forestcoll_cli.topology.cluster_spec import ClusterSpec
 from forestcoll_cli.topology.document import Place, Value, parse_yaml
-from forestcoll_cli.topology.fabrics import wire_cluster
 from forestcoll_cli.topology.fields import keys_of, suggest, validate
 from forestcoll_cli.topology.graph import Graph
-from forestcoll_cli.topology.grids import wire_grid
 from forestcoll_cli.topology.model import Topology
 from forestcoll_cli.topology.reach import find_stranded_gpu
-from forestcoll_cli.topology.spec import BoxSpec, ClusterSpec, GraphSpec, GridSpec
+from forestcoll_cli.topology.spec import BoxFile, GraphFile
 from forestcoll_cli.topology.wiring import Wiring
 
 
 def load_topology(path: str | os.PathLike[str]) -> Topology:
-    """Read a topology file. Raises InputError, with the file and line, if it is not sound."""
+    """Read a topology file. Raises InputError, with the file and line, if it is not sound.
+
+    Raises InfeasibleError if its damage or its subset leaves two GPUs with no way between them.
+    """
     return parse_topology(read_text(path), os.fspath(path))
 
 
@@ -32,19 +36,19 @@ def parse_topology(text: str, name: str = "<text>") -> Topology:
     with collector_paused():
         data = parse_yaml(text, name)
         spec = validate(_form_of(data, place), data, place)
-        if isinstance(spec, ClusterSpec):
-            wiring = _wire_cluster(spec, place)
-            if spec.simulation:
-                wiring.timing = spec.simulation.applied_to(wiring.timing)
-        else:
-            wiring = _wire_graph(spec, place)
-        return wiring.finish(spec.name or Path(name).stem)
+        wiring, blame = _wire(spec, place)
+        topology = wiring.finish(spec.name or Path(name).stem)
+        if changes := Changes(spec.dead, spec.slow, spec.only, spec.order):
+            return _changed(topology, changes, place)
+        if stranded := find_stranded_gpu(topology):
+            raise blame(*stranded)
+        return topology
 
 
-def _form_of(data: Value, place: Place) -> type[GraphSpec | ClusterSpec]:
+def _form_of(data: Value, place: Place) -> type[GraphFile | BoxFile | ClusterSpec]:
     if not isinstance(data, dict):
         raise place.error("this is not a topology, which has keys such as 'box: dgx-h100'")
-    graph_keys, cluster_keys = keys_of(BoxSpec), keys_of(ClusterSpec)
+    graph_keys, cluster_keys = keys_of(BoxFile), keys_of(ClusterSpec)
     for key in data:
         if key not in graph_keys and key not in cluster_keys:
             remedy = suggest(key, cluster_keys | graph_keys)
@@ -58,27 +62,36 @@ def _form_of(data: Value, place: Place) -> type[GraphSpec | ClusterSpec]:
         )
     if not of_graph:
         return ClusterSpec
-    return BoxSpec if "nics" in data else GraphSpec
+    return GraphFile if data.keys() <= keys_of(GraphFile).keys() else BoxFile
 
 
-def _wire_graph(spec: GraphSpec, place: Place) -> Wiring:
-    # A box file is a topology too: one box, whose NICs lead nowhere.
-    graph = build_box(spec, place).graph if isinstance(spec, BoxSpec) else Graph(spec, place)
-    if stranded := find_stranded_gpu(graph.wiring.finish()):
-        rank, sentence = stranded
-        raise graph.place_of(graph.wiring.nodes[rank]).error(
-            f"{sentence}; add the links that join them"
-        )
-    return graph.wiring
-
-
-def _wire_cluster(spec: ClusterSpec, place: Place) -> Wiring:
-    if isinstance(spec.fabric, GridSpec):
-        return wire_grid(spec.fabric, place.at("fabric"))
-    if isinstance(spec.box, BoxSpec):
-        box = build_box(spec.box, place.at("box"))
+def _wire(spec: GraphFile | BoxFile | ClusterSpec, place: Place) -> tuple[Wiring, Blame]:
+    if isinstance(spec, ClusterSpec):
+        wiring, blame = wire_cluster(spec, place)
+        wiring.notes += spec.notes
+        if spec.simulation:
+            wiring.timing = spec.simulation.applied_to(wiring.timing)
+        return wiring, blame
+    if isinstance(spec, GraphFile):
+        graph = Graph(spec, place)
     else:
-        box = load_box(str(spec.box), place.at("box"))
-    if spec.nic_bandwidth:
-        box = replace(box, nics=[nic._replace(bandwidth=spec.nic_bandwidth) for nic in box.nics])
-    return wire_cluster(box, spec.boxes, spec.fabric, place)
+        # A box file is a topology too: one box, whose NICs lead nowhere.
+        box = build_box(spec, place)
+        if box.hosts > 1:
+            return wire_lone_box(box, place)
+        graph = box.graph
+
+    def blame_node(rank: int, sentence: str) -> InputError:
+        node = graph.wiring.nodes[rank]
+        return graph.place_of(node).error(f"{sentence}; add the links that join them")
+
+    return graph.wiring, blame_node
+
+
+def _changed(topology: Topology, changes: Changes, place: Place) -> Topology:
+    try:
+        return apply_changes(topology, changes)
+    except ChangeError as error:
+        raise place.at(error.key, error.item).error(str(error)) from None
+    except InfeasibleError as error:
+        raise InfeasibleError(f"{place.file}: {error}") from None

@@ -1,11 +1,22 @@
 """The Topology: GPUs in rank order, switches, boxes and directed links."""
 
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from enum import Enum
 from fractions import Fraction
 from functools import cached_property
 from typing import NamedTuple
 
 from forestcoll_cli.topology.timing import Timing
+
+
+class Role(Enum):
+    """What a switch in a box is, if it was not made to join GPUs."""
+
+    HOST = "host"
+    """A PCIe switch or a CPU."""
+    NIC = "nic"
+    """A NIC that GPUs share, or one of several on a PCIe switch."""
 
 
 class Node(NamedTuple):
@@ -18,6 +29,13 @@ class Node(NamedTuple):
     """Whether this switch can multicast and reduce (NVLink SHARP)."""
     multiprocessors: int | None = None
     """This GPU's SMs or CUs, where known: how many thread blocks it can keep resident."""
+    role: Role | None = None
+    host: str | None = None
+    """Set only where a box, being an NVLink domain, spans several hosts."""
+    device: int = 0
+    """This GPU's number in its host, which a subset or another rank order does not change."""
+    networked: bool = True
+    """False for a GPU that its runtime gives no NIC."""
 
 
 class Link(NamedTuple):
@@ -29,6 +47,30 @@ class Link(NamedTuple):
     """In GB/s of 10^9 bytes; positive."""
     latency: Fraction | None = None
     """In seconds, where known."""
+
+
+class Nic(NamedTuple):
+    """All or part of the link, each way, between a node of a box and a switch of the fabric."""
+
+    id: str
+    node: int
+    switch: int
+    bandwidth: Fraction
+    verbs: bool = True
+    """Whether it can be driven through InfiniBand verbs."""
+    rail: int = 0
+    """Its number in its host."""
+
+    @property
+    def name(self) -> str:
+        """What its host calls it."""
+        return self.id.rpartition("/")[2]
+
+
+class Seating(list[int]):
+    """For each rank the number of its box, with the number of its host in `hosts`."""
+
+    hosts: list[int]
 
 
 @dataclass(frozen=True)
@@ -43,6 +85,12 @@ class Topology:
     gpu_count: int
     links: tuple[Link, ...]
     timing: Timing = field(default_factory=Timing)
+    nics: tuple[Nic, ...] = ()
+    """Those of a cluster of boxes. A graph that is spelled out has only links."""
+    cables: Mapping[tuple[int, int], Fraction] = field(default_factory=dict, compare=False)
+    """For each link that is a bundle, the bandwidth of its widest cable."""
+    notes: tuple[str, ...] = field(default=(), compare=False)
+    """What its user should know: figures that are unconfirmed, and what was left out."""
 
     @property
     def gpus(self) -> tuple[Node, ...]:
@@ -57,10 +105,11 @@ class Topology:
         return boxes
 
     @cached_property
-    def box_numbers(self) -> list[int]:
+    def box_numbers(self) -> Seating:
         """For each rank, the position of its box in `boxes`."""
-        numbers = {box: number for number, box in enumerate(self.boxes)}
-        return [numbers[gpu.box] for gpu in self.gpus]
+        seating = Seating(_numbered(gpu.box for gpu in self.gpus))
+        seating.hosts = _numbered((gpu.box, gpu.host) for gpu in self.gpus)
+        return seating
 
     @property
     def multiprocessors(self) -> int | None:
@@ -75,3 +124,8 @@ class Topology:
         """The same cluster with every link turned round."""
         links = (link._replace(source=link.target, target=link.source) for link in self.links)
         return replace(self, links=tuple(links))
+
+
+def _numbered(names: Iterable[Hashable]) -> list[int]:
+    numbers: dict[Hashable, int] = {}
+    return [numbers.setdefault(name, len(numbers)) for name in names]

@@ -1,9 +1,14 @@
 """Ranges of ids: `gpu0..7` is gpu0 to gpu7, and `n0..1/gpu0..3` is eight ids, the last fastest."""
 
 import re
+from bisect import bisect
+from collections.abc import Iterable
 from itertools import product
 from math import prod
 
+from forestcoll_cli.errors import did_you_mean
+
+_NEIGHBOURS_COMPARED = 250
 _RANGE = re.compile(r"([0-9]+)\.\.([0-9]+)")
 _BRACKETED = re.compile(r"[\[{][0-9]+(?:[-:,]|\.\.)[0-9]")
 _RANGE_LIKE = re.compile(rf"\.\.|…|{_BRACKETED.pattern}")
@@ -51,3 +56,10 @@ def expand_pairs(left: str, right: str) -> list[tuple[str, str]]:
     if len(lefts) == len(rights):
         return list(zip(lefts, rights, strict=True))
     return list(product(lefts, rights))
+
+
+def suggest_id(name: str, ids: Iterable[str]) -> str:
+    """Comparing ids is slow, so in a large graph only those that sort nearby are tried."""
+    ordered = sorted(ids, key=str.casefold)
+    start = max(bisect(ordered, name.casefold(), key=str.casefold) - _NEIGHBOURS_COMPARED, 0)
+    return did_you_mean(name[:200], ordered[start : start + 2 * _NEIGHBOURS_COMPARED])

@@ -34,3 +34,24 @@ def _reached_from_first(neighbours: list[list[int]]) -> list[bool]:
                 reached[node] = True
                 pending.append(node)
     return reached
+
+
+def neighbours_of(topology: Topology) -> list[set[int]]:
+    """For each node, those that it is linked to in either direction."""
+    neighbours: list[set[int]] = [set() for _ in topology.nodes]
+    for source, target in topology.bandwidths:
+        neighbours[source].add(target)
+        neighbours[target].add(source)
+    return neighbours
+
+
+def find_islands(topology: Topology) -> list[int]:
+    """For each node, the first of those in its box that it is joined to without PCIe."""
+    nodes, neighbours = topology.nodes, neighbours_of(topology)
+    islands = [-1] * len(nodes)
+    for first in range(topology.gpu_count):
+        for node in (queue := [first]):
+            if islands[node] < 0 and nodes[node].box == nodes[first].box and not nodes[node].role:
+                islands[node] = first
+                queue += neighbours[node]
+    return islands

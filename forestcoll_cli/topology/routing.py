@@ -1,15 +1,18 @@
 """The routes a runtime takes. A file names only the two ends of a transfer.
 
-Between GPUs of one box, data stays on the box's own links. Otherwise it takes the shortest ways
-through the switches, spread over them in proportion to bandwidth. No GPU is ever passed through.
+Between GPUs of one box, data stays on the box's own links, and takes to PCIe only where the others
+do not join the two at all. Between boxes it goes from the sender's NIC to the receiver's by the
+shortest ways, spread over them in proportion to bandwidth. No GPU is ever passed through.
 """
 
 from collections import defaultdict
-from functools import cache
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from forestcoll_cli.errors import InfeasibleError
-from forestcoll_cli.topology.model import Topology
+from forestcoll_cli.topology.exits import Exits, Path
+from forestcoll_cli.topology.model import Role, Topology
+from forestcoll_cli.topology.reach import find_islands
 from forestcoll_cli.topology.traffic import Traffic
 
 Loads = dict[tuple[int, int], float]
@@ -22,22 +25,23 @@ class Way(NamedTuple):
     first: int
     last: int
     box: str | None
+    over_pcie: bool = False
+    """Whether, staying in its box, it may pass PCIe switches and CPUs."""
+    lead: Path = ()
+    """The switches from `first` out to the fabric, if it is not there already."""
+    tail: Path = ()
+    """Likewise from the fabric in to `last`."""
 
 
 class Routing:
     def __init__(self, topology: Topology) -> None:
         self.topology = topology
         self._bandwidth = {ends: float(speed) for ends, speed in topology.bandwidths.items()}
-        after: list[list[int]] = [[] for _ in topology.nodes]
-        before: list[list[int]] = [[] for _ in topology.nodes]
-        for source, target in self._bandwidth:
-            if target >= topology.gpu_count:
-                after[source].append(target)
-            if source >= topology.gpu_count:
-                before[target].append(source)
-        self._switches_after = list(map(tuple, after))
-        self._switches_before = list(map(tuple, before))
-        self._shortest = cache(self._find_shortest)
+        self.exits = Exits(topology)
+        self._switches_after = list(map(tuple, self.exits.after))
+        self._switches_before = list(map(tuple, self.exits.before))
+        self._inside = cache(self._find_inside)
+        self._across = cache(self._find_across)
         self._distances_to = cache(self._measure_distances)
 
     def ways(self, sender: int, receiver: int) -> list[Way]:
@@ -45,10 +49,14 @@ class Routing:
         if (sender, receiver) in self._bandwidth:
             return []
         nodes = self.topology.nodes
-        box = nodes[sender].box if nodes[sender].box == nodes[receiver].box else None
-        shortest = self._shortest(
-            self._switches_after[sender], self._switches_before[receiver], box
-        )
+        if (box := nodes[sender].box) == nodes[receiver].box:
+            ends = self._switches_after[sender], self._switches_before[receiver]
+            shortest = self._inside(*ends, box, False)
+            if not shortest and self._islands[sender] != self._islands[receiver]:
+                shortest = self._inside(*ends, box, True)
+        else:
+            exit_of = self.exits.of
+            shortest = self._across(exit_of(sender).paths, exit_of(receiver, True).paths)
         if len(shortest) < 2:
             return shortest
         # A runtime stripes over links of one kind, but never mixes NVLink with a NIC.
@@ -57,9 +65,13 @@ class Routing:
 
     def onward(self, switch: int, way: Way) -> list[int]:
         """The switches that come next after `switch`, which is on `way` but not its last."""
-        distances = self._distances_to(way.last, way.box)
+        for path in (way.lead, way.tail):
+            if switch in path[:-1]:
+                return [path[path.index(switch) + 1]]
+        goal = way.tail[0] if way.tail else way.last
+        distances = self._distances_to(goal, way.box, way.over_pcie)
         if (nearer := distances[switch] - 1) == 0:
-            return [way.last]
+            return [goal]
         return [other for other in self._switches_after[switch] if distances.get(other) == nearer]
 
     def multicast_switches(self, gpu: int) -> list[int]:
@@ -124,26 +136,48 @@ class Routing:
                 for ends, part in zip(links, _spread(amount, widths), strict=True):
                     loads[ends] += part
 
-    def _find_shortest(
-        self, firsts: tuple[int, ...], lasts: tuple[int, ...], box: str | None
+    def _find_inside(
+        self, firsts: tuple[int, ...], lasts: tuple[int, ...], box: str | None, over_pcie: bool
     ) -> list[Way]:
         by_length = defaultdict(list)
         for last in lasts:
-            distances = self._distances_to(last, box)
+            distances = self._distances_to(last, box, over_pcie)
             for first in firsts:
                 if first in distances:
-                    by_length[distances[first]].append(Way(first, last, box))
+                    by_length[distances[first]].append(Way(first, last, box, over_pcie))
         return by_length[min(by_length, default=0)]
 
-    def _measure_distances(self, last: int, box: str | None) -> dict[int, int]:
-        nodes = self.topology.nodes
+    def _find_across(self, exits: tuple[Path, ...], entrances: tuple[Path, ...]) -> list[Way]:
+        by_length = defaultdict(list)
+        for entrance in entrances:
+            distances = self._distances_to(entrance[-1], None, False)
+            tail = entrance[::-1] if len(entrance) > 1 else ()
+            for path in exits:
+                if path[-1] in distances:
+                    way = Way(
+                        path[0], entrance[0], None, False, path if len(path) > 1 else (), tail
+                    )
+                    by_length[distances[path[-1]]].append(way)
+        return by_length[min(by_length, default=0)]
+
+    def _measure_distances(self, last: int, box: str | None, over_pcie: bool) -> dict[int, int]:
+        """To `last`, from each switch of `box`, or else of the fabric."""
+        nodes, outside = self.topology.nodes, self.exits.outside
+        roles = (None, Role.HOST) if over_pcie else (None,)
         distances: dict[int, int] = {}
         queue = [(last, 0)]
         for switch, distance in queue:
-            if switch not in distances and box in (None, nodes[switch].box):
+            node = nodes[switch]
+            if switch not in distances and (
+                switch in outside if box is None else node.box == box and node.role in roles
+            ):
                 distances[switch] = distance
                 queue += [(other, distance + 1) for other in self._switches_before[switch]]
         return distances
+
+    @cached_property
+    def _islands(self) -> list[int]:
+        return find_islands(self.topology)
 
     def _width(self, sender: int, way: Way, receiver: int) -> float:
         return min(self._bandwidth[sender, way.first], self._bandwidth[way.last, receiver])

@@ -10,7 +10,8 @@ from pydantic import TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
-from forestcoll_cli.topology.spec import BoxSpec, ClusterSpec, GraphSpec
+from forestcoll_cli.topology.cluster_spec import ClusterSpec
+from forestcoll_cli.topology.spec import BoxFile, GraphFile
 
 
 class _WithoutNulls(GenerateJsonSchema):
@@ -29,7 +30,7 @@ class _WithoutNulls(GenerateJsonSchema):
 
 
 def topology_schema() -> dict[str, Any]:
-    forms: TypeAdapter[object] = TypeAdapter(ClusterSpec | GraphSpec | BoxSpec)
+    forms: TypeAdapter[object] = TypeAdapter(ClusterSpec | GraphFile | BoxFile)
     return {
         "$schema": _WithoutNulls.schema_dialect,
         "title": "ForestColl topology",

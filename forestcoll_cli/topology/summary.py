@@ -4,9 +4,18 @@ from collections import Counter
 from fractions import Fraction
 from typing import NamedTuple
 
-from forestcoll_cli.topology.model import Topology
+from forestcoll_cli.topology.model import Role, Topology
 
-_ROLES = ("GPU", "GPU of another box", "box switch", "switch of another box", "fabric switch")
+_ROLES = (
+    "GPU",
+    "GPU of another box",
+    "box switch",
+    "PCIe switch or CPU",
+    "NIC",
+    "switch of another box",
+    "fabric switch",
+)
+_IN_A_BOX = {None: "box switch", Role.HOST: "PCIe switch or CPU", Role.NIC: "NIC"}
 
 
 class LinkGroup(NamedTuple):
@@ -47,4 +56,4 @@ def _role(topology: Topology, node: int, seen_from: int) -> str:
     is_local = topology.nodes[seen_from].box in (box, None)
     if node < topology.gpu_count:
         return "GPU" if is_local else "GPU of another box"
-    return "box switch" if is_local else "switch of another box"
+    return _IN_A_BOX[topology.nodes[node].role] if is_local else "switch of another box"

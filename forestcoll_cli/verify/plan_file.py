@@ -2,7 +2,6 @@
 
 import logging
 import os
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import count, islice
 from typing import BinaryIO, NamedTuple
@@ -10,10 +9,12 @@ from typing import BinaryIO, NamedTuple
 from forestcoll_cli.errors import InputError
 from forestcoll_cli.parallel import ordered_map
 from forestcoll_cli.targets.findings import Finding, Findings, Kind
+from forestcoll_cli.targets.hardware import NVLINK_BETWEEN_HOSTS, first_misplaced_rank, nic_numbers
 from forestcoll_cli.targets.mscclpp import document
 from forestcoll_cli.targets.mscclpp.read import PlanReader
 from forestcoll_cli.targets.program import Gpu, Launch, Shape, Sizes
 from forestcoll_cli.targets.runtimes import PlanRuntime
+from forestcoll_cli.topology.model import Seating
 from forestcoll_cli.topology.traffic import Traffic
 from forestcoll_cli.units import format_size
 from forestcoll_cli.verify.census import Census
@@ -171,20 +172,22 @@ def _largest_chunk(
 def _route_faults(
     plan: PlanReader, box_of: Sequence[int], runtime: PlanRuntime
 ) -> Iterator[Finding]:
-    per_box = Counter(box_of)[box_of[0]]
-    runs = [box_of[first : first + per_box] for first in range(0, len(box_of), per_box)]
-    if len(set(box_of)) != len(runs) or any(list(run) != [run[0]] * per_box for run in runs):
+    host_of = box_of.hosts if isinstance(box_of, Seating) else box_of
+    if runtime.name not in NVLINK_BETWEEN_HOSTS:
+        box_of = host_of
+    if first_misplaced_rank(box_of) is not None:
         yield Finding(Kind.ROUTE, "MSCCL++ needs boxes to be equal runs of consecutive ranks")
         return
+    nics = nic_numbers(host_of)
     for rank, by_kind in enumerate(plan.peers):
         for kind, peers in by_kind.items():
             peer = min((peer for peer in peers if box_of[peer] != box_of[rank]), default=None)
             if peer is not None and kind != "port":
                 message = f"rank {rank} has {kind} access to rank {peer}; only ports leave a box"
                 yield Finding(Kind.ROUTE, message)
-            elif peer is not None and rank % per_box >= runtime.nics_per_box:
-                message = f"rank {rank} would reach rank {peer} through NIC {rank % per_box}"
-                yield Finding(Kind.ROUTE, f"{message}; MSCCL++ knows {runtime.nics_per_box} a box")
+            elif peer is not None and nics[rank] >= runtime.nics_per_box:
+                message = f"rank {rank} would reach rank {peer} through NIC {nics[rank]}"
+                yield Finding(Kind.ROUTE, f"{message}; MSCCL++ knows {runtime.nics_per_box} a host")
 
 
 def _wrapping_slot(plan: PlanReader, census: Census, chunk_bytes: int) -> int | None:

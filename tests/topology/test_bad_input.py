@@ -53,7 +53,6 @@ CASES = [
     ("boxes: 2\n", 1, "needs 'box'"),
     (GPUS + "boxes: 2\n", 4, "'boxes' does not go with 'nodes'"),
     (H100 + "fabric: fat-three\n", 2, "did you mean 'fat-tree'"),
-    (H100 + "fabric:\n  kind: dragonfly\n", 3, "not supported"),
     (H100 + "fabric: {tiers: 2}\n", 2, "needs a 'kind'"),
     (node("id: a, kind: swich"), 4, "did you mean 'switch'"),
     (node("id: a, kind: gpu, multicast: true"), 4, "only a switch"),

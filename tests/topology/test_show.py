@@ -25,6 +25,8 @@ def test_show_says_what_was_understood():
         "          16 x GPU <-> fabric switch: 25 GB/s each way",
         "Ranks     0-7 in box 0: box0/gpu0, box0/gpu1, ..., box0/gpu7",
         "          8-15 in box 1: box1/gpu0, box1/gpu1, ..., box1/gpu7",
+        "NICs      nic0, nic1, nic2, nic3, nic4, nic5, nic6, nic7"
+        " for the ranks of box 0 and 1 more",
     ]
 
 

@@ -4,6 +4,6 @@ nodes:
   - {id: gpu0..7, kind: gpu, multiprocessors: 108}
   - {id: nvswitch, kind: switch}  # the six NVSwitches as one
 links:
-  - {between: [gpu0..7, nvswitch], bandwidth: 300 GB/s}  # 12 NVLinks of 25 GB/s
+  - {between: [gpu0..7, nvswitch], bandwidth: 25 GB/s, count: 12}
 nics:
   - {at: gpu0..7, bandwidth: 25 GB/s}  # some machines have 12.5 GB/s: set nic_bandwidth

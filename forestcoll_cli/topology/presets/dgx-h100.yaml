@@ -4,7 +4,7 @@ nodes:
   - {id: gpu0..7, kind: gpu, multiprocessors: 132}
   - {id: nvswitch, kind: switch, multicast: true}  # the four NVSwitches as one
 links:
-  - {between: [gpu0..7, nvswitch], bandwidth: 450 GB/s}  # 18 NVLinks of 25 GB/s
+  - {between: [gpu0..7, nvswitch], bandwidth: 25 GB/s, count: 18}
 nics:
   - {at: gpu0..7, bandwidth: 50 GB/s}
 simulation:

@@ -6,19 +6,19 @@ nodes:
   - {id: gpu0..15, kind: gpu, multiprocessors: 104}
 links:
   # Four links join the two dies of a package.
-  - {between: [gpu0, gpu1], bandwidth: 200 GB/s}
-  - {between: [gpu2, gpu3], bandwidth: 200 GB/s}
-  - {between: [gpu4, gpu5], bandwidth: 200 GB/s}
-  - {between: [gpu6, gpu7], bandwidth: 200 GB/s}
-  - {between: [gpu8, gpu9], bandwidth: 200 GB/s}
-  - {between: [gpu10, gpu11], bandwidth: 200 GB/s}
-  - {between: [gpu12, gpu13], bandwidth: 200 GB/s}
-  - {between: [gpu14, gpu15], bandwidth: 200 GB/s}
+  - {between: [gpu0, gpu1], bandwidth: 50 GB/s, count: 4}
+  - {between: [gpu2, gpu3], bandwidth: 50 GB/s, count: 4}
+  - {between: [gpu4, gpu5], bandwidth: 50 GB/s, count: 4}
+  - {between: [gpu6, gpu7], bandwidth: 50 GB/s, count: 4}
+  - {between: [gpu8, gpu9], bandwidth: 50 GB/s, count: 4}
+  - {between: [gpu10, gpu11], bandwidth: 50 GB/s, count: 4}
+  - {between: [gpu12, gpu13], bandwidth: 50 GB/s, count: 4}
+  - {between: [gpu14, gpu15], bandwidth: 50 GB/s, count: 4}
   # Double links.
-  - {between: [gpu0, gpu4], bandwidth: 100 GB/s}
-  - {between: [gpu3, gpu7], bandwidth: 100 GB/s}
-  - {between: [gpu8, gpu12], bandwidth: 100 GB/s}
-  - {between: [gpu11, gpu15], bandwidth: 100 GB/s}
+  - {between: [gpu0, gpu4], bandwidth: 50 GB/s, count: 2}
+  - {between: [gpu3, gpu7], bandwidth: 50 GB/s, count: 2}
+  - {between: [gpu8, gpu12], bandwidth: 50 GB/s, count: 2}
+  - {between: [gpu11, gpu15], bandwidth: 50 GB/s, count: 2}
   # Single links.
   - {between: [gpu0, gpu8], bandwidth: 50 GB/s}
   - {between: [gpu1, gpu5], bandwidth: 50 GB/s}

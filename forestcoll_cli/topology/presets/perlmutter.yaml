@@ -1,0 +1,10 @@
+# A GPU node of Perlmutter, from an NCCL topology dump: four A100s in a full mesh.
+name: perlmutter
+nodes:
+  - {id: gpu0..3, kind: gpu, multiprocessors: 108}
+links:
+  - {between: [gpu0, gpu1..3], bandwidth: 25 GB/s, count: 4}
+  - {between: [gpu1, gpu2..3], bandwidth: 25 GB/s, count: 4}
+  - {between: [gpu2, gpu3], bandwidth: 25 GB/s, count: 4}
+nics:
+  - {at: gpu3..0, bandwidth: 25 GB/s, verbs: false}  # Slingshot; GPU i is beside NIC 3 - i

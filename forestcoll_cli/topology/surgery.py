@@ -1,0 +1,110 @@
+"""A topology made from another: with other bandwidths, or with fewer nodes."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from fractions import Fraction
+
+from forestcoll_cli.topology.model import Role, Topology
+from forestcoll_cli.topology.reach import neighbours_of
+
+Ends = tuple[int, int]
+
+
+def rewired(
+    topology: Topology,
+    links: Mapping[Ends, Fraction] | None = None,
+    nics: Mapping[int, Fraction] | None = None,
+) -> Topology:
+    """The same nodes, with new bandwidths for some links and NICs. Zero removes one.
+
+    A link that is made of NICs follows them, and they follow it.
+    """
+    links, nics, old = dict(links or {}), nics or {}, topology.bandwidths
+    kept = list(topology.nics)
+    totals: dict[Ends, Fraction] = defaultdict(Fraction)
+    touched = {kept[number][1:3] for number in nics} | links.keys()
+    for number, nic in enumerate(topology.nics):
+        if (ends := (nic.node, nic.switch)) in touched:
+            share = nic.bandwidth * links.get(ends, old[ends]) / old[ends]
+            speed = min(share, nics[number]) if number in nics else share
+            kept[number] = nic._replace(bandwidth=speed)
+            totals[ends] += speed
+    for (node, switch), total in totals.items():
+        links[node, switch] = links[switch, node] = total
+    # Nothing passes from one GPU to another through a NIC that is dead.
+    gone = {
+        nic.node for nic in kept if not nic.bandwidth and topology.nodes[nic.node].role is Role.NIC
+    }
+    links |= dict.fromkeys((ends for ends in old if gone and not gone.isdisjoint(ends)), Fraction())
+    return replace(
+        topology,
+        links=tuple(
+            link if link[:2] not in links else link._replace(bandwidth=links[link[:2]])
+            for link in topology.links
+            if links.get(link[:2], True)
+        ),
+        nics=tuple(nic for nic in kept if nic.bandwidth),
+        cables={
+            ends: cable
+            for ends, cable in topology.cables.items()
+            if ends not in links or cable < links[ends]
+        },
+    )
+
+
+def job_of(topology: Topology, ranks: Sequence[int], dead: Collection[int]) -> Topology:
+    """The GPUs `ranks`, in that order, and the switches that are still of use to them."""
+    if len({topology.nodes[rank].box for rank in ranks}) == 1:
+        topology = rewired(topology, nics=dict.fromkeys(range(len(topology.nics)), Fraction()))
+    order = [*ranks, *sorted(_switches_of_use(topology, ranks, dead))]
+    new = {node: number for number, node in enumerate(order)}
+    return replace(
+        topology,
+        nodes=tuple(topology.nodes[node] for node in order),
+        gpu_count=len(ranks),
+        links=tuple(
+            link._replace(source=new[link.source], target=new[link.target])
+            for link in topology.links
+            if link.source in new and link.target in new
+        ),
+        nics=tuple(
+            nic._replace(node=new[nic.node], switch=new[nic.switch])
+            for nic in topology.nics
+            if nic.node in new and nic.switch in new
+        ),
+        cables={
+            (new[a], new[b]): cable
+            for (a, b), cable in topology.cables.items()
+            if a in new and b in new
+        },
+    )
+
+
+def _switches_of_use(topology: Topology, ranks: Sequence[int], dead: Collection[int]) -> set[int]:
+    nodes, neighbours = topology.nodes, neighbours_of(topology)
+    homes = {(nodes[rank].box, host) for rank in ranks for host in (nodes[rank].host, None)}
+    alive = {
+        number
+        for number, node in enumerate(nodes[topology.gpu_count :], topology.gpu_count)
+        if number not in dead and (node.box is None or (node.box, node.host) in homes)
+    }
+    present = alive | set(ranks)
+    for nic in topology.nics:
+        if nodes[nic.node].role is Role.NIC and (
+            nic.switch not in alive or len(neighbours[nic.node] & present) < 2
+        ):
+            alive.discard(nic.node)
+
+    reached, queue = set(ranks), list(ranks)
+    for node in queue:
+        found = (neighbours[node] & alive) - reached
+        reached |= found
+        queue += found
+    # A switch of the fabric with only another of them beside it leads nowhere.
+    for node in (queue := [node for node in reached if nodes[node].box is None]):
+        near = neighbours[node] & reached
+        if node in reached and len(near) == 1 and nodes[min(near)].box is None:
+            reached.remove(node)
+            queue += near
+    return reached.difference(ranks)
