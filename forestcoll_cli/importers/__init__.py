@@ -1,0 +1,1 @@
+"""Topology files from the files that a cluster already has."""
