@@ -80,7 +80,8 @@ def _read_rows(source: Source, names: list[str], position: int, end: int) -> _Ma
         label = re.compile(rf"{re.escape(name)}(?={_CELL.pattern})", re.IGNORECASE)
         if not (found := label.search(text, position, end)):
             raise source.error_at(position, _cut_short(name))
-        cells, position = [], found.end()
+        cells: list[str] = []
+        position = found.end()
         while cell := _CELL.match(text, position, end):
             if len(cells) >= len(names) and "\n" in cell[0]:
                 break

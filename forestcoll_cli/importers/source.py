@@ -18,7 +18,7 @@ _ESCAPE = re.compile(
     r"\x1b\[[0-9;?]{0,40}[A-Za-z]|\x1b\(B"
     r"|(?:\^\[|\\x1b|\\033|\\e|[\N{REPLACEMENT CHARACTER}\N{SYMBOL FOR ESCAPE}])?\[[0-9;]{1,20}m"
 )
-_QUOTE_OR_FENCE = re.compile(r"^(?: {0,8}(?:```|~~~).*|(?:> ?)++)", re.MULTILINE)
+_QUOTE_OR_FENCE = re.compile(r"^(?:> ?)*+(?: {0,8}(?:```|~~~).*)?", re.MULTILINE)
 _PROMPT = re.compile(r"\s*(?:\(\S+\) )?(?:\[?[\w.-]+@[^$#%>]{1,200}[$#%>]|\$|PS [^>]+>)(?:\s|$)")
 
 
