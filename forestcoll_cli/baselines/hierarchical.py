@@ -35,21 +35,21 @@ class Stage(NamedTuple):
     duration: Fraction
 
 
-def build(job: Job) -> Schedule:
-    return by_dimension(job, lambda times, slices: [list(times)] * slices)
+def build(job: Job, slices: int | None = None) -> Schedule:
+    return by_dimension(job, lambda times, count: [list(times)] * count, slices)
 
 
-def by_dimension(job: Job, choose_orders: Callable[[Times, int], Orders]) -> Schedule:
-    """With the fewest slices that come near the best time."""
+def by_dimension(
+    job: Job, choose_orders: Callable[[Times, int], Orders], slices: int | None
+) -> Schedule:
+    """By default with the fewest slices that come near the best time."""
     ranks, times = find_dimensions(job)
     job.require_chunks(len(ranks))
     room = job.most_chunks // len(ranks)
     rings = max(len(dimension.rings) for dimension in times)
     lanes = doublings(1, min(room, max(2 * rings - 1, 1)))[-1]
-    timetables = {
-        slices: _timetable(times, choose_orders(times, slices))
-        for slices in doublings(1, min(room // lanes, _MOST_SLICES))
-    }
+    counts = [slices] if slices else doublings(1, min(room // lanes, _MOST_SLICES))
+    timetables = {count: _timetable(times, choose_orders(times, count)) for count in counts}
     ends = {n: max(start + s.duration for s, start in t.items()) for n, t in timetables.items()}
     slices = next(n for n, end in ends.items() if end <= _NEAR_ENOUGH * min(ends.values()))
     transfers = _transfers(job, ranks, lanes, timetables[slices])

@@ -10,8 +10,8 @@ _LEAST_GAP = Fraction(1, 16)
 """Loads closer than the time to reduce-scatter this part of a slice count as even."""
 
 
-def build(job: Job) -> Schedule:
-    return by_dimension(job, _least_loaded_first)
+def build(job: Job, slices: int | None = None) -> Schedule:
+    return by_dimension(job, _least_loaded_first, slices)
 
 
 def _least_loaded_first(times: Times, slices: int) -> Orders:

@@ -52,7 +52,7 @@ class Stock:
         if not 1 < (gpus := topology.gpu_count) <= MOST_GPUS:
             raise InfeasibleError(f"stock NCCL is simulated on 2 to {MOST_GPUS} GPUs, not {gpus}")
         job = Job(topology, self.collective, root, None, 1)
-        self._root, self._routing = root, job.routing
+        self._root = root
         if algorithm == "ring":
             self._rings = find_rings(topology).rings
             # A broadcast leaves out the hop into the root, and a reduce the hop out of it.
@@ -65,8 +65,12 @@ class Stock:
             self._trees = chained_trees(job)
             edges = [[edge[1:] for edge in tree] for tree in self._trees]
             self._hops = [each + [(child, parent) for parent, child in each] for each in edges]
-        self._loads = [self._routing.loads(Traffic(dict.fromkeys(h, 1.0))) for h in self._hops]
-        self.channels = self._count_channels(topology)
+        self._loads = [job.routing.loads(Traffic(dict.fromkeys(h, 1.0))) for h in self._hops]
+        self._turns = float(self.collective.bus_factor(gpus)) if algorithm == "ring" else 1
+        bandwidth = len(self._hops) * job.routing.algbw(self._summed(len(self._hops)))
+        self.ceiling = bandwidth / self._turns
+        """The algbw in GB/s that the links allow at their nominal bandwidths."""
+        self.channels = self._count_channels(topology, bandwidth)
         """The most that any size uses."""
         self._use(topology)
 
@@ -109,10 +113,9 @@ class Stock:
             hops = sorted(costs.latency(*hop, protocol) for hop in self._hops[0])
             self._latencies[protocol] = len(self.collective.flows) * sum(hops[:-1]) / NANOSECONDS
 
-    def _count_channels(self, topology: Topology) -> int:
+    def _count_channels(self, topology: Topology, bandwidth: float) -> int:
         """NCCL doubles the rings that it finds, and finds several along each fast one in a box."""
         lanes, in_one_box = len(self._hops), len(topology.boxes) == 1
-        bandwidth = self._routing.algbw(self._summed(lanes)) * lanes
         if self.algorithm == "tree":
             bandwidth *= 2
         wanted = 2 * lanes if in_one_box or self.algorithm == "ring" else lanes
@@ -143,10 +146,9 @@ class Stock:
 
     def _floors(self, size: int, protocol: str) -> tuple[float, float]:
         """Two times that it cannot beat: that of its hops, and that of its busiest link."""
-        channels, gpus = self._channels_at(size, protocol), self._topology.gpu_count
-        turns = self.collective.bus_factor(gpus) if self.algorithm == "ring" else 1
+        channels = self._channels_at(size, protocol)
         rate = channels * self._delivered.algbw(self._summed(channels)) * PAYLOAD[protocol]
-        wire = size * turns / rate / NANOSECONDS
+        wire = size * self._turns / rate / NANOSECONDS
         launch = self._topology.timing.launch_latency
         return launch + self._latencies[protocol], launch + wire
 

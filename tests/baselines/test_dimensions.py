@@ -7,6 +7,9 @@ from baselines.judges import algbw, assert_right, in_lockstep, one_switch, sched
 from clusters import both_ways, graph, preset, torus, without_nic
 
 from forestcoll_cli import InfeasibleError, parse_topology
+from forestcoll_cli.baselines import hierarchical
+from forestcoll_cli.baselines.job import Job
+from forestcoll_cli.collectives import Collective
 from forestcoll_cli.lower.schedule import traffic_of
 from forestcoll_cli.topology.routing import Routing
 
@@ -43,7 +46,7 @@ def test_one_slice():
 
 
 def test_four_slices_in_fixed_order():
-    schedule = schedule_of("hierarchical", EXAMPLE, most_chunks=4 * CHUNKS_PER_SLICE)
+    schedule = hierarchical.build(Job(EXAMPLE, Collective.ALLREDUCE, 0, None, 2048), slices=4)
     assert schedule.chunks == 4 * CHUNKS_PER_SLICE
     assert microseconds(schedule) == pytest.approx(960)
 
