@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from forestcoll_cli.compiler.options import Options
 from forestcoll_cli.forest.model import Forest
+from forestcoll_cli.solve.problem import Problem
 from forestcoll_cli.solve.shapes import Pattern, Shape
-from forestcoll_cli.solve.solver import Solver
 
 _MOST_GPUS_DIRECT = 512
 """Beyond this, an arc between every two boxes costs more time than its depth is worth."""
@@ -28,7 +28,7 @@ def forest_shapes(options: Options, gpus: int) -> list[Shape]:
     return [Shape(Pattern.WIDE)] + [Shape(Pattern.DIRECT)] * (gpus <= _MOST_GPUS_DIRECT)
 
 
-def solve(solver: Solver, trees: int | None, shapes: Sequence[Shape], options: Options) -> Solved:
+def solve(solver: Problem, trees: int | None, shapes: Sequence[Shape], options: Options) -> Solved:
     solution = solver.solve(trees, shapes)
     if options.max_depth is None or solution.forest.depth <= options.max_depth:
         return Solved(*solution, shapes[0], depth_bound=False)

@@ -24,6 +24,12 @@ class Certificate(NamedTuple):
     lengths: tuple[tuple[int, int, int], ...] = ()
     """The two ends of a link, and its length. Links that are not listed have none."""
 
+    @classmethod
+    def of(cls, topology: Topology, lengths: Lengths) -> "Certificate":
+        """From a length for each of the topology's links."""
+        listed = zip(topology.bandwidths, lengths.tolist(), strict=True)
+        return cls(lengths=tuple((*ends, length) for ends, length in listed if length))
+
 
 def cut_algbw(topology: Topology, job: Job, flow: Flow, cut: Collection[int]) -> Fraction | None:
     """Data on one side of a cut must cross it to the other. None if there is no such data."""

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from forestcoll_cli.collectives import Collective
 from forestcoll_cli.errors import InputError
 from forestcoll_cli.forest.sizes import read_matrix, read_shards
+from forestcoll_cli.units import format_exact_size
 
 Amounts = NDArray[np.int64]
 _MOST_BYTES = 1 << 62
@@ -67,6 +68,12 @@ class Job:
         if self.collective in (Collective.BROADCAST, Collective.REDUCE):
             return tuple(int(rank == self.root) for rank in range(self.gpus))
         return tuple(size // self._unit for size in self.shards) or (1,) * self.gpus
+
+    @property
+    def unit_name(self) -> str:
+        if not self.is_regular:
+            return f"unit of {format_exact_size(self._unit)}"
+        return "GPU" if self.units == self.gpus else "root"
 
     @property
     def bus_factor(self) -> Fraction:

@@ -52,7 +52,9 @@ def _phase_text(phase: Phase, ids: list[str]) -> Iterable[bytes]:
     yield _opening("trees", kind=phase.flow, bottleneck=bottleneck, **symmetries)
     for number, (root, share, edges, targets) in enumerate(phase.trees):
         fields: dict[str, object] = {"root": root, "share": str(share), "edges": edges}
-        yield b",\n" * bool(number) + _dumps(fields if targets is None else fields | {"to": targets})
+        yield b",\n" * bool(number) + _dumps(
+            fields if targets is None else fields | {"to": targets}
+        )
     yield b"]}"
 
 

@@ -1,66 +1,110 @@
 """The bound on a collective's throughput, and the bottleneck that sets it."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
 from math import lcm
+from typing import Unpack
 
 from forestcoll_cli.collectives import Collective, Flow, in_series
 from forestcoll_cli.errors import InputError
-from forestcoll_cli.forest.job import make_job
+from forestcoll_cli.forest.job import Job, JobFlags, make_job
+from forestcoll_cli.forest.process_groups import parse_groups
 from forestcoll_cli.solve.search import Search
+from forestcoll_cli.solve.wording import cut_in_words
 from forestcoll_cli.topology.model import Topology
 
-_MOST_NAMES = 4
 SOLVED = (Collective.ALLGATHER, Collective.REDUCESCATTER, Collective.ALLREDUCE)
 
 
 @dataclass(frozen=True)
 class Bound:
-    """What no schedule can beat while switches only forward.
-
-    For allreduce it bounds a reduce-scatter followed by an allgather.
-    """
+    """What no schedule can beat, given the assumptions."""
 
     collective: Collective
     gpus: int
     algbw: Fraction | None
-    """In GB/s. None for one GPU, where nothing moves."""
+    """In GB/s. None where no data moves: for one GPU, and for a barrier."""
     bottleneck: tuple[str, ...]
     """The ids of the nodes inside the tightest cut."""
     explanation: str
-    """The links that cross that cut, in words."""
+    """The links that set the bound, in words."""
     assumptions: tuple[str, ...] = ()
     """Those that a schedule for this topology could escape."""
+    tree_algbw: Fraction | None = None
+    """For allreduce: what no trees can beat that reduce to a root and broadcast from it."""
+    simple_algbw: Fraction | None = None
+    """For allreduce: the best reduce-scatter, and after it the best allgather."""
+    rounds: int | None = None
+    """For a barrier: the fewest rounds of signals."""
+    root: int | None = None
+    size: int | None = None
+    """The bytes of the full buffer, where the job states sizes."""
+    groups: int | None = None
+    """For process groups that run at once: how many. Each gets `algbw`."""
+    own_bus_factor: Fraction | None = None
+    """Where it is not the collective's usual one."""
+
+    @classmethod
+    def of(
+        cls, topology: Topology, job: Job, algbw: Fraction | None, cut: Collection[int], words: str
+    ) -> "Bound":
+        ids = tuple(topology.nodes[node].id for node in sorted(cut))
+        bound = cls(job.collective, job.gpus, algbw, ids, words, root=job.root, size=job.size)
+        if algbw and not job.collective.is_personal and any(n.multicast for n in topology.nodes):
+            bound = replace(bound, assumptions=("switches that only forward (no NVLS)",))
+        return bound if job.sends is None else replace(bound, own_bus_factor=job.bus_factor)
+
+    @property
+    def bus_factor(self) -> Fraction:
+        return self.own_bus_factor or self.collective.bus_factor(self.gpus)
 
     @property
     def busbw(self) -> Fraction | None:
-        return self.algbw and self.algbw * self.collective.bus_factor(self.gpus)
+        return self.algbw and self.algbw * self.bus_factor
+
+    @property
+    def reachable(self) -> Fraction | None:
+        """The algbw that a forest aims at."""
+        return self.tree_algbw or self.algbw
+
+    @property
+    def seconds(self) -> Fraction | None:
+        """The least time, where the job states sizes."""
+        return self.size / (self.algbw * 10**9) if self.size and self.algbw else None
 
 
 class Passes:
-    """The optimality search of each pass of a collective. Reduction is broadcast reversed."""
+    """The optimality search of each pass over spanning trees. Reduction is broadcast reversed."""
 
-    def __init__(self, topology: Topology, collective: Collective) -> None:
-        if collective not in SOLVED:
-            raise InputError(f"{collective} is not supported yet")
-        self.topology, self.collective = topology, collective
-        self.job = make_job(topology.gpu_count, collective)
-        forward = backward = Search(topology)
-        speeds = topology.bandwidths
-        if Flow.REDUCE in collective.flows and any(
-            speeds.get((target, source)) != speed for (source, target), speed in speeds.items()
-        ):
-            backward = Search(topology.reversed())
-        self.searches = {
-            flow: forward if flow is Flow.BROADCAST else backward for flow in collective.flows
+    def __init__(
+        self, topology: Topology, job: Job | Collective, searches: dict[Flow, Search] | None = None
+    ) -> None:
+        """Unless `searches` gives each pass a slice of the links, each has them to itself."""
+        if isinstance(job, Collective):
+            if job not in SOLVED:
+                raise InputError(f"{job} is not supported yet")
+            job = make_job(topology.gpu_count, job)
+        self.topology, self.job, self.collective = topology, job, job.collective
+        forward = backward = Search(topology, job.weights)
+        if Flow.REDUCE in job.collective.flows and not has_two_way_links(topology):
+            backward = Search(topology.reversed(), job.weights)
+        self.searches = searches or {
+            flow: forward if flow is Flow.BROADCAST else backward for flow in job.collective.flows
         }
 
     def algbw_with(self, trees: int) -> Fraction:
         """The bound for a fixed number of trees per GPU."""
         searches = self.searches.values()
         return in_series(search.algbw(trees, search.least_scale(trees)) for search in searches)
+
+    def overlapped_algbw(self, trees: int) -> Fraction:
+        """The same, for passes that run at once on their own slices. 0 if a slice is cut off."""
+        searches = self.searches.values()
+        if not all(search.optimum.rate for search in searches):
+            return Fraction()
+        return min(search.algbw(trees, search.least_scale(trees)) for search in searches)
 
     @property
     def fewest_trees(self) -> int:
@@ -79,59 +123,42 @@ class Passes:
 
     @cached_property
     def bound(self) -> Bound:
-        gpus = self.topology.gpu_count
-        if gpus == 1:
-            return Bound(self.collective, gpus, None, (), "none: one GPU has nothing to send")
+        """For allreduce, that of the two passes one after the other."""
+        topology, job = self.topology, self.job
+        if job.gpus == 1:
+            return Bound.of(topology, job, None, (), "none: one GPU has nothing to send")
         rates = {flow: search.optimum.rate for flow, search in self.searches.items()}
         slowest = min(reversed(rates), key=rates.__getitem__)
-        return Bound(
-            self.collective,
-            gpus,
-            gpus * in_series(rates.values()),
-            tuple(self.topology.nodes[node].id for node in sorted(self.cut(slowest))),
-            _in_words(self.searches[slowest], slowest),
-            tuple(self._assumptions()),
-        )
-
-    def _assumptions(self) -> Iterator[str]:
-        if self.collective is Collective.ALLREDUCE:
-            yield "a reduce-scatter followed by an allgather"
-        if any(node.multicast for node in self.topology.nodes):
-            yield "switches that only forward (no NVLS)"
+        starved = self.searches[slowest].optimum.starved
+        words = cut_in_words(topology, starved, inward=slowest is Flow.BROADCAST)
+        algbw = job.units * in_series(rates.values())
+        bound = Bound.of(topology, job, algbw, self.cut(slowest), words)
+        in_turn = ("a reduce-scatter followed by an allgather",) * (len(rates) > 1)
+        return replace(bound, assumptions=in_turn + bound.assumptions)
 
 
-def find_bound(topology: Topology, collective: str = "allgather") -> Bound:
-    """The bound for `collective`, which may be spelled in any of the usual ways."""
-    return Passes(topology, Collective.parse(collective)).bound
+def has_two_way_links(topology: Topology) -> bool:
+    """Whether every link has its like in the other direction."""
+    speeds = topology.bandwidths
+    return all(speeds.get((target, source)) == speed for (source, target), speed in speeds.items())
 
 
-def _in_words(search: Search, flow: Flow) -> str:
-    """Such as "the 8 NICs into box 3 (400 GB/s)", naming the side of the cut with fewer GPUs."""
-    topology, starved = search.topology, search.optimum.starved
-    links = [
-        link for link in topology.links if link.target in starved and link.source not in starved
-    ]
-    ranks = [rank for rank in range(topology.gpu_count) if rank in starved]
-    inward = flow is Flow.BROADCAST
-    if 2 * len(ranks) > topology.gpu_count:
-        ranks = [rank for rank in range(topology.gpu_count) if rank not in starved]
-        inward = not inward
-    nodes = topology.nodes
-    at_box_edge = all((nodes[a].box is None) != (nodes[b].box is None) for a, b, *_ in links)
-    noun = "NIC" if at_box_edge and len(topology.boxes) > 1 else "link"
-    subject = f"the {noun}" if len(links) == 1 else f"the {len(links)} {noun}s"
-    total = float(sum(link.bandwidth for link in links))
-    return f"{subject} {'into' if inward else 'out of'} {_name(topology, ranks)} ({total:g} GB/s)"
+def find_bound(
+    topology: Topology,
+    collective: str = "allgather",
+    *,
+    groups: Sequence[str] = (),
+    **flags: Unpack[JobFlags],
+) -> Bound:
+    """The bound for `collective`, which may be spelled in any of the usual ways.
 
+    The keywords are the flags of `forestcoll bound`: `root`, `shards`, `matrix`, `sends`, `groups`.
+    """
+    # Imported here, since the solvers build on this module.
+    from forestcoll_cli.solve.problem import pose
 
-def _name(topology: Topology, ranks: list[int]) -> str:
-    boxes = list(dict.fromkeys(topology.nodes[rank].box for rank in ranks))
-    if len(ranks) > 1 and sum(len(topology.boxes[box]) for box in boxes) == len(ranks):
-        one, many, names = "box", "boxes", [str(box) for box in boxes]
-    else:
-        one, many, names = "GPU", "GPUs", [topology.nodes[rank].id for rank in ranks]
-    if len(names) > _MOST_NAMES:
-        names[_MOST_NAMES - 1 :] = [f"{len(names) - _MOST_NAMES + 1} more"]
-    if len(names) == 1:
-        return f"{one} {names[0]}"
-    return f"{many} {', '.join(names[:-1])} and {names[-1]}"
+    if groups:
+        from forestcoll_cli.solve.concurrent import share_links
+
+        return share_links(topology, parse_groups(topology, collective, groups, **flags)).bound
+    return pose(topology, make_job(topology.gpu_count, collective, **flags)).bound

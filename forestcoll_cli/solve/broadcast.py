@@ -17,12 +17,14 @@ from forestcoll_cli.forest.symmetry import Indices, order
 from forestcoll_cli.solve.layering import PackedTree, layered_trees
 from forestcoll_cli.solve.network import Network
 from forestcoll_cli.solve.packing import pack_trees
+from forestcoll_cli.solve.problem import NOT_CONNECTED
 from forestcoll_cli.solve.proposals import Planner
 from forestcoll_cli.solve.search import Search
 from forestcoll_cli.solve.shapes import Shape, box_numbers, scarce_groups
 from forestcoll_cli.solve.splitting import RoutedNetwork, Splitter, balanced, split_at_once
 from forestcoll_cli.solve.translations import find_translations
 from forestcoll_cli.topology.groups import Group, find_groups
+from forestcoll_cli.topology.model import Topology
 from forestcoll_cli.topology.routing import Routing
 
 _log = logging.getLogger(__name__)
@@ -57,11 +59,12 @@ class Broadcast:
 class BroadcastSolver:
     """Solves one topology of two or more GPUs, for as many shapes and tree counts as are asked.
 
-    With `runtime_routes`, data may only go the way a runtime would send it.
+    With `runtime_routes`, data may only go the way a runtime would send it. The search may
+    have only a slice of each link of the topology.
     """
 
-    def __init__(self, search: Search, runtime_routes: bool) -> None:
-        self._search, self._topology = search, search.topology
+    def __init__(self, topology: Topology, search: Search, runtime_routes: bool) -> None:
+        self._search, self._topology = search, topology
         self._runtime_routes = runtime_routes
 
     def solve(self, trees: int | None, shapes: Sequence[Shape]) -> Broadcast:
@@ -122,10 +125,7 @@ class BroadcastSolver:
 
         if routed := self._at_least_scale(count, attempt):
             return routed
-        raise InfeasibleError(
-            "the routes a runtime takes do not connect all GPUs: inside a box it uses only the "
-            "box's own links; check each node's 'box', or use --target forest"
-        )
+        raise InfeasibleError(NOT_CONNECTED)
 
     def _at_least_scale(
         self, trees: int, attempt: Callable[[Fraction], _Found | None]

@@ -72,7 +72,9 @@ class Search:
         top, bottom = scale.as_integer_ratio()
         capacities = [width * top // bottom for width in self._widths]
         sizes = len(self.topology.nodes), self.topology.gpu_count
-        return Network(*sizes, self._tails, self._heads, capacities, trees, self._weights, self._sink)
+        return Network(
+            *sizes, self._tails, self._heads, capacities, trees, self._weights, self._sink
+        )
 
     def algbw(self, trees: int, scale: Fraction) -> Fraction:
         return self._total * trees / (scale * self._unit)
@@ -108,7 +110,9 @@ class Search:
 
     def boundless_scale(self, trees: int) -> Fraction:
         """A scale at which even the narrowest link could carry every edge of every tree."""
-        return Fraction(trees * self._total * len(self.topology.nodes) ** 2, min(self._widths))
+        return Fraction(
+            trees * self._total * len(self.topology.nodes) ** 2, min(filter(None, self._widths))
+        )
 
     @cached_property
     def ample_trees(self) -> int:
@@ -137,5 +141,7 @@ class Search:
     def _cut(self, nodes: list[int]) -> _Cut:
         inside, gpus = set(nodes), self.topology.gpu_count
         links = zip(self._tails, self._heads, self._widths, strict=True)
-        widths = Counter(w for tail, head, w in links if head in inside and tail not in inside)
+        widths = Counter(
+            w for tail, head, w in links if w and head in inside and tail not in inside
+        )
         return _Cut(widths, self._total - sum(self._weights[n] for n in inside if n < gpus))

@@ -1,36 +1,48 @@
-"""Forests for whole collectives, put together from broadcasts."""
+"""Forests of spanning trees for whole collectives, put together from broadcasts."""
 
 from collections.abc import Sequence
 from fractions import Fraction
 from math import lcm
-from typing import NamedTuple
 
 import numpy as np
 
 from forestcoll_cli.collectives import Flow
 from forestcoll_cli.forest.model import Forest, Phase, Tree, joined
-from forestcoll_cli.solve.bound import Passes
+from forestcoll_cli.solve.bound import Bound, Passes, has_two_way_links
 from forestcoll_cli.solve.broadcast import Broadcast, BroadcastSolver
+from forestcoll_cli.solve.problem import Problem, Solution
 from forestcoll_cli.solve.search import Search
 from forestcoll_cli.solve.shapes import Shape
 
 
-class Solution(NamedTuple):
-    forest: Forest
-    trees_per_root: int
-
-
-class Solver:
-    """With `runtime_routes`, data may only go the way a runtime would send it."""
-
+class Solver(Problem):
     def __init__(self, passes: Passes, runtime_routes: bool = False) -> None:
+        super().__init__(passes.topology, passes.job, runtime_routes)
         self._passes = passes
-        self._solvers = {
-            search: BroadcastSolver(search, runtime_routes) for search in passes.searches.values()
-        }
+        self._solvers: dict[Search, BroadcastSolver] = {}
+        for flow, search in reversed(passes.searches.items()):
+            if search not in self._solvers:
+                turned = flow is Flow.REDUCE and not has_two_way_links(self.topology)
+                topology = self.topology.reversed() if turned else self.topology
+                self._solvers[search] = BroadcastSolver(topology, search, runtime_routes)
+
+    @property
+    def bound(self) -> Bound:
+        return self._passes.bound
+
+    @property
+    def fewest_trees(self) -> int:
+        return self._passes.fewest_trees
+
+    def algbw_with(self, trees: int) -> Fraction | None:
+        return self._passes.algbw_with(trees) if self.job.gpus > 1 else None
+
+    def obstacle(self, trees: int) -> str:
+        if self._passes.has_overdrawn_switch(trees):
+            return "A switch can send more than it receives, so the bound may be out of reach. That"
+        return super().obstacle(trees)
 
     def solve(self, trees: int | None, shapes: Sequence[Shape]) -> Solution:
-        """The fastest forest with `trees` per GPU, or with as many as the optimum needs."""
         if self._passes.topology.gpu_count == 1:
             return self._lone_gpu()
         return self._assemble(
@@ -38,7 +50,6 @@ class Solver:
         )
 
     def solve_within(self, depth: int, trees: int | None, shape: Shape) -> Solution:
-        """The fastest forest found that is no deeper than `depth`."""
         return self._assemble(
             {
                 search: solver.solve_within(depth, trees, shape._replace(levels=depth))
@@ -63,6 +74,7 @@ class Solver:
         return Forest(self._passes.job, routes, (phase,))
 
     def _lone_gpu(self) -> Solution:
-        collective, tree = self._passes.collective, Tree(0, Fraction(1), np.empty(0, np.int32))
-        phases = tuple(Phase(flow, (tree,)) for flow in collective.flows)
+        tree = Tree(0, Fraction(1), np.empty(0, np.int32))
+        trees = () if self.job.collective.is_personal else (tree,)
+        phases = tuple(Phase(flow, trees) for flow in self.job.collective.flows)
         return Solution(Forest(self._passes.job, (), phases), 1)

@@ -1,48 +1,75 @@
 """Verifies a forest file: its trees, its routes, and its certificate of optimality."""
 
 import os
-from collections import defaultdict
 from collections.abc import Iterator
 from fractions import Fraction
 from itertools import combinations, pairwise
-from math import lcm, prod
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
-from forestcoll_cli.collectives import Collective, Flow, in_series
-from forestcoll_cli.forest.model import Forest, Phase, Tree, hops_to_root
+from forestcoll_cli.collectives import Collective, in_series
+from forestcoll_cli.forest.certificate import cut_algbw, least_journey, partition_algbw, volume
+from forestcoll_cli.forest.model import Forest
+from forestcoll_cli.forest.process_groups import among
 from forestcoll_cli.forest.read import read_forest
 from forestcoll_cli.forest.symmetry import Indices, induced_on_pairs, orbits, order
 from forestcoll_cli.targets.findings import Finding, Findings, Kind
 from forestcoll_cli.topology.model import Topology
-
-_FINEST_SHARE_BITS = 1 << 13
+from forestcoll_cli.verify.trees import bad_shares, bad_trees
 
 
 class ForestVerdict(NamedTuple):
     forest: Forest
     findings: tuple[Finding, ...]
-    certified_bound: Fraction | None = None
-    """The algbw that the file's own cuts show cannot be beaten on the topology."""
+    topology: Topology | None = None
+    """The cluster as the forest numbers it. For a group, without the other GPUs."""
+    of_group: bool = False
+
+
+class Proof(NamedTuple):
+    """What one of a file's certificates shows cannot be beaten."""
+
+    name: str
+    algbw: Fraction
+    scope: str = ""
+    """The schedules that it covers, if not all."""
 
 
 def verify_forest_file(path: str | os.PathLike[str], topology: Topology | None) -> ForestVerdict:
     known = [node.id for node in topology.nodes] if topology else []
-    forest, ids, _ = read_forest(path, known)
+    forest, ids, of_group = read_forest(path, known)
     findings = Findings(check_forest(forest, ids))
-    if not topology or findings:
-        return ForestVerdict(forest, tuple(findings))
-    findings.extend(_misfits(forest, ids, topology))
-    certified = None
-    if not findings and all(phase.cut for phase in forest.phases):
-        certified = in_series(_cut_algbw(phase, topology) for phase in forest.phases)
-    return ForestVerdict(forest, tuple(findings), certified)
+    if topology and not findings:
+        ranks = ids[: forest.gpu_count]
+        if of_group and set(ranks) <= {gpu.id for gpu in topology.gpus}:
+            topology = among(topology, list(map(known.index, ranks)))
+            forest, ids, _ = read_forest(path, [node.id for node in topology.nodes])
+        findings.extend(_misfits(forest, ids, topology))
+    return ForestVerdict(forest, tuple(findings), topology, of_group)
+
+
+def proofs(forest: Forest, topology: Topology) -> Iterator[Proof]:
+    """From the certificates of a sound forest, those that cover more schedules first."""
+    job, (partition, listed) = forest.job, forest.certificate
+    if partition:
+        yield Proof("partition", partition_algbw(topology, partition))
+    if listed:
+        given = {(tail, head): length for tail, head, length in listed}
+        lengths = np.array([given.get(ends, 0) for ends in topology.bandwidths], np.int64)
+        if journey := least_journey(topology, job, lengths):
+            scope = "" if job.collective.is_personal else " among trees"
+            yield Proof("set of link lengths", volume(topology, lengths) / journey, scope)
+    cuts = [cut_algbw(topology, job, phase.flow, phase.cut) for phase in forest.phases]
+    if all(cuts):
+        scope = " among reduce-scatters followed by allgathers" * (len(cuts) > 1)
+        yield Proof("bottleneck cut", in_series(filter(None, cuts)), scope)
 
 
 def check_forest(forest: Forest, ids: list[str]) -> Iterator[Finding]:
     """All that can be checked without a topology. Each check may rely on those before it."""
-    checks = (_bad_routes, _bad_phases, _bad_trees, _bad_shares)
+    checks = (_bad_routes, _bad_phases, _bad_partition, bad_trees, bad_shares)
     for check in checks:
         if findings := Findings(check(forest, ids)):
             return iter(findings)
@@ -59,11 +86,16 @@ def _bad_routes(forest: Forest, ids: list[str]) -> Iterator[Finding]:
 
 
 def _bad_phases(forest: Forest, ids: list[str]) -> Iterator[Finding]:
-    if tuple(phase.flow for phase in forest.phases) != forest.collective.flows:
-        wanted = " then ".join(forest.collective.flows)
-        yield Finding(Kind.INVALID, f"the phases of {forest.collective} must be {wanted}")
+    collective, flows = forest.collective, tuple(phase.flow for phase in forest.phases)
+    rounds = len(flows) if collective is Collective.BARRIER else 1
+    if flows != collective.flows * rounds:
+        wanted = " then ".join(collective.flows)
+        yield Finding(Kind.INVALID, f"the phases of {collective} must be {wanted}")
+    spans = collective is not Collective.BARRIER and not collective.is_personal
     for number, phase in enumerate(forest.phases):
-        if phase.symmetries and (fault := _symmetry_fault(phase.symmetries, forest)):
+        if phase.symmetries and not spans:
+            yield Finding(Kind.INVALID, f"the phases of {collective} cannot have symmetries")
+        elif phase.symmetries and (fault := _symmetry_fault(phase.symmetries, forest)):
             yield Finding(Kind.INVALID, f"the symmetries of phase {number} {fault}")
         inside = sum(node < forest.gpu_count for node in phase.cut)
         if phase.cut and not 0 < inside < forest.gpu_count:
@@ -92,56 +124,18 @@ def _symmetry_fault(symmetries: tuple[Indices, ...], forest: Forest) -> str | No
     return None
 
 
-def _bad_trees(forest: Forest, ids: list[str]) -> Iterator[Finding]:
-    for number, phase in enumerate(forest.phases):
-        for position, tree in enumerate(phase.trees):
-            if fault := _tree_fault(forest, phase.flow, tree, ids):
-                yield Finding(Kind.RESULT, f"phase {number} tree {position} {fault}")
-
-
-def _tree_fault(forest: Forest, flow: Flow, tree: Tree, ids: list[str]) -> str | None:
-    gpus = forest.gpu_count
-    if not 0 <= tree.root < gpus:
-        return f"has root {tree.root}, which is not a rank"
-    if not 0 < tree.share <= 1:
-        return "has a share that is not between 0 and 1"
-    if len(tree.edges) != gpus - 1:
-        return f"has {len(tree.edges)} edges, and {gpus} GPUs need {gpus - 1}"
-    if tree.edges.max(initial=-1) >= len(forest.routes):
-        return f"uses route {tree.edges.max()}, which is not listed"
-    edges = forest.edges(flow, tree)
-    # With one edge for each GPU but the root, a GPU that has two leaves another without any.
-    hops = hops_to_root(edges, tree.root)
-    if tree.root in edges[1] or hops.min() < 0:
-        cut_off = np.setdiff1d(np.arange(gpus), [tree.root, *edges[1]])
-        stray = cut_off[0] if len(cut_off) else hops.argmin()
-        return f"does not connect GPU {ids[stray]} with its root, {ids[tree.root]}"
-    return None
-
-
-def _bad_shares(forest: Forest, ids: list[str]) -> Iterator[Finding]:
-    gpus, unit = forest.gpu_count, 1
-    for denominator in {tree.share.denominator for phase in forest.phases for tree in phase.trees}:
-        if (unit := lcm(unit, denominator)).bit_length() > _FINEST_SHARE_BITS:
-            yield Finding(Kind.LIMIT, "the shares have no common denominator of a sensible size")
-            return
-    rooted = [_root_shares(phase, gpus) for phase in forest.phases]
-    if (total := sum(rooted[0])) != 1:
-        yield Finding(Kind.RESULT, f"the shares of phase 0 add up to {total}, not 1")
-    sharded = forest.collective is not Collective.ALLREDUCE
-    due = [Fraction(1, gpus)] * gpus if sharded else rooted[0]
-    for rank, (share, expected) in enumerate(zip(rooted[-1], due, strict=True)):
-        if share != expected:
-            message = f"the trees of {ids[rank]} carry {share} of the buffer, not {expected}"
-            yield Finding(Kind.RESULT, f"in phase {len(rooted) - 1}, {message}")
-
-
-def _root_shares(phase: Phase, gpus: int) -> list[Fraction]:
-    orbit = orbits(gpus, phase.symmetries).tolist()
-    shares: dict[int, Fraction] = defaultdict(Fraction)
-    for tree in phase.trees:
-        shares[orbit[tree.root]] += tree.share
-    return [shares[leader] for leader in orbit]
+def _bad_partition(forest: Forest, ids: list[str]) -> Iterator[Finding]:
+    if not (partition := forest.certificate.partition):
+        return
+    ranks = frozenset(range(forest.gpu_count))
+    nodes = frozenset().union(*partition)
+    if forest.collective is not Collective.ALLREDUCE:
+        yield Finding(Kind.INVALID, "only an allreduce can have a partition")
+    elif len(nodes) < sum(map(len, partition)) or any(map(ranks.isdisjoint, partition)):
+        yield Finding(Kind.INVALID, "the partition's sets must be disjoint, and each hold a GPU")
+    elif (ranks <= nodes) != (len(partition) > 1):
+        message = "the partition must hold every GPU, or be one set that does not"
+        yield Finding(Kind.INVALID, message)
 
 
 def _misfits(forest: Forest, ids: list[str], topology: Topology) -> Iterator[Finding]:
@@ -155,15 +149,3 @@ def _misfits(forest: Forest, ids: list[str], topology: Topology) -> Iterator[Fin
             if (source, target) not in topology.bandwidths:
                 message = f"route {number} needs a link from {ids[source]} to {ids[target]}"
                 yield Finding(Kind.ROUTE, message)
-
-
-def _cut_algbw(phase: Phase, topology: Topology) -> Fraction:
-    """Every shard inside the cut must cross it: two sums bound the phase."""
-    outward = phase.flow is Flow.BROADCAST
-    crossing = sum(
-        bandwidth
-        for (source, target), bandwidth in topology.bandwidths.items()
-        if (source in phase.cut) == outward and (target in phase.cut) != outward
-    )
-    shards = sum(node < topology.gpu_count for node in phase.cut)
-    return Fraction(topology.gpu_count * crossing, shards)

@@ -2,7 +2,8 @@
 
 import mmap
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from math import inf
@@ -10,15 +11,18 @@ from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
+from forestcoll_cli.collectives import Collective
 from forestcoll_cli.errors import InfeasibleError, InputError, did_you_mean
+from forestcoll_cli.forest.job import Job, make_job
 from forestcoll_cli.forest.write import FORMAT
-from forestcoll_cli.solve.bound import SOLVED, Bound, find_bound
+from forestcoll_cli.solve.bound import Bound
+from forestcoll_cli.solve.problem import pose
 from forestcoll_cli.targets.findings import Finding, Kind
 from forestcoll_cli.targets.hardware import usable_by
 from forestcoll_cli.targets.runtimes import RUNTIMES
 from forestcoll_cli.topology.model import Topology
 from forestcoll_cli.topology.routing import Routing
-from forestcoll_cli.verify.forest import verify_forest_file
+from forestcoll_cli.verify.forest import Proof, proofs, verify_forest_file
 from forestcoll_cli.verify.runtime_file import verify_runtime_file
 from forestcoll_cli.verify.verdict import Verdict
 
@@ -54,7 +58,7 @@ class Report:
     links: tuple[LinkLoad, ...] = ()
     """Busiest first."""
     optimal: bool | None = None
-    """For a forest, whether its own cut proves it the fastest possible."""
+    """For a forest, whether its own certificate proves it the fastest possible."""
 
     @property
     def ok(self) -> bool:
@@ -91,7 +95,7 @@ def verify_file(
         max_blocks=topology.multiprocessors if topology else None,
         execute=not static,
     )
-    return _report_runtime_file(verdict, topology)
+    return _report_runtime_file(verdict, topology, root)
 
 
 def _is_forest(path: Path) -> bool:
@@ -109,25 +113,34 @@ def _is_forest(path: Path) -> bool:
 
 
 def _report_forest(path: str | os.PathLike[str], topology: Topology | None) -> Report:
-    forest, findings, certified = verify_forest_file(path, topology)
+    forest, findings, topology, of_group = verify_forest_file(path, topology)
     report = Report("forest", forest.collective.value, forest.gpu_count, findings)
-    if findings or not topology or (algbw := forest.algbw(topology)) is None:
+    if findings or not topology:
         return report
-    optimal = certified is not None and algbw >= certified
-    if certified is None:
-        note = "the file names no bottleneck, so it carries no certificate"
-    elif optimal:
-        scope = " among reduce-scatters followed by allgathers" * (len(forest.phases) > 1)
-        note = f"its bottleneck cut proves it optimal{scope}, if switches only forward"
-    else:
-        note = (
-            f"its bottleneck cut allows {float(certified):.2f} GB/s, so does not prove it optimal"
-        )
-    weighed = _weighed(report, topology, forest.link_loads())
+    loads = forest.link_loads()
+    if not loads:
+        return report
+    weighed = _weighed(report, topology, forest.job, loads)
+    if of_group:
+        note = "it is one group's part; these figures are for the group with the links to itself"
+        return replace(weighed, notes=(note,))
+    algbw = min(topology.bandwidths[link] / load for link, load in loads.items())
+    optimal, note = _judge(algbw, list(proofs(forest, topology)))
     return replace(weighed, notes=(note,), optimal=optimal)
 
 
-def _report_runtime_file(verdict: Verdict, topology: Topology | None) -> Report:
+def _judge(algbw: Fraction, proofs: Sequence[Proof]) -> tuple[bool, str]:
+    if not proofs:
+        return False, "the file names no bottleneck, so it carries no certificate"
+    for name, limit, scope in proofs:
+        if algbw >= limit:
+            return True, f"its {name} proves it optimal{scope}, if switches only forward"
+    name, limit, _ = min(proofs, key=attrgetter("algbw"))
+    gap = f"{float(100 * (limit / algbw - 1)):.2g}% more"
+    return False, f"its {name} allows {float(limit):.2f} GB/s, {gap}, so does not prove it optimal"
+
+
+def _report_runtime_file(verdict: Verdict, topology: Topology | None, root: int) -> Report:
     report = Report(
         verdict.format,
         verdict.collective,
@@ -143,13 +156,19 @@ def _report_runtime_file(verdict: Verdict, topology: Topology | None) -> Report:
         return report
     try:
         usable = usable_by(RUNTIMES[verdict.runtime], topology)
-        return _weighed(report, topology, Routing(usable).loads(verdict.traffic))
+        loads = Routing(usable).loads(verdict.traffic)
     except InfeasibleError as error:
         return replace(report, findings=(Finding(Kind.ROUTE, str(error)),), accepted=())
+    known = report.collective in tuple(Collective) and report.gpus == topology.gpu_count
+    job = make_job(report.gpus, report.collective, root) if known else None
+    return _weighed(report, topology, job, loads)
 
 
 def _weighed(
-    report: Report, topology: Topology, loads: Mapping[tuple[int, int], float | Fraction]
+    report: Report,
+    topology: Topology,
+    job: Job | None,
+    loads: Mapping[tuple[int, int], float | Fraction],
 ) -> Report:
     times = {link: float(load / topology.bandwidths[link]) for link, load in loads.items() if load}
     slowest, nodes = max(times.values(), default=inf), topology.nodes
@@ -158,6 +177,7 @@ def _weighed(
         for (a, b), time in sorted(times.items())
     ]
     links.sort(key=attrgetter("utilisation"), reverse=True)
-    has_bound = report.collective in SOLVED
-    bound = find_bound(topology, report.collective) if has_bound else None
+    bound = None
+    with suppress(InfeasibleError):  # A file is no less sound if its bound is too hard to find.
+        bound = pose(topology, job).bound if job else None
     return replace(report, algbw=1 / slowest or None, bound=bound, links=tuple(links))

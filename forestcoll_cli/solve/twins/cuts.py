@@ -31,6 +31,20 @@ def violated_cuts(
     return worst
 
 
+def flows_into(
+    tails: Sequence[int],
+    heads: Sequence[int],
+    capacities: Sequence[int],
+    supplies: Sequence[int],
+    sink: int,
+) -> list[int]:
+    """What each arc carries when as much as can be is brought to one sink. Needed once a solve."""
+    residual = _Residual(tails, heads, capacities, supplies)
+    residual.fill(sink, sum(supplies))
+    flows = iter(residual.flows)
+    return [capacity and next(flows) for capacity in capacities]
+
+
 class _Residual:
     """Arcs are numbered in pairs, so `arc ^ 1` is the reverse of `arc`."""
 
@@ -54,6 +68,11 @@ class _Residual:
                 self._arcs_into[tail].append(len(self._tail) + 1)
                 self._tail += (tail, head)
                 self._left += (capacity, 0)
+
+    @property
+    def flows(self) -> list[int]:
+        """On the arcs that have capacity."""
+        return self._left[1::2]
 
     def fill(self, sink: int, demand: int) -> int:
         """Pull `demand` into `sink` and return what is lacking. If any is, `visited` is a cut."""

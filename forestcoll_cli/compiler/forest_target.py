@@ -1,0 +1,97 @@
+"""`compile --target forest`, and why a forest falls short of the bound."""
+
+from collections.abc import Callable, Iterable, Iterator
+from fractions import Fraction
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from forestcoll_cli.compiler.forests import Solved, forest_shapes, solve
+from forestcoll_cli.compiler.options import Options
+from forestcoll_cli.errors import InfeasibleError
+from forestcoll_cli.forest.model import Forest
+from forestcoll_cli.forest.write import forest_text
+from forestcoll_cli.solve.problem import Problem
+from forestcoll_cli.topology.model import Topology
+from forestcoll_cli.units import format_bandwidth
+from forestcoll_cli.verify.forest import check_forest, verify_forest_file
+
+_MOST_GPUS_SPELLED_OUT = 2048
+_MOST_EDGES_READ_BACK = 1 << 23
+_MOST_IDS_READ_BACK = 1 << 22
+_MANY_TREES = 1024
+
+
+class PlannedForest(NamedTuple):
+    forest: Forest
+    algbw: float | None
+    trees_per_root: int
+    depth: int
+    notes: tuple[str, ...]
+    content: Callable[[], Iterable[bytes]]
+    check: Callable[[Path], tuple[list[str], bool]]
+    """Gives the faults of a written file, and whether it was read back."""
+
+
+def plan_forest(problem: Problem, options: Options, of_group: bool = False) -> PlannedForest:
+    if options.nvls == "on":
+        raise InfeasibleError("--nvls on cannot be met: a forest has no NVLS; use --target mscclpp")
+    topology = problem.topology
+    trees = None if options.trees == "exact" else options.trees
+    solved = solve(problem, trees, forest_shapes(options, topology.gpu_count), options)
+    forest = solved.forest
+    algbw = forest.algbw(topology)
+    written = forest.expanded() if topology.gpu_count <= _MOST_GPUS_SPELLED_OUT else forest
+    return PlannedForest(
+        forest,
+        None if algbw is None else float(algbw),
+        solved.trees_per_root,
+        forest.depth,
+        tuple(_notes(problem, solved, algbw, options)),
+        partial(forest_text, written, topology, of_group),
+        partial(_check, written, topology),
+    )
+
+
+def explain_losses(problem: Problem, solved: Solved, algbw: Fraction | float) -> Iterator[str]:
+    """Why a forest of this throughput is below the best that trees can do, step by step."""
+    bound, trees = problem.bound.reachable, solved.trees_per_root
+    if bound is None or algbw >= bound or (ceiling := problem.algbw_with(trees)) is None:
+        return
+    ceiling = max(ceiling, Fraction(algbw))
+    if ceiling < bound and (cause := problem.granularity(trees)):
+        yield f"{cause} costs {_loss(ceiling, bound)}."
+    elif ceiling < bound:
+        yield (
+            f"With {trees} tree{'s' * (trees > 1)} per {problem.job.unit_name} no schedule passes "
+            f"{format_bandwidth(ceiling)}, since a link carries whole trees. "
+            f"The bound takes {problem.fewest_trees}."
+        )
+    if algbw < ceiling:
+        cause = "The depth limit" if solved.depth_bound else problem.obstacle(trees)
+        yield f"{cause} costs {_loss(algbw, ceiling)} of {format_bandwidth(ceiling)}."
+
+
+def _notes(
+    problem: Problem, solved: Solved, algbw: Fraction | None, options: Options
+) -> Iterator[str]:
+    bound, depth = problem.bound, solved.forest.depth
+    if bound.rounds is not None and depth > bound.rounds:
+        yield f"It takes {depth} rounds, since not every GPU can signal every other."
+    if algbw is None:
+        return
+    yield from explain_losses(problem, solved, algbw)
+    if options.trees is None and solved.trees_per_root > _MANY_TREES:
+        yield "The exact bound takes very many trees; a small --trees may come close."
+
+
+def _loss(algbw: Fraction | float, reference: Fraction) -> str:
+    loss = float(1 - Fraction(algbw) / reference)
+    return f"{loss:.1%}" if loss >= 0.0005 else f"{100 * loss:.1g}%"
+
+
+def _check(forest: Forest, topology: Topology, draft: Path) -> tuple[list[str], bool]:
+    edges = sum(len(tree.edges) for phase in forest.phases for tree in phase.trees)
+    if edges > _MOST_EDGES_READ_BACK or sum(map(len, forest.routes)) > _MOST_IDS_READ_BACK:
+        return list(map(str, check_forest(forest, [node.id for node in topology.nodes]))), False
+    return list(map(str, verify_forest_file(draft, topology).findings)), True

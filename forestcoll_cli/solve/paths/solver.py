@@ -1,0 +1,166 @@
+"""Bounds and forests for scatter, gather and all-to-all."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from fractions import Fraction
+from functools import cache, cached_property
+from itertools import permutations
+
+import numpy as np
+
+from forestcoll_cli.collectives import Flow
+from forestcoll_cli.errors import InfeasibleError
+from forestcoll_cli.forest.certificate import Certificate, personal_journey, volume
+from forestcoll_cli.forest.distances import Arcs, Lengths
+from forestcoll_cli.forest.job import Job
+from forestcoll_cli.forest.model import Forest, Phase
+from forestcoll_cli.forest.symmetry import Indices, induced_on_pairs, orbits
+from forestcoll_cli.solve.bound import Bound
+from forestcoll_cli.solve.linear import whole_lengths
+from forestcoll_cli.solve.paths.flow import ConcurrentFlow, Demand, NoPathError, Resources
+from forestcoll_cli.solve.paths.graph import Graph
+from forestcoll_cli.solve.paths.rounding import Rounding, exact_chunks
+from forestcoll_cli.solve.paths.single import SingleFlow
+from forestcoll_cli.solve.paths.symmetry import find_symmetries
+from forestcoll_cli.solve.paths.trees import Path, trees_of
+from forestcoll_cli.solve.problem import NOT_CONNECTED, Problem, Solution
+from forestcoll_cli.solve.shapes import Pattern, Shape
+from forestcoll_cli.solve.wording import cut_in_words, lengths_in_words
+from forestcoll_cli.topology.model import Topology
+from forestcoll_cli.topology.routing import Routing
+
+_MOST_PAIRS = 1 << 22
+
+
+class PathSolver(Problem):
+    """Its `trees` are the chunks into which each unit of data may be cut."""
+
+    def __init__(self, topology: Topology, job: Job, runtime_routes: bool) -> None:
+        super().__init__(topology, job, runtime_routes)
+        self._single = SingleFlow.of(topology, job)
+        self._flow = cache(self._find_flow)
+
+    @cached_property
+    def bound(self) -> Bound:
+        if single := self._single:
+            words = cut_in_words(self.topology, single.search.optimum.starved, single.gathers)
+            return Bound.of(self.topology, self.job, single.algbw, single.cut, words)
+        journey = personal_journey(Arcs.of(self.topology), self.job, self._lengths, self._leaders)
+        journey *= len(self.job.senders) // len(self._leaders)
+        algbw = volume(self.topology, self._lengths) * self.job.units / journey
+        return Bound.of(
+            self.topology, self.job, algbw, *lengths_in_words(self.topology, self._lengths)
+        )
+
+    @property
+    def fewest_trees(self) -> int:
+        return self._single.search.fewest_trees if self._single else exact_chunks(self._flow())
+
+    def algbw_with(self, trees: int) -> Fraction:
+        if self._single:
+            return self._single.algbw_with(trees)
+        assert self.bound.algbw
+        kept = Fraction(Rounding(self._flow(), trees).efficiency).limit_denominator(10**6)
+        return self.bound.algbw * min(kept, Fraction(1))
+
+    def granularity(self, trees: int) -> str | None:
+        chunk = Fraction(1, self.job.units * trees)
+        return (
+            None if self._single else f"Rounding the flow to whole chunks, {chunk} of the buffer,"
+        )
+
+    def obstacle(self, trees: int) -> str:
+        if self.runtime_routes:
+            return "Keeping to the routes that a runtime takes, and to the peers that fit,"
+        return "What is left open by the linear programme, which has a limit on its work,"
+
+    def solve(self, trees: int | None, shapes: Sequence[Shape]) -> Solution:
+        if self._single and not self.runtime_routes:
+            trees = trees or self.fewest_trees
+            return self._assemble(self._single.paths(trees), trees)
+        try:
+            return self._rounded(shapes[0], None, trees)
+        except NoPathError:
+            raise InfeasibleError(NOT_CONNECTED) from None
+
+    def solve_within(self, depth: int, trees: int | None, shape: Shape) -> Solution:
+        try:
+            return self._rounded(shape, depth, trees)
+        except NoPathError as error:
+            hops = f"{depth} hop{'s' * (depth > 1)}"
+            raise InfeasibleError(f"{error} in {hops}; raise --max-depth") from None
+
+    def _rounded(self, shape: Shape, depth: int | None, trees: int | None) -> Solution:
+        if len(self.job.senders) * (len(self._demand.rows) // len(self._leaders)) > _MOST_PAIRS:
+            raise InfeasibleError(
+                f"an all-to-all of {self.job.gpus:,} GPUs has more than the {_MOST_PAIRS:,} pairs "
+                "that can be compiled; `forestcoll bound` still works"
+            )
+        if not self.runtime_routes:
+            flow = self._flow(None, depth) if depth else self._flow()
+        else:
+            try:
+                flow = self._flow(shape.cross_box is Pattern.DIRECT, depth)
+            except NoPathError:
+                flow = self._flow(True, depth)
+        trees = trees or exact_chunks(flow)
+        return self._assemble(Rounding(flow, trees).paths(), trees)
+
+    def _assemble(self, paths: Iterable[Path], trees: int) -> Solution:
+        routes, found = trees_of(self.job, paths, trees, self._symmetries)
+        phase = Phase(Flow.BROADCAST, found, self._single.cut if self._single else frozenset())
+        forest = Forest(self.job, routes, (phase,))
+        if not self._single:
+            forest = replace(forest, certificate=Certificate.of(self.topology, self._lengths))
+        return Solution(forest, trees)
+
+    def _find_flow(self, any_peer: bool | None = None, depth: int | None = None) -> ConcurrentFlow:
+        """Over the links themselves, unless `any_peer` says which hops a runtime may make."""
+        if any_peer is None:
+            graph = Graph.of_links(self.topology)
+        else:
+            pairs = permutations(range(self.job.gpus), 2) if any_peer else _mates(self.topology)
+            graph = Graph.of_hops(Routing(self.topology), pairs)
+        return ConcurrentFlow(
+            graph.within(depth) if depth else graph, self._demand, self._resources
+        )
+
+    @cached_property
+    def _lengths(self) -> Lengths:
+        return whole_lengths(self._flow().lengths)
+
+    @cached_property
+    def _symmetries(self) -> tuple[Indices, ...]:
+        is_even = self.job.is_regular and not self._single
+        return find_symmetries(self.topology) if is_even else ()
+
+    @cached_property
+    def _leaders(self) -> list[int]:
+        leader = orbits(len(self.topology.nodes), self._symmetries)
+        return [sender for sender in self.job.senders if leader[sender] == sender]
+
+    @cached_property
+    def _demand(self) -> Demand:
+        ConcurrentFlow.check_size(len(self._leaders), len(self.topology.links))
+        dues = np.array([self.job.due(sender) for sender in self._leaders])
+        rows, receivers = dues.nonzero()
+        return Demand(self._leaders, rows, receivers, dues[rows, receivers])
+
+    @cached_property
+    def _resources(self) -> Resources:
+        arcs = Arcs.of(self.topology)
+        moves = [induced_on_pairs(s, np.array([arcs.tails, arcs.heads])) for s in self._symmetries]
+        _, of_link, sizes = np.unique(
+            orbits(len(arcs.tails), moves), return_inverse=True, return_counts=True
+        )
+        speeds = np.array([float(link.bandwidth) for link in self.topology.links])
+        return Resources(of_link, 1 / (sizes[of_link] * speeds))
+
+
+def _mates(topology: Topology) -> Iterator[tuple[int, int]]:
+    """The pairs of GPUs that share a box, or have the same place in theirs."""
+    boxes = list(topology.boxes.values())
+    for box in boxes:
+        yield from permutations(box, 2)
+    for place in range(max(map(len, boxes))):
+        yield from permutations([box[place] for box in boxes if place < len(box)], 2)

@@ -1,0 +1,79 @@
+"""One front for the solvers of all collectives."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import NamedTuple
+
+from forestcoll_cli.collectives import Collective
+from forestcoll_cli.forest.job import Job
+from forestcoll_cli.forest.model import Forest
+from forestcoll_cli.solve.bound import Bound, Passes
+from forestcoll_cli.solve.shapes import Shape
+from forestcoll_cli.topology.model import Topology
+
+NOT_CONNECTED = (
+    "the routes a runtime takes do not connect all GPUs: inside a box it uses only the box's own "
+    "links; check each node's 'box', or use --target forest"
+)
+
+
+class Solution(NamedTuple):
+    forest: Forest
+    trees_per_root: int
+    """Every share and piece is a multiple of 1 / (the job's units x this)."""
+
+
+class Problem(ABC):
+    """A job on a cluster. With `runtime_routes`, data goes only as a runtime would send it."""
+
+    def __init__(self, topology: Topology, job: Job, runtime_routes: bool) -> None:
+        self.topology, self.job, self.runtime_routes = topology, job, runtime_routes
+
+    @property
+    @abstractmethod
+    def bound(self) -> Bound: ...
+
+    @abstractmethod
+    def solve(self, trees: int | None, shapes: Sequence[Shape]) -> Solution:
+        """The fastest forest found with `trees` per unit, or with as many as the optimum needs."""
+
+    @abstractmethod
+    def solve_within(self, depth: int, trees: int | None, shape: Shape) -> Solution:
+        """The fastest forest found that is no deeper than `depth`."""
+
+    @property
+    def fewest_trees(self) -> int:
+        """The trees per unit that the optimum needs."""
+        return 1
+
+    def algbw_with(self, trees: int) -> Fraction | None:
+        """What `trees` per unit would give if nothing else stood in the way."""
+        return self.bound.reachable
+
+    def granularity(self, trees: int) -> str | None:
+        """What makes `algbw_with` fall short, in words, unless no schedule could do better."""
+        return None
+
+    def obstacle(self, trees: int) -> str:
+        """What can keep a forest below `algbw_with`, in words that "costs" can follow."""
+        return "A runtime takes only the shortest routes, and in a box only its links. That"
+
+
+def pose(topology: Topology, job: Job, runtime_routes: bool = False) -> Problem:
+    # Imported here, since each solver builds on this module.
+    from forestcoll_cli.solve.solver import Solver
+
+    if job.collective is Collective.BARRIER:
+        from forestcoll_cli.solve.barrier import BarrierSolver
+
+        return BarrierSolver(topology, job, runtime_routes)
+    if job.collective.is_personal and job.gpus > 1:
+        from forestcoll_cli.solve.paths.solver import PathSolver
+
+        return PathSolver(topology, job, runtime_routes)
+    if job.collective is Collective.ALLREDUCE and job.gpus > 1:
+        from forestcoll_cli.solve.allreduce import AllreduceSolver
+
+        return AllreduceSolver(Passes(topology, job), runtime_routes)
+    return Solver(Passes(topology, job), runtime_routes)
