@@ -1,9 +1,11 @@
 """`forestcoll bound`: the best throughput that any schedule could have."""
 
+from functools import partial
+
 import click
 
 import forestcoll_cli as api
-from forestcoll_cli.cli import common
+from forestcoll_cli.cli import common, explain
 from forestcoll_cli.cli.topology_options import ChangeFlags, load_changed, topology_options
 
 
@@ -12,21 +14,32 @@ from forestcoll_cli.cli.topology_options import ChangeFlags, load_changed, topol
 @common.collective_option
 @common.root_option
 @topology_options
+@explain.options
 @common.json_option
-def bound(topology_path: str, collective: str, changes: ChangeFlags, as_json: bool) -> None:
-    """Give the best possible throughput, and the links that limit it.
+def bound(
+    topology_path: str,
+    collective: str,
+    changes: ChangeFlags,
+    upgrades: bool | None,
+    failures: bool,
+    as_json: bool,
+) -> None:
+    """Give the best possible throughput, the links that limit it, and what would raise it.
 
     \b
     Examples:
       forestcoll bound topologies/dgx-a100-2.yaml
       forestcoll bound topologies/dgx-h100-16.yaml -c allreduce --json
+      forestcoll bound topologies/dgx-h100-16.yaml --dead box3/nic2 --failures
     """
+    bound_of = partial(api.find_bound, collective=collective)
     with common.progress("finding the bound"):
         topology = load_changed(topology_path, changes)
-        found = api.find_bound(topology, collective)
+        found = bound_of(topology)
+        fields, rows = explain.explained(topology, found, bound_of, upgrades, failures)
     common.notice_slow_solver()
     if as_json:
-        common.print_json(common.bound_fields(found))
+        common.print_json(common.bound_fields(found) | fields)
     else:
         title = f"{topology.name}: {found.collective} on {common.counted(found.gpus, 'GPU')}"
-        common.print_rows(title, common.bound_rows(found))
+        common.print_rows(title, [*common.bound_rows(found), *rows])

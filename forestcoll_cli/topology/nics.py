@@ -63,8 +63,14 @@ def bound_nics(like: Port, gpus: int, count: int, binding: Binding) -> list[Port
     users: list[list[int]] = [[] for _ in range(count)]
     for gpu, nic in _pairs(gpus, count, binding):
         users[nic].append(gpu)
+    several = Counter(gpu for nodes in users for gpu in nodes)
     return [
-        like._replace(name=f"nic{rail}", rail=rail, nodes=tuple(nodes), is_node=len(nodes) > 1)
+        like._replace(
+            name=f"nic{rail}",
+            rail=rail,
+            nodes=tuple(nodes),
+            is_node=len(nodes) > 1 or several[nodes[0]] > 1,
+        )
         for rail, nodes in enumerate(users)
         if nodes
     ]

@@ -5,6 +5,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from forestcoll_cli.topology.model import Role, Topology
+from forestcoll_cli.topology.names import LINK
 
 _ROLES = (
     "GPU",
@@ -42,6 +43,29 @@ def group_links(topology: Topology) -> list[LinkGroup]:
         (LinkGroup(*key, count) for key, count in counts.items()),
         key=lambda group: (*map(_ROLES.index, (group.source, group.target)), -group.bandwidth),
     )
+
+
+def link_kind(topology: Topology, a: int, b: int) -> str:
+    """A noun such as `GPU-switch link`, the same for both directions."""
+    nodes = topology.nodes
+    if Role.NIC in (nodes[a].role, nodes[b].role):
+        return "NIC"
+    if nodes[a].box != nodes[b].box:
+        at_fabric = None in (nodes[a].box, nodes[b].box) and len(topology.boxes) > 1
+        return "NIC" if at_fabric else "box-to-box link"
+    if nodes[a].box is None:
+        return "fabric link"
+    if nodes[a].role or nodes[b].role:
+        return "host link"
+    return (
+        "-".join("GPU" if end < topology.gpu_count else "switch" for end in sorted((a, b)))
+        + " link"
+    )
+
+
+def link_name(topology: Topology, a: int, b: int) -> str:
+    """As `dead` and `slow` take it."""
+    return f"{topology.nodes[a].id}{LINK}{topology.nodes[b].id}"
 
 
 def _sorts_first(topology: Topology, a: int, b: int) -> bool:

@@ -32,11 +32,15 @@ def rewired(
             totals[ends] += speed
     for (node, switch), total in totals.items():
         links[node, switch] = links[switch, node] = total
-    # Nothing passes from one GPU to another through a NIC that is dead.
-    gone = {
-        nic.node for nic in kept if not nic.bandwidth and topology.nodes[nic.node].role is Role.NIC
+    # A NIC with a node of its own is as slow, or as dead, on both sides of it.
+    caps = {
+        nic.node: nic.bandwidth
+        for nic in kept
+        if (nic.node, nic.switch) in totals and topology.nodes[nic.node].role is Role.NIC
     }
-    links |= dict.fromkeys((ends for ends in old if gone and not gone.isdisjoint(ends)), Fraction())
+    for ends in old if caps else ():
+        for node in caps.keys() & ends:
+            links[ends] = min(caps[node], links.get(ends, old[ends]))
     return replace(
         topology,
         links=tuple(
