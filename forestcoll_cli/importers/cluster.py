@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from forestcoll_cli.errors import InputError
 from forestcoll_cli.importers.box import Box
-from forestcoll_cli.importers.fabric import Cable, Fabric, Host
+from forestcoll_cli.importers.fabric import Cable, Device, Fabric, Host, Trunks
 from forestcoll_cli.importers.machine import components
 from forestcoll_cli.importers.options import Options
 from forestcoll_cli.importers.runs import host_list
@@ -18,8 +18,6 @@ from forestcoll_cli.importers.source import Notes
 from forestcoll_cli.importers.words import listed, natural, plural
 
 _LARGEST_DOMAIN = 72
-
-Device = tuple[int, int]
 
 
 class Group(NamedTuple):
@@ -43,7 +41,7 @@ class Cluster:
     groups: list[Group]
     switches: list[str] = field(default_factory=list)
     """Without any, all NICs are on one switch."""
-    trunks: dict[tuple[str, str], Fraction] = field(default_factory=dict)
+    trunks: Trunks = field(default_factory=dict)
     attached: dict[Attachment, list[str]] = field(default_factory=dict)
 
 
@@ -106,12 +104,14 @@ def _rails(
 ) -> dict[int, Cable]:
     """The cable of each of the box's NICs: by device number if the files agree, else in order."""
     named = [re.fullmatch(r"mlx5_([0-9]{1,4})", nic.name) for nic in box.nics]
-    order = [(int(match[1]), 1) for match in named if match]
+    order: list[Device] = [(int(match[1]), 1) for match in named if match]
     own = {cable.device for cable in cables if cable.device}
-    if len(order) == len(named) and own and (own <= set(order) or own >= set(order)):
+    # A host that lacks a cable is read as its whole neighbours are.
+    whole = set(usual) if own <= set(usual) else own
+    if len(order) == len(named) and whole and (whole <= set(order) or whole >= set(order)):
         notes.assume("Cables meet NICs by device number, HCA-1 being mlx5_0.")
     else:
-        order = list(usual) if own <= set(usual) else sorted(own)
+        order = sorted(whole)
         notes.assume("A host's cables meet its NICs in device order, HCA-1 being mlx5_0.")
     rails = {order.index(cable.device): cable for cable in cables if cable.device in order}
     free = (rail for rail in range(len(box.nics)) if rail not in rails)
@@ -119,9 +119,7 @@ def _rails(
     return {rail: cable for rail, cable in rails.items() if rail < len(box.nics)}
 
 
-def _tree_trunks(
-    fabric: Fabric, boxes: dict[str, Box], options: Options, notes: Notes
-) -> dict[tuple[str, str], Fraction]:
+def _tree_trunks(fabric: Fabric, boxes: dict[str, Box], options: Options, notes: Notes) -> Trunks:
     """Each switch has as much bandwidth up as down, but for the oversubscription of leaves."""
     ratio = options.oversubscription or Fraction(1)
     totals = {name: sum(nic.bandwidth for nic in box.nics) for name, box in boxes.items()}
@@ -132,8 +130,8 @@ def _tree_trunks(
     trunks = {}
     for switch, parents in fabric.parents.items():
         for parent in parents if upward[switch] else ():
-            trunks[switch, parent] = upward[switch] / len(parents)
-            upward[parent] += trunks[switch, parent]
+            trunks[switch, parent] = [share := upward[switch] / len(parents)]
+            upward[parent] += share
     if trunks:
         notes.assume(
             f"A leaf has {ratio.numerator}:{ratio.denominator} bandwidth down to up, and higher "
@@ -144,7 +142,7 @@ def _tree_trunks(
 
 def _largest_island(
     fabric: Fabric,
-    trunks: dict[tuple[str, str], Fraction],
+    trunks: Trunks,
     attachments: dict[str, list[Attachment]],
     notes: Notes,
 ) -> tuple[list[str], set[str]]:

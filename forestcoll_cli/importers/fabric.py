@@ -4,14 +4,18 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import NamedTuple
 
+Device = tuple[int, ...]
+"""The numbers in a NIC's name, and then its port: mlx5_4 is (4, 1)."""
+Trunks = dict[tuple[str, str], list[Fraction]]
+"""The bandwidth of each cable between two switches."""
+
 
 class Cable(NamedTuple):
     """From one NIC of a host to a switch."""
 
     switch: str
     bandwidth: Fraction
-    device: tuple[int, int] | None
-    """The numbers of the device and its port, if the NIC gives them: mlx5_4 is (4, 1)."""
+    device: Device | None
 
 
 @dataclass
@@ -27,8 +31,8 @@ class Host:
 class Fabric:
     hosts: list[Host]
     switches: list[str]
-    trunks: dict[tuple[str, str], Fraction] = field(default_factory=dict)
-    """The summed bandwidth between two switches, where the file gives it."""
+    trunks: Trunks = field(default_factory=dict)
+    """Where the file gives speeds."""
     parents: dict[str, list[str]] = field(default_factory=dict)
     """Where it does not: the switches above each, which comes after all those below it."""
     groups_are_racks: bool = False

@@ -39,7 +39,8 @@ def settle_links(machine: Machine, links: Links | None, notes: Notes) -> Machine
             raise InputError(
                 f"{notes.about}the GPUs are linked, but --gpu {model.name} has no links"
             )
-        notes.assume(f"Each {model.link_name} of the {model.name} is {model.link_bandwidth} GB/s.")
+        figure = f"{model.link_bandwidth} GB/s" + ", unconfirmed" * model.links_are_unconfirmed
+        notes.assume(f"Each {model.link_name} of the {model.name} is {figure}.")
     return machine
 
 
@@ -67,7 +68,8 @@ def _rewired(machine: Machine, links: Links) -> Machine:
     elif links == "switch":
         machine.switched = dict.fromkeys(range(count), model.links)
     elif links == "mesh":
-        machine.direct = dict.fromkeys(combinations(range(count), 2), model.links // (count - 1))
+        each = model.links // max(count - 1, 1)
+        machine.direct = dict.fromkeys(combinations(range(count), 2), each)
     elif links == "pairs":
         machine.direct = {(rank - 1, rank): model.links for rank in range(1, count, 2)}
     return machine

@@ -1,6 +1,6 @@
 """GPU models: what a link carries, and how the usual server of each is wired.
 
-Bandwidths are nominal, in GB/s in each direction. docs/importing.md marks the unconfirmed ones.
+Bandwidths are nominal, in GB/s in each direction. docs/importing.md says which are unconfirmed.
 """
 
 import re
@@ -32,6 +32,10 @@ class Model(NamedTuple):
     @property
     def link_name(self) -> str:
         return "xGMI link" if self.is_amd else "NVLink"
+
+    @property
+    def links_are_unconfirmed(self) -> bool:
+        return self.architecture in ("60", "86")
 
     @property
     def multicast(self) -> bool:
@@ -100,4 +104,7 @@ def model_of_device(device: int) -> Model | None:
 
 
 def model_of_architecture(architecture: str) -> Model | None:
-    return next((model for model in MODELS.values() if model.architecture == architecture), None)
+    """With the fewest multiprocessors of its kind, since a plan that counts on more would hang."""
+    alike = [model for model in MODELS.values() if model.architecture == architecture]
+    fewest = min(filter(None, (model.multiprocessors for model in alike)), default=None)
+    return alike[0]._replace(multiprocessors=fewest) if alike else None

@@ -19,6 +19,7 @@ _NAMES_COMPARED = 2_000
 
 class BoxFile(NamedTuple):
     machine: Machine
+    options: Options
     notes: Notes
     stem: str
     hosts: list[str] | None = None
@@ -37,7 +38,7 @@ def place_boxes(
         if not (file := described.get(name, default)):
             raise InputError(f"no box file describes '{name:.80}'; add one as {name:.80}=FILE")
         users.setdefault(id(file.machine), (file, []))[1].append(name)
-    distinct: list[Box] = []
+    distinct: dict[str, Box] = {}
     boxes: dict[str, Box] = {}
     for file, hosts in users.values():
         cabled = [cables for name in hosts if known and (cables := known[name].cables)]
@@ -45,12 +46,11 @@ def place_boxes(
         if cabled:
             speeds = (cable.bandwidth for cables in cabled for cable in cables)
             cabling = Cabling(max(multimode(map(len, cabled))), mode(speeds))
-        box = draw_box(file.machine, options, cabling, file.notes)
+        box = draw_box(file.machine, file.options, cabling, file.notes)
         if not box.nics and len(names) > 1:
             raise InputError("boxes without NICs cannot be joined; raise --nics")
-        distinct += [box] * (box not in distinct)
-        boxes |= dict.fromkeys(hosts, distinct[distinct.index(box)])
-    if len({box.model.is_amd for box in distinct}) > 1:
+        boxes |= dict.fromkeys(hosts, distinct.setdefault(repr(box), box))
+    if len({box.model.is_amd for box in distinct.values()}) > 1:
         notes.warn("The cluster has both AMD and NVIDIA GPUs, which no runtime joins in one job.")
     return {name: boxes[name] for name in names}
 
@@ -66,7 +66,7 @@ def _usual_server(options: Options, notes: Notes) -> BoxFile:
         f"A host has {plural(count, f'{model.name} GPU')} (--gpus-per-host, or a box file)."
     )
     gpus = [Part(Kind.GPU, cpu) for _ in range(count)]
-    return BoxFile(Machine(model, gpus, shows_links=False, shows_nics=False), notes, "")
+    return BoxFile(Machine(model, gpus, shows_links=False, shows_nics=False), options, notes, "")
 
 
 def _describe(

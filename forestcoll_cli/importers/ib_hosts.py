@@ -8,12 +8,15 @@ from itertools import count, zip_longest
 from statistics import mode
 from typing import NamedTuple
 
-from forestcoll_cli.importers.fabric import Cable, Host
+from forestcoll_cli.importers.fabric import Cable, Device, Host
 from forestcoll_cli.importers.machine import components
 from forestcoll_cli.importers.source import Notes, Source
 from forestcoll_cli.importers.words import identifier, listed, natural, plural
 
-_DESCRIPTION = re.compile(r"\s*(\S+)(?:\s+([a-z][\w-]{0,40}?)([0-9]{1,4}))?\s*", re.IGNORECASE)
+_DESCRIPTION = re.compile(r"\s*+(\S++)(?:\s++([a-z][\w-]{0,40}[0-9]))?\s*", re.IGNORECASE)
+_NO_HOST = re.compile(r"localhost\b|MT[0-9]{4,5}$", re.IGNORECASE)
+_DRIVER = re.compile(r"^[a-z]+[0-9]_", re.IGNORECASE)
+_MOST_NICS = 64
 
 
 class Adapter(NamedTuple):
@@ -26,7 +29,7 @@ class Adapter(NamedTuple):
     bandwidth: Fraction
 
 
-Devices = dict[Adapter, tuple[int, int]]
+Devices = dict[Adapter, Device | None]
 
 
 def group_into_hosts(adapters: list[Adapter], source: Source, notes: Notes) -> list[Host]:
@@ -68,26 +71,36 @@ def group_into_hosts(adapters: list[Adapter], source: Source, notes: Notes) -> l
 
 
 def _named_hosts(adapters: list[Adapter], notes: Notes) -> tuple[dict[str, list[Adapter]], Devices]:
-    claims: dict[tuple[str, tuple[int, int]], list[Adapter]] = defaultdict(list)
+    claims: dict[str, list[tuple[Adapter, Device | None]]] = defaultdict(list)
     for adapter in adapters:
         match = _DESCRIPTION.fullmatch(adapter.description)
-        if match and not re.match(r"localhost\b|MT[0-9]{4,5}$", match[1], re.IGNORECASE):
-            # Drivers call the same device HCA-1 or mlx5_0.
-            number = int(match[3] or 0) - ((match[2] or "").upper() == "HCA-")
-            claims[identifier(match[1]), (number, adapter.port)].append(adapter)
-    repeated = {host for (host, _), nics in claims.items() if len(nics) > 1}
-    if repeated:
-        notes.warn(
-            "Duplicate hosts: several NICs claim to be the same device of "
-            f"{listed(sorted(repeated, key=natural))}, so those names are not trusted."
-        )
+        if match and not _NO_HOST.match(match[1]):
+            claims[identifier(match[1])].append((adapter, _device(match[2], adapter.port)))
     hosts: dict[str, list[Adapter]] = {}
     devices: Devices = {}
-    for host, device in sorted(claims, key=lambda claim: (natural(claim[0]), claim)):
-        if host not in repeated:
-            hosts.setdefault(host, []).extend(claims[host, device])
-            devices[claims[host, device][0]] = device
+    repeated = []
+    for host in sorted(claims, key=natural):
+        named = [device for _, device in claims[host] if device]
+        if len(set(named)) < len(named) or len(claims[host]) > _MOST_NICS:
+            repeated.append(host)
+        else:
+            hosts[host] = [adapter for adapter, _ in claims[host]]
+            devices.update(claims[host])
+    if repeated:
+        notes.warn(
+            f"Duplicate hosts: several NICs claim to be the same device of {listed(repeated)}, "
+            "so those names are not trusted."
+        )
     return hosts, devices
+
+
+def _device(name: str | None, port: int) -> Device | None:
+    """Drivers call one device HCA-1, mlx5_0 or, by its place on PCIe, ibp24s0."""
+    if not name:
+        return None
+    numbers = [int(digits) for digits in re.findall("[0-9]+", _DRIVER.sub("", name))]
+    numbers[0] -= name.upper().startswith("HCA-")
+    return (*numbers, port)
 
 
 def _group_unnamed(

@@ -6,7 +6,7 @@ from fractions import Fraction
 from functools import cache
 from typing import NamedTuple
 
-from forestcoll_cli.importers.fabric import Fabric
+from forestcoll_cli.importers.fabric import Fabric, Trunks
 from forestcoll_cli.importers.ib_hosts import Adapter, group_into_hosts
 from forestcoll_cli.importers.source import Notes, Source
 from forestcoll_cli.importers.words import identifier, listed, natural, plural
@@ -57,11 +57,11 @@ def read(source: Source, notes: Notes) -> Fabric:
     records = _records(source)
     _check_both_ends(source, records)
     names = _switch_names(records)
-    trunks: dict[tuple[str, str], Fraction] = {}
+    trunks: Trunks = {}
     adapters: list[Adapter] = []
     rates: dict[str, list[str]] = {}
     inner = 0
-    for guid, switch in names.items():
+    for guid, switch in sorted(names.items(), key=lambda item: natural(item[1])):
         for port, end in sorted(records[guid].ports.items()):
             peer, bandwidth = records[end.peer], _bandwidth(end.rate)
             if end.peer == guid:
@@ -73,8 +73,7 @@ def read(source: Source, notes: Notes) -> Fabric:
             if peer.kind == "ca":
                 adapters.append(Adapter(peer.description, end.peer_port, switch, port, bandwidth))
             elif peer.kind == "switch" and guid < end.peer:
-                ends = switch, names[end.peer]
-                trunks[ends] = trunks.get(ends, 0) + bandwidth
+                trunks.setdefault((switch, names[end.peer]), []).append(bandwidth)
             else:
                 continue
             rates.setdefault(end.rate, []).append(f"{switch} port {port}")
@@ -159,13 +158,11 @@ def _warn_of_slow_cables(rates: dict[str, list[str]], notes: Notes) -> None:
             notes.warn(f"Most cables run at {usual}, but these at {rate}: {listed(places)}.")
 
 
-def _warn_of_missing_uplinks(
-    adapters: list[Adapter], trunks: dict[tuple[str, str], Fraction], notes: Notes
-) -> None:
+def _warn_of_missing_uplinks(adapters: list[Adapter], trunks: Trunks, notes: Notes) -> None:
     uplinks = dict.fromkeys((adapter.switch for adapter in adapters), Fraction(0))
-    for ends, bandwidth in trunks.items():
+    for ends, cables in trunks.items():
         for leaf in uplinks.keys() & ends:
-            uplinks[leaf] += bandwidth
+            uplinks[leaf] += sum(cables)
     most = max(uplinks.values())
     if short := sorted((leaf for leaf in uplinks if uplinks[leaf] < most), key=natural):
         notes.warn(

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator
-from itertools import groupby
+from itertools import groupby, islice
 from os.path import lexists
 from pathlib import PurePath
 from typing import NamedTuple
@@ -20,7 +20,7 @@ from forestcoll_cli.importers.formats import (
 )
 from forestcoll_cli.importers.hosts import BoxFile, place_boxes
 from forestcoll_cli.importers.machine import Machine
-from forestcoll_cli.importers.options import Options, parse_hosts
+from forestcoll_cli.importers.options import Options, flag_of, parse_hosts
 from forestcoll_cli.importers.source import STANDARD_INPUT, Notes, Source, read_source
 from forestcoll_cli.importers.words import identifier, listed
 from forestcoll_cli.importers.writing import box_lines, cluster_lines, heading
@@ -28,6 +28,9 @@ from forestcoll_cli.text import MAX_TEXT_BYTES
 from forestcoll_cli.topology.load import parse_topology
 from forestcoll_cli.topology.model import Topology
 from forestcoll_cli.units import format_size
+
+MAX_MACHINES = 8_192
+"""In one file."""
 
 _log = logging.getLogger(__name__)
 
@@ -67,15 +70,16 @@ def read_inputs(arguments: Iterable[str]) -> list[Input]:
 def import_topology(inputs: list[Input], options: Options) -> Imported:
     """Raises InputError for a file that is not whole, or if a flag must settle something."""
     notes, formats = Notes(), [recognise(each.source) for each in inputs]
-    several = sum(isinstance(kind, BoxFormat) for kind in formats) > 1
+    box_files = sum(isinstance(kind, BoxFormat) for kind in formats)
+    own_options = iter(options.for_box_files(box_files))
     files: list[BoxFile] = []
     fabric: Fabric | None = None
     body: Iterable[str] | None = None
     for (source, hosts), kind in zip(inputs, formats, strict=True):
         _log.info("Reading %s", source.name)
         if isinstance(kind, BoxFormat):
-            own = notes.of(PurePath(source.name).name) if several else notes
-            files += _box_files(source, hosts, kind, options, own)
+            own = notes.of(PurePath(source.name).name) if box_files > 1 else notes
+            files += _box_files(source, hosts, kind, next(own_options), own)
         elif hosts:
             raise source.error("only a box file takes 'HOSTS='; choose hosts with --hosts")
         elif isinstance(kind, WholeFormat):
@@ -102,10 +106,12 @@ def _box_files(
 ) -> Iterator[BoxFile]:
     stem = identifier(PurePath(source.name).stem)
     labelled = split_by_host(source, kind.sign)
-    machines = [] if labelled else list(kind.read(source, options, notes))
+    machines = [] if labelled else list(islice(kind.read(source, options, notes), MAX_MACHINES + 1))
+    if max(len(labelled), len(machines)) > MAX_MACHINES:
+        raise source.error(f"this describes more than the limit of {MAX_MACHINES:,} machines")
     if hosts and max(len(labelled), len(machines)) > 1:
         raise source.error("this describes several machines, so it cannot follow 'HOSTS='")
-    yield from (BoxFile(machine, notes, stem, hosts) for machine in machines)
+    yield from (BoxFile(machine, options, notes, stem, hosts) for machine in machines)
     by_text: dict[str, Machine] = {}
     for host, text in labelled.items():
         if not kind.sign.search(text):
@@ -117,7 +123,11 @@ def _box_files(
                 raise own.error(f"this must be one {kind.name}")
             by_text[text] = found[0]
         yield BoxFile(
-            by_text[text], notes, stem, [identifier(host)] if labelled.keys() - {host} else hosts
+            by_text[text],
+            options,
+            notes,
+            stem,
+            [identifier(host)] if labelled.keys() - {host} else hosts,
         )
 
 
@@ -145,9 +155,8 @@ def _warn_of_idle_flags(
         "nvlink_domain": bool(fabric),
     }
     for name, value in vars(options).items():
-        if value != getattr(Options, name) and not applies.get(name, bool(files or fabric)):
-            flag = "no-p2p" if name == "p2p" else name.replace("_", "-")
-            notes.warn(f"--{flag} has no effect on these files.")
+        if value != getattr(Options(), name) and not applies.get(name, bool(files or fabric)):
+            notes.warn(f"{flag_of(name)} has no effect on these files.")
 
 
 def _load(text: str) -> Topology:

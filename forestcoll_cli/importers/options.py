@@ -1,9 +1,12 @@
 """What the user can say that a file cannot. Each parser raises a ValueError fit to print."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
+from typing import Any
 
+from forestcoll_cli.errors import InputError
 from forestcoll_cli.importers.gpus import Model
 from forestcoll_cli.importers.machine import MAX_DEVICES, PCIE_X16, Pair, pcie_bandwidth
 from forestcoll_cli.topology.hostlists import expand_hosts
@@ -35,6 +38,24 @@ class Options:
     gpus_per_host: int | None = None
     oversubscription: Fraction | None = None
     nvlink_domain: str | None = None
+    per_file: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    """The values of each flag that was given once for every box file."""
+
+    def for_box_files(self, count: int) -> list["Options"]:
+        for name, values in self.per_file.items():
+            if len(values) != count:
+                raise InputError(
+                    f"{flag_of(name)} is given {len(values)} times; give it once, or once for "
+                    f"each box file in their order (there are {count})"
+                )
+        columns = self.per_file.items()
+        return [
+            replace(self, **{name: values[n] for name, values in columns}) for n in range(count)
+        ]
+
+
+def flag_of(name: str) -> str:
+    return "--no-p2p" if name == "p2p" else f"--{name.replace('_', '-')}"
 
 
 def parse_hosts(text: str) -> list[str]:

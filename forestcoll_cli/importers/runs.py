@@ -8,7 +8,7 @@ from typing import TypeVar
 Rest = TypeVar("Rest", bound=Hashable)
 Names = tuple[str, ...]
 
-_LAST_NUMBER = re.compile(r"(.*?)([0-9]{1,9})([^0-9]*)")
+_LAST_NUMBER = re.compile(r"(.*?)(?<![0-9])([0-9]{1,18})([^0-9]*)")
 
 
 def in_runs(

@@ -13,6 +13,8 @@ from forestcoll_cli.importers.words import listed, natural
 SIGN = re.compile(r"^[ \t]*+(?:SwitchName|BlockName)[ \t]*=", re.IGNORECASE | re.MULTILINE)
 
 MAX_NAMES = 262_144
+MAX_LEVELS = 16
+
 _SETTING = re.compile(r'(\w++)\s*+=\s*+("[^"]*+"|(?:,\s++(?!\w+\s*=)|\S)*+)\s*+')
 _KEYS = ("switchname", "blockname", "nodes", "switches")
 _IGNORED_KEYS = ("linkspeed", "level", "blocksizes", "blocksize", "blockindex")
@@ -55,7 +57,7 @@ def read(source: Source, notes: Notes) -> Fabric:
 
 def _entries(source: Source, notes: Notes) -> dict[str, _Entry]:
     entries: dict[str, _Entry] = {}
-    names = 0
+    names, line_ends = 0, source.text.count("\n")
     for number, settings in _settings(source):
         if "linkspeed" in settings:
             notes.assume("LinkSpeed has no unit, and is ignored.")
@@ -68,8 +70,11 @@ def _entries(source: Source, notes: Notes) -> dict[str, _Entry]:
             raise source.error(f"'{name:.80}' is already on line {entries[name].line}", number)
         # scontrol also lists the nodes below an upper switch.
         key = "switches" if settings.get("switches") else "nodes"
-        if not settings.get(key) and "blockname" not in settings:
+        may_be_empty = "blockname" in settings and number <= line_ends
+        if not settings.get(key) and not may_be_empty:
             raise source.error(f"'{name:.80}' has no Nodes or Switches; is it cut short?", number)
+        if not settings.get(key):
+            notes.warn(f"Block {name:.80} has no nodes; if the file is cut short, copy all of it.")
         try:
             members = parse_hosts(settings[key]) if settings.get(key) else []
         except ValueError as error:
@@ -142,9 +147,15 @@ def _parents(source: Source, entries: dict[str, _Entry]) -> dict[str, list[str]]
             parents[child].append(name)
     below = {name: entry.switches for name, entry in entries.items()}
     try:
-        return {name: parents[name] for name in TopologicalSorter(below).static_order()}
+        upwards = list(TopologicalSorter(below).static_order())
     except CycleError as error:
         loop = error.args[1]
         raise source.error(
             f"switch '{loop[0]:.80}' is below itself ({listed(loop)})", entries[loop[0]].line
         ) from None
+    levels: dict[str, int] = {}
+    for name in upwards:
+        levels[name] = 1 + max((levels[child] for child in below[name]), default=0)
+        if levels[name] > MAX_LEVELS:
+            raise source.error(f"the tree has more than {MAX_LEVELS} levels", entries[name].line)
+    return {name: parents[name] for name in upwards}

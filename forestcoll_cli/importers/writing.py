@@ -87,9 +87,9 @@ def _fabric(cluster: Cluster) -> Iterator[str]:
     if cluster.trunks:
         leaves = {attachment.switch for attachment in cluster.attached}
         wires = []
-        for ends, bandwidth in cluster.trunks.items():
+        for ends, cables in cluster.trunks.items():
             lower, upper = sorted(ends, key=lambda end: (end not in leaves, natural(end)))
-            wires.append(Wire(ids[lower], ids[upper], bandwidth))
+            wires += [Wire(ids[lower], ids[upper], *alike) for alike in Counter(cables).items()]
         by_leaf = sorted(wires, key=lambda wire: (natural(wire.source), natural(wire.target)))
         yield "links:"
         yield from min(

@@ -109,6 +109,12 @@ def test_fuzzing_gives_a_topology_or_an_input_error(text, flags):
         (ROCM.partition("==== Link")[0], "no 'Link Type' matrix"),
         (TREE.replace("right\n", "right,top\n"), "f0:4: switch 'top' is below itself"),
         (TREE.replace("left,", "middle,"), "f0:4: switch 'middle' has no line"),
+        ("BlockName=a Nodes=n1\nBlockName=b", "f0:2: .* cut short"),
+        (
+            "".join(f"SwitchName=s{n + 1} Switches=s{n}\n" for n in range(17))
+            + "SwitchName=s0 Nodes=n",
+            "more than 16 levels",
+        ),
         (TREE + "Include more.conf", "f0:5: an Include is not followed"),
         ("SwitchName=s Nodes=n[1-999][1-999][1-999]", "f0:1: .* more than"),
         (INFINIBAND.rpartition("vendid")[0], "cut short"),

@@ -186,6 +186,10 @@ def test_a_container_nic_under_both_cpus_is_one_and_earns_a_warning():
     assert said(result.warnings, "GPUDirect", "eth0")
 
 
+def test_one_gpu_is_a_mesh_of_no_links():
+    assert not imported(smi(["0000"]), gpu="a100", links="mesh").topology.links
+
+
 def test_rocm_smi_links_only_the_pairs_one_hop_apart():
     ring = dict.fromkeys([(0, 1), (1, 2), (2, 3), (0, 3)], 50)
     assert between_gpus(imported(ROCM, gpu="mi210")) == ring

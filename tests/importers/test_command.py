@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ from importers.pastes import DUMP, ROCM, SWITCHED, TREE, smi
 
 from forestcoll_cli import load_topology
 from forestcoll_cli.cli.main import run
+from forestcoll_cli.importers.gpus import MODELS
 
 
 @pytest.fixture(autouse=True)
@@ -42,6 +44,23 @@ def test_json_reports_what_the_comments_say(capsys):
     assert all(sentence in comments for sentence in result["assumptions"])
 
 
+def test_the_manuals_example_prints_what_it_shows(capsys):
+    page = (Path(__file__).parents[2] / "docs/importing.md").read_text()
+    matrix, shown = re.findall(r"```(?:text|yaml)\n(.*?)```", page, re.DOTALL)[:2]
+    Path("node.txt").write_text(matrix)
+    assert run(["import", "node.txt", "--gpu", "a100", "--nic", "200Gb/s"]) == 0
+    assert capsys.readouterr().out == shown
+    assert all(f"`{model}`" in page for model in MODELS)
+
+
+def test_each_box_file_may_have_its_own_flags():
+    arguments = "a=smi.txt b=smi.txt --gpu a100 --gpu b200 --nic 10GB/s --nic 40GB/s -o c.yaml"
+    assert run(["import", *arguments.split()]) == 0
+    topology = load_topology("c.yaml")
+    assert [nic.bandwidth for nic in topology.nics] == [10] * 4 + [40] * 4
+    assert [gpu.multiprocessors for gpu in topology.gpus] == [108] * 4 + [148] * 4
+
+
 @pytest.mark.parametrize("boxes", [1, 2])
 @pytest.mark.parametrize(
     "arguments",
@@ -67,6 +86,7 @@ def test_an_imported_box_compiles_to_a_verified_file(arguments, boxes):
         ("dump.xml --pcie 9", "generations run from 1"),
         ("dump.xml topology.conf --boxes 2", "--boxes repeats a single box file"),
         ("topology.conf topology.conf", "second fabric file"),
+        ("smi.txt --gpu a100 --gpu h100", "--gpu is given 2 times"),
         ("missing.txt", "cannot read the file"),
         ("dump.xml -o dump.xml", "one of the files to import"),
     ],

@@ -27,6 +27,7 @@ from forestcoll_cli.topology.hostlists import expand_hosts
 from forestcoll_cli.topology.ranges import expand_ids
 
 NAMES = [*(f"a{n}" for n in ("", 0, 1, 8, 9, "08", "09", 10, 11, "099", 100, "9x", "10x")), "b1"]
+NAMES += [f"s-{n:016}" for n in (1, 2)]
 FACTORY = "MT4123 ConnectX6 Mellanox Technologies"
 
 
@@ -127,7 +128,10 @@ def test_infiniband_cables_count_once_and_parallel_ones_add():
 
 def test_cables_meet_a_box_files_nics_by_name():
     # In the dump, mlx5_1 is beside rank 0. The fabric also has a storage NIC.
-    result = imported(DUMP, ibnetdiscover(rails(devices=(0, 1, 2))))
+    cables = [cable for cable in rails(devices=(0, 1, 2)) if cable[2] != "r0n1 mlx5_0"]
+    result = imported(DUMP, ibnetdiscover(cables))
+    assert cabling(result)["r0n1/gpu0"] == "leaf0-1"
+    assert "r0n1/gpu1" not in cabling(result)
     assert [cabling(result)[f"r0n0/gpu{rank}"] for rank in range(2)] == ["leaf0-1", "leaf0-0"]
     assert said(result.assumptions, "match no NIC")
 
@@ -157,6 +161,12 @@ def test_unnamed_nics_on_one_leaf_are_runs_of_ports():
     result = infiniband([("leaf", port, name) for port, name in enumerate(names, start=1)])
     assert hosts(result) == ["a", "unnamed0", "unnamed1"]
     assert len(result.topology.nics) == 6
+
+
+@pytest.mark.parametrize("names", [("ibp24s0", "ibp154s0"), ("HCA-1", "HCA-4"), ("", "")])
+def test_a_nic_may_have_any_drivers_name_or_none(names):
+    text = INFINIBAND.replace("mlx5_0", names[0]).replace("mlx5_3", names[1])
+    assert cabling(imported(text, gpu="a100", gpus_per_host=2)) == cabling(infiniband(rails()))
 
 
 def test_a_faulty_fabric_is_described():
