@@ -44,10 +44,15 @@ class Tours:
     def cheapest(self, prices: Floats) -> Ring | None:
         """A shortest path from each entry of the first box round to that entry, stage by stage."""
         path_prices, choices = [], []
+        priced: dict[tuple[int, bytes], Floats] = {}
         costs = np.where(np.eye(len(self._entries[0][0])), 0.0, np.inf)
         for box, table in enumerate(self._paths):
             (entries, entry_of), (exits, exit_of) = self._entries[box], self._exits[box]
-            path_prices.append(prices[self._inside[box]][table.hops].sum(axis=1))
+            # Boxes that are alike mostly have the same prices too.
+            inside = prices[self._inside[box]]
+            if (key := (id(table), inside.tobytes())) not in priced:
+                priced[key] = inside[table.hops].sum(axis=1)
+            path_prices.append(priced[key])
             through = np.full((len(entries), len(exits)), np.inf)
             through[entry_of, exit_of] = np.minimum.reduceat(path_prices[box], table.starts)
             for stage in (through, prices[self._across[box]].reshape(len(exits), -1)):

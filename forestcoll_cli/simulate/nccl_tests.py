@@ -27,11 +27,13 @@ _HEAD = re.compile(
     r"(?:\s+(?P<op>sum|prod|min|max|avg|mulsum|none)\b)?",
     re.IGNORECASE,
 )
+# A time loses its decimals only from 10,000 us up, so it cannot be taken for a root.
 _FIGURES = re.compile(
-    r"(?<!\S)(\d{1,12}(?:\.\d+)?(?:e\+?\d\d?)?)\s+(\d{1,6}\.\d+)\s+(\d{1,6}\.\d+)(?!\S)(?:\s+(\S+))?",
+    r"(?<!\S)(\d{5,12}|\d{1,12}\.\d+(?:e\+?\d\d)?|\de\+\d\d)"
+    r"\s+(\d{1,6}\.\d+)\s+(\d{1,6}\.\d+)(?!\S)(?:\s+(\S+))?",
     re.IGNORECASE,
 )
-_ROOT = re.compile(r"\s+(-?\d{1,7})(?![\d.])")
+_ROOT = re.compile(r"\s+(\d{1,4})(?![\d.])")
 _PLACEMENT = re.compile(r"\b(out-of|in)-place\b", re.IGNORECASE)
 
 
@@ -103,7 +105,7 @@ class _Reader:
             line = line[: debug.start()]
         if head := _HEAD.search(line):
             self._begin_row(number, head, line[head.end() :])
-        elif self._open and (figures := self._figures(self._open.size, line)):
+        elif self._open and (figures := _figures(self._open.size, line)):
             # NCCL's own messages can come between the two halves of a row.
             self._finish_row(self._open, figures)
         elif not debug:
@@ -125,43 +127,31 @@ class _Reader:
             table.in_place_only = places == ["in"]
 
     def _begin_row(self, number: int, head: re.Match[str], rest: str) -> None:
-        size, first = int(head["size"]), _FIGURES.search(rest)
+        size = int(head["size"])
         if not size:  # Less than an element for each GPU.
             self._open = None
             return
-        root = _ROOT.match(rest[: first.start()] if first else rest)
+        root = _ROOT.match(rest)
         row = Row(
             size,
             int(head["count"]),
             head["type"].lower(),
             (head["op"] or "none").lower() != "none",
-            int(root[1]) if root and int(root[1]) >= 0 else None,
+            int(root[1]) if root else None,
             None,
             None,
         )
         self._open = row
         self.tables[-1].unfinished.append(number)
-        if figures := self._figures(size, rest):
+        if figures := _figures(size, rest):
             self._finish_row(row, figures)
-        elif first:
+        elif first := _FIGURES.search(rest):
             raise InputError(
                 f"{size} bytes in {first[1]} us are not {first[2]} GB/s, so these are not the "
                 "columns of nccl-tests; give its output as it was printed",
                 self.name,
                 number,
             )
-
-    def _figures(self, size: int, text: str) -> list[Figures]:
-        """Each time, algbw and busbw in which the first two agree."""
-        found, position = [], 0
-        while match := _FIGURES.search(text, position):
-            time, algbw, busbw = map(float, match.groups()[:3])
-            agrees = time > 0 and abs(size / time / 1e3 - algbw) <= 0.006 + 0.05 * algbw
-            if agrees:
-                wrong = match[4] or ""
-                found.append(Figures(time / 1e6, algbw, busbw, wrong.isdigit() and wrong != "0"))
-            position = match.end(3 if agrees else 1)
-        return found
 
     def _finish_row(self, row: Row, figures: list[Figures]) -> None:
         table, self._open = self.tables[-1], None
@@ -171,3 +161,14 @@ class _Reader:
         columns = [*[None] * table.in_place_only, *figures, None]
         table.rows.append(row._replace(out_of_place=columns[0], in_place=columns[1]))
         table.unfinished.pop()
+
+
+def _figures(size: int, text: str) -> list[Figures]:
+    """The columns of each placement, as far as each time agrees with its algbw."""
+    found = []
+    for *numbers, wrong in _FIGURES.findall(text)[:2]:
+        time, algbw, busbw = map(float, numbers)
+        if not time or abs(size / time / 1e3 - algbw) > 0.006 + 0.05 * algbw:
+            break
+        found.append(Figures(time / 1e6, algbw, busbw, wrong.isdigit() and wrong != "0"))
+    return found

@@ -11,6 +11,7 @@ from forestcoll_cli.targets.program import Block, Buffer, Connection, Gpu, Progr
 _RING_STEPS = {
     Collective.ALLGATHER: ("cs", "rcs", "r"),
     Collective.REDUCESCATTER: ("s", "rrs", "rrc"),
+    Collective.ALLREDUCE: ("s", "rrs", "r"),
     Collective.BROADCAST: ("cs", "rcs", "r"),
     Collective.REDUCE: ("s", "rrs", "rrc"),
 }
@@ -26,30 +27,43 @@ def ring_program(
 
     A chunk makes `hops` hops in each pass, which is one fewer than the GPUs in a whole collective.
     """
-    gpus = len(rings[0])
+    gpus, (first, middle, last) = len(rings[0]), _RING_STEPS[collective]
     blocks: list[list[Block]] = [[] for _ in range(gpus)]
     for channel, ring in enumerate(rings):
         start = ring.index(root) + (collective is Collective.REDUCE)
         for place, rank in enumerate(ring):
             source = Connection(ring[place - 1], rank, channel)
             sink = Connection(rank, ring[(place + 1) % gpus], channel)
-            block: Block = ()
-            for name, count in _ring_steps(collective, hops, (place - start) % gpus):
-                receive = source if name.startswith("r") else None
-                block += (_step(rank, name, receive, sink if name.endswith("s") else None),) * count
-            blocks[rank].append(block)
-    return _program(
-        collective, blocks, len(rings) * (1 if collective.has_root else gpus), fifo_slots
-    )
+            if collective.has_root:
+                name = {0: first, hops: last}.get((place - start) % gpus, middle)
+                blocks[rank].append((_ring_step(name, source, sink),))
+            else:
+                blocks[rank] += _circulating_blocks(collective, source, sink, hops)
+    chunks = len(rings) * (1 if collective.has_root else gpus)
+    return _program(collective, blocks, chunks, fifo_slots)
 
 
-def _ring_steps(collective: Collective, hops: int, place: int) -> list[tuple[str, int]]:
-    if collective is Collective.ALLREDUCE:
-        return [("s", 1), ("rrs", hops - 1), ("rrcs", 1), ("rcs", hops - 1), ("r", 1)]
+def _circulating_blocks(
+    collective: Collective, source: Connection, sink: Connection, hops: int
+) -> list[Block]:
+    """The last step, which sends nothing, runs beside the others.
+
+    Real channels drift apart, so that some send while others take that step. Simulated ones would
+    take it all at once and idle the links, a loss that a link's efficiency already includes.
+    """
     first, middle, last = _RING_STEPS[collective]
-    if collective.has_root:
-        return [(first if place == 0 else last if place == hops else middle, 1)]
-    return [(first, 1), (middle, hops - 1), (last, 1)]
+    names = [first, *[middle] * (hops - 1)]
+    if collective is Collective.ALLREDUCE:
+        names += ["rrcs", *["rcs"] * (hops - 1)]
+    steps = {name: _ring_step(name, source, sink) for name in set(names)}
+    last_source, last_sink = (each._replace(channel=~each.channel) for each in (source, sink))
+    sending = (*map(steps.__getitem__, names[:-1]), _ring_step(names[-1], source, last_sink))
+    return [sending, (_ring_step(last, last_source, sink),)]
+
+
+def _ring_step(name: str, source: Connection, sink: Connection) -> Step:
+    receive, send = source if name.startswith("r") else None, sink if name.endswith("s") else None
+    return _step(sink.sender, name, receive, send)
 
 
 def tree_program(trees: Sequence[Sequence[Edge]], fifo_slots: int) -> Program:

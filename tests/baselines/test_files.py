@@ -29,7 +29,7 @@ def test_the_file_is_proved(name, collective, target, in_place, topology, tmp_pa
     schedule = schedule_of(name, topology, collective, root=root, factors=factors, most_chunks=24)
     emit = emit_plan if target == "mscclpp" else emit_xml
     protocol = "Simple" if target == "mscclpp" else "LL128"
-    emission = emit(schedule, RUNTIMES[target], Settings(in_place, protocol, 108, 10))
+    emission = emit(schedule, RUNTIMES[target], Settings(in_place, protocol, 108, 10, lanes=1))
     (tmp_path / "file").write_bytes(b"".join(emission.content()))
     report = verify_file(tmp_path / "file", topology, target=target, root=root)
     assert report.ok, report.findings
