@@ -9,7 +9,7 @@ import click
 
 from forestcoll_cli.cli.topology_options import ChangeFlags, load_changed, topology_options
 from forestcoll_cli.topology.exits import nics_of_ranks
-from forestcoll_cli.topology.model import Role, Topology
+from forestcoll_cli.topology.model import Node, Role, Topology
 from forestcoll_cli.topology.summary import LinkGroup, group_links
 
 _MAX_LINK_GROUPS = 12
@@ -34,7 +34,7 @@ def show(path: str, changes: ChangeFlags, as_json: bool) -> None:
 
 
 def _as_json(topology: Topology) -> dict[str, object]:
-    switches = topology.nodes[topology.gpu_count :]
+    switches = _switches(topology)
     return {
         "name": topology.name,
         "gpus": topology.gpu_count,
@@ -88,12 +88,15 @@ def _describe_boxes(topology: Topology) -> str:
     return _listed(kinds) + f", on {hosts:,} hosts" * (hosts > len(topology.boxes))
 
 
+def _switches(topology: Topology) -> list[Node]:
+    return [node for node in topology.nodes[topology.gpu_count :] if node.role is not Role.NIC]
+
+
 def _describe_switches(topology: Topology) -> str:
     kinds = Counter(
         ("in the fabric" if switch.box is None else "in boxes")
         + (" with multicast" if switch.multicast else "")
-        for switch in topology.nodes[topology.gpu_count :]
-        if switch.role is not Role.NIC
+        for switch in _switches(topology)
     )
     return ", ".join(f"{count:,} {kind}" for kind, count in kinds.items()) or "none"
 

@@ -14,6 +14,7 @@ from forestcoll_cli.topology.surgery import rewired
 
 NVLINK_BETWEEN_HOSTS = ("mscclpp", "msccl-azure")
 """The runtimes that can address the memory of a GPU in another host."""
+_MOST_HOSTS = 3
 _XML_TARGETS = "choose --target msccl, msccl-azure or rccl"
 _HOPPER_MULTIPROCESSORS = 132
 _VOLTA_MULTIPROCESSORS = 80
@@ -100,12 +101,15 @@ def describe_nic_lists(topology: Topology) -> str:
     for host, names in lists.items():
         by_list[",".join(names[entry] for entry in sorted(names))].append(host)
     usual, *others = sorted(by_list, key=lambda names: -len(by_list[names]))
-    exceptions = "".join(
-        f", but {names} on the host of rank {hosts.index(host)}"
-        for names in others
-        for host in by_list[names]
+    unusual = sorted((host, names) for names in others for host in by_list[names])
+    clauses = [f"{rule}; list there the devices of {usual}"]
+    clauses += (
+        f"but {names} on the host of rank {hosts.index(host)}"
+        for host, names in unusual[:_MOST_HOSTS]
     )
-    return f"{rule}; list there the devices of {usual}{exceptions}"
+    if unusual[_MOST_HOSTS:]:
+        clauses.append("and on other hosts what 'forestcoll show --json' gives as rank_nics")
+    return ", ".join(clauses)
 
 
 def _without_idle_pcie(topology: Topology) -> Topology:
@@ -179,7 +183,7 @@ def _check_expressible(topology: Topology) -> None:
             f"MSCCL++ takes boxes to be equal runs of consecutive ranks, but {fault}, "
             f"or {_XML_TARGETS}"
         )
-    if nic := next((nic for nic in topology.nics if not nic.verbs), None):
+    if nic := next((nic for nic in nics_of_ranks(topology) if nic and not nic.verbs), None):
         raise InfeasibleError(
             f"MSCCL++ leaves a box only through InfiniBand verbs, which {nic.id} lacks; "
             f"{_XML_TARGETS}"

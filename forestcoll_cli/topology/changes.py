@@ -91,8 +91,8 @@ class _Editor:
         slowed, parts = _parse_speed(speed), self._directory.find(name)
         nodes = {node for part in parts for node in part.nodes}
         links = {ends for part in parts for ends in part.links}
+        links.update(self._directory.links_between(nodes))
         bandwidths, nics = self._topology.bandwidths, self._topology.nics
-        links.update(ends for ends in bandwidths if nodes and not nodes.isdisjoint(ends))
         numbers = {number for part in parts for number in part.nics}
         before = [*(bandwidths[ends] for ends in links), *(nics[n].bandwidth for n in numbers)]
         if not before:

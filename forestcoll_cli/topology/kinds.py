@@ -106,6 +106,8 @@ class _Finder:
         for name in names:
             if name in self._names:
                 raise ValueError(f"the host '{name}' is listed twice; keep one")
+            if name.isdigit():
+                raise ValueError(f"'hosts' takes names, not '{name:.80}'; for a count use 'boxes'")
             if "/" in name or len(name) > _LONGEST_NAME:
                 raise ValueError(f"'{name:.80}' has a slash, or is too long for a host's name")
             self._names.add(name)

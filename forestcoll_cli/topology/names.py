@@ -9,6 +9,7 @@ from forestcoll_cli.topology.hostlists import expand_hosts
 from forestcoll_cli.topology.model import Role, Topology
 from forestcoll_cli.topology.ranges import suggest_id
 from forestcoll_cli.topology.reach import neighbours_of
+from forestcoll_cli.topology.surgery import Ends
 
 LINK = "--"
 _RANK = re.compile(r"(rank)?([0-9]{1,18})", re.IGNORECASE)
@@ -20,7 +21,7 @@ class Part(NamedTuple):
 
     nodes: tuple[int, ...] = ()
     nics: tuple[int, ...] = ()
-    links: tuple[tuple[int, int], ...] = ()
+    links: tuple[Ends, ...] = ()
     everywhere: bool = False
     """Whether it is a name such as `gpu3`, which stands for that node of every host."""
 
@@ -39,6 +40,17 @@ class Directory:
             return [self._links(*item.split(LINK, 1))]
         return [self._one(name) for name in expand_hosts(_RANK_RUN.sub(r"\1..\2", item))]
 
+    def links_between(self, starts: set[int], ends: set[int] | None = None) -> list[Ends]:
+        """In either direction. Without `ends`, all the links of `starts`."""
+        return [
+            link
+            for start in sorted(starts)
+            for end in sorted(self._neighbours[start])
+            if ends is None or end in ends
+            for link in ((start, end), (end, start))
+            if link in self._topology.bandwidths
+        ]
+
     def _one(self, name: str) -> Part:
         if part := self._parts.get(name):
             return part
@@ -50,7 +62,7 @@ class Directory:
                     f"there is no rank {rank[2]}; the last is {topology.gpu_count - 1}"
                 )
             return Part((int(rank[2]),))
-        remedy = suggest_id(name, self._parts) or "; 'forestcoll show' gives the names"
+        remedy = suggest_id(name, self._parts) or "; 'forestcoll show --json' gives the names"
         if "nic" in name.lower() and not topology.nics:
             remedy = f"; a lone box uses no NICs, and in a graph a NIC is a link such as a{LINK}b"
         raise ValueError(f"nothing is called '{name:.200}'{remedy}")
@@ -63,21 +75,11 @@ class Directory:
         if any(part.nics for side in sides for part in side):
             raise ValueError("a NIC has only one cable, so name the NIC alone")
         starts, ends = ({node for part in side for node in part.nodes} for side in sides)
-        links = [
-            link
-            for start in sorted(starts)
-            for end in sorted(self._neighbours[start] & ends)
-            for link in ((start, end), (end, start))
-            if link in self._topology.bandwidths
-        ]
+        links = self.links_between(starts, ends)
         if not links:
-            near = sorted(self._neighbours[min(starts)] if starts else ())
+            near = sorted(self._neighbours[min(starts)] if len(starts) == 1 else ())
             ids = ", ".join(self._topology.nodes[node].id for node in near[:8])
-            hint = (
-                f"; it is linked to {ids}{', ...' * (len(near) > 8)}"
-                if len(starts) == 1 and near
-                else ""
-            )
+            hint = f"; it is linked to {ids}{', ...' * (len(near) > 8)}" if near else ""
             raise ValueError(
                 f"no link joins '{left.strip():.200}' and '{right.strip():.200}'{hint}"
             )

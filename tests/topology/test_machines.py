@@ -168,6 +168,7 @@ def test_an_oversubscription_with_no_effect_gets_a_note():
     [
         (TWO + "boxes: 3", 2, "make 2 boxes, not 3"),
         ("box: delta\nhosts: a[1-2], a2", 2, "'a2' is listed twice"),
+        ("box: delta\nhosts: 16", 2, "for a count use 'boxes'"),
         ("box: delta\nhosts: a[1-99999]", 2, "GPUs, and the limit"),
         ("boxes:\n- {box: delta}\n- {count: 2}", 3, "needs a 'box'"),
         ("box: delta\nboxes:\n- {count: 9999}\n- {count: 9999}", 4, "GPUs, and the limit"),

@@ -8,6 +8,7 @@ import jsonschema
 import pytest
 import yaml
 
+from forestcoll_cli.cli.main import run
 from forestcoll_cli.topology.box import PRESETS
 from forestcoll_cli.topology.load import parse_topology
 from forestcoll_cli.topology.schema import topology_schema
@@ -15,7 +16,10 @@ from forestcoll_cli.topology.schema import topology_schema
 ROOT = Path(__file__).parents[2]
 SCHEMA = json.loads((ROOT / "schemas/topology.schema.json").read_text())
 FILES = sorted([*ROOT.glob("topologies/*.yaml"), *PRESETS.glob("*.yaml")])
-EXAMPLES = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/topologies.md").read_text(), re.DOTALL)
+PAGES = "".join(
+    (ROOT / f"docs/{page}.md").read_text() for page in ("topologies", "machines", "damage")
+)
+EXAMPLES = re.findall(r"```yaml\n(.*?)```", PAGES, re.DOTALL)
 TEXTS = {path.stem: path.read_text() for path in FILES} | {
     f"example-{number}": text for number, text in enumerate(EXAMPLES)
 }
@@ -34,3 +38,11 @@ def test_published_topologies_load_and_fit_the_schema(name):
 
 def test_the_schema_refuses_an_unknown_key():
     assert not jsonschema.Draft202012Validator(SCHEMA).is_valid({"box": "mi250", "boxs": 2})
+
+
+def test_the_documented_explanation_is_what_bound_prints(capsys, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    page = (ROOT / "docs/bottlenecks.md").read_text()
+    command, *shown = re.findall(r"\$ forestcoll (.*?)```", page, re.DOTALL)[0].splitlines()
+    assert run(command.split()) == 0
+    assert set(shown) <= set(capsys.readouterr().out.splitlines())

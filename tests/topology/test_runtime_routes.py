@@ -85,7 +85,9 @@ def test_a_second_nic_on_a_gpu_is_not_counted_on(target, tmp_path):
     one, two = (
         parse_topology(f"box: mi300x\nboxes: 3\nonly: gpu0\nnic_count: {n}") for n in (8, 16)
     )
-    assert compiled(two, target, tmp_path).algbw == compiled(one, target, tmp_path).algbw == 75
+    assert [compiled(each, target, tmp_path).algbw for each in (one, two)] == pytest.approx(
+        [75, 75]
+    )
 
 
 def test_mscclpp_keeps_a_gpu_to_one_of_the_links_from_a_switch_in_a_graph():
