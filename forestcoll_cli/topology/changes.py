@@ -9,7 +9,7 @@ from forestcoll_cli.errors import InfeasibleError
 from forestcoll_cli.topology.fields import parse_share
 from forestcoll_cli.topology.hostlists import split_items
 from forestcoll_cli.topology.model import Topology
-from forestcoll_cli.topology.names import Directory, Part
+from forestcoll_cli.topology.names import GONE, Directory, Part
 from forestcoll_cli.topology.reach import find_stranded_gpu
 from forestcoll_cli.topology.surgery import Ends, job_of, rewired
 from forestcoll_cli.units import format_bandwidth, parse_bandwidth
@@ -40,7 +40,8 @@ class ChangeError(ValueError):
 
 def apply_changes(topology: Topology, changes: Changes) -> Topology:
     """Raises ChangeError, or InfeasibleError if two GPUs are left with no way between them."""
-    editor = _Editor(topology)
+    directory = Directory(topology)
+    editor = _Editor(topology, directory)
     steps = {"slow": editor.slow, "dead": editor.kill, "only": editor.keep, "order": editor.place}
     for key, step in steps.items():
         for item, text in enumerate(getattr(changes, key)):
@@ -63,14 +64,15 @@ def apply_changes(topology: Topology, changes: Changes) -> Topology:
             f"{stranded[1]} over the links that are left{relay}; "
             "leave one of them out, or bring back what joins them"
         )
-    return replace(job, notes=(*job.notes, *_notes(changes)))
+    absent = topology.absent | (directory.names - Directory(job).names)
+    return replace(job, notes=(*job.notes, *_notes(changes)), absent=absent)
 
 
 class _Editor:
     """Gathers the changes, an item at a time."""
 
-    def __init__(self, topology: Topology) -> None:
-        self._topology, self._directory = topology, Directory(topology)
+    def __init__(self, topology: Topology, directory: Directory) -> None:
+        self._topology, self._directory = topology, directory
         self.links: dict[Ends, Fraction] = {}
         self.nics: dict[int, Fraction] = {}
         self.dead: set[int] = set()
@@ -88,7 +90,7 @@ class _Editor:
         name, _, speed = (text.strip() for text in item.rpartition("="))
         if not name or not speed:
             raise ValueError(f"'{item:.200}' needs a name and a speed, as in box0/nic1=50%")
-        slowed, parts = _parse_speed(speed), self._directory.find(name)
+        slowed, parts = _parse_speed(speed), self._present(name)
         nodes = {node for part in parts for node in part.nodes}
         links = {ends for part in parts for ends in part.links}
         links.update(self._directory.links_between(nodes))
@@ -107,11 +109,11 @@ class _Editor:
             self.nics[number] = min(slowed(sound), self.nics.get(number, sound))
 
     def keep(self, item: str) -> None:
-        for part in self._directory.find(item):
+        for part in self._present(item):
             self.kept.update(self._ranks(part, item))
 
     def place(self, item: str) -> None:
-        for part in self._directory.find(item):
+        for part in self._present(item):
             positions = self._positions[part.everywhere]
             position = len(positions)
             for rank in self._ranks(part, item):
@@ -129,6 +131,11 @@ class _Editor:
             return sorted(ranks, key=lambda rank: across.get(rank, 0))
         hosts = self._topology.box_numbers.hosts
         return sorted(ranks, key=lambda rank: (across.get(rank, 0), hosts[rank], within[rank]))
+
+    def _present(self, item: str) -> list[Part]:
+        if GONE in (parts := self._directory.find(item)):
+            raise ValueError(f"'{item:.200}' names what the file's own 'dead' or 'only' took away")
+        return parts
 
     def _ranks(self, part: Part, item: str) -> list[int]:
         if ranks := [node for node in part.nodes if node < self._topology.gpu_count]:

@@ -91,6 +91,8 @@ class Topology:
     """For each link that is a bundle, the bandwidth of its widest cable."""
     notes: tuple[str, ...] = field(default=(), compare=False)
     """What its user should know: figures that are unconfirmed, and what was left out."""
+    absent: frozenset[str] = field(default=frozenset(), compare=False)
+    """The names of what damage or a subset took away."""
 
     @property
     def gpus(self) -> tuple[Node, ...]:

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import KeysView
 from functools import cached_property
 from typing import NamedTuple
 
@@ -26,11 +27,19 @@ class Part(NamedTuple):
     """Whether it is a name such as `gpu3`, which stands for that node of every host."""
 
 
+GONE = Part()
+"""What an earlier change took away."""
+
+
 class Directory:
     """Looks names up. Each method raises a ValueError fit to print."""
 
     def __init__(self, topology: Topology) -> None:
         self._topology = topology
+
+    @property
+    def names(self) -> KeysView[str]:
+        return self._parts.keys()
 
     def find(self, item: str) -> list[Part]:
         """The parts that a name, a range or a link stands for, in order."""
@@ -54,6 +63,8 @@ class Directory:
     def _one(self, name: str) -> Part:
         if part := self._parts.get(name):
             return part
+        if name in self._topology.absent:
+            return GONE
         topology, rank = self._topology, _RANK.fullmatch(name)
         # Where ids are numbers, a bare number could be either, so a rank needs its prefix.
         if rank and (rank[1] or not self._has_numbers_for_ids):

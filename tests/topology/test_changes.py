@@ -173,6 +173,8 @@ def test_flags_do_what_keys_do(tmp_path, capsys):
     assert in_file[1]["rank_nics"][-8:-6] == [None, "n01/nic1"]
     assert shown(H100S, "--only", "n09")[0] == 2
     assert shown(H100S, "--dead", "spine")[0] == 1
+    assert shown(H100S + "dead: n04", "--dead", "n[03-04]")[1]["gpus"] == 16
+    assert "took away" in shown(H100S + "dead: n04", "--only", "n[03-04]")[1]["error"]
 
 
 def test_host_lists():
