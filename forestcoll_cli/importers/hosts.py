@@ -13,6 +13,7 @@ from forestcoll_cli.importers.nics import Cabling
 from forestcoll_cli.importers.options import Options
 from forestcoll_cli.importers.source import Notes
 from forestcoll_cli.importers.words import listed, plural
+from forestcoll_cli.topology.limits import MAX_GPUS
 
 _NAMES_COMPARED = 2_000
 
@@ -38,6 +39,11 @@ def place_boxes(
         if not (file := described.get(name, default)):
             raise InputError(f"no box file describes '{name:.80}'; add one as {name:.80}=FILE")
         users.setdefault(id(file.machine), (file, []))[1].append(name)
+    gpus = sum(len(file.machine.gpus) * len(hosts) for file, hosts in users.values())
+    if gpus > MAX_GPUS:
+        raise InputError(
+            f"these hosts have {gpus:,} GPUs, and the limit is {MAX_GPUS:,}; choose with --hosts"
+        )
     distinct: dict[str, Box] = {}
     boxes: dict[str, Box] = {}
     for file, hosts in users.values():

@@ -12,6 +12,7 @@ from forestcoll_cli.text import MAX_TEXT_BYTES, read_text
 
 STANDARD_INPUT = "-"
 MAX_LINE = 2**20
+MAX_LINES = 2_000_000
 
 # A paste may keep a colour code whole, lose its escape character, or show that in another way.
 _ESCAPE = re.compile(
@@ -51,6 +52,8 @@ class Source:
 
     @classmethod
     def pasted(cls, name: str, text: str) -> "Source":
+        if text.count("\n") > MAX_LINES:
+            raise InputError(f"the file has more than the limit of {MAX_LINES:,} lines", name)
         source = cls(name, _QUOTE_OR_FENCE.sub("", _ESCAPE.sub("", text)))
         for number, line in enumerate(source.text.split("\n"), start=1):
             if len(line) > MAX_LINE:

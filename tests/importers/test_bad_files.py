@@ -123,6 +123,8 @@ def test_fuzzing_gives_a_topology_or_an_input_error(text, flags):
         (ASTRA.replace("Ring", "Star"), "f0:1: 'Star' is not Ring"),
         (ASTRA.replace(", 0 ]", "]"), "f0:4: 'latency' needs one entry for each"),
         (ASTRA.replace("2, 2 ]", "2, 9000 ]"), "f0:2: .* the limit is"),
+        ("SwitchName=s Nodes=n[1-9000]", "72,000 GPUs, and the limit"),
+        ("\n" * 2_000_001, "2,000,000 lines"),
         ("x" * 2**20 + "x", "f0:1: this line has more than"),
     ],
     ids=lambda value: value[:24].encode("unicode_escape").decode(),
