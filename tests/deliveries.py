@@ -153,7 +153,7 @@ def written(problem, folder, of_group=False, **options):
 
 
 def solved(topology, folder, collective, options=None, **flags):
-    """The bound, the algbw of the file as the judge sees it, the verifier's report, and the plan."""
+    """The bound, the file's algbw as the judge sees it, the verifier's report, and the plan."""
     problem = pose(topology, make_job(topology.gpu_count, collective, **flags))
     planned, document = written(problem, folder, **options or {})
     algbw = algbw_of(topology, judge(document, **flags))

@@ -1,24 +1,30 @@
 """`forestcoll bound`: the best throughput that any schedule could have."""
 
 from functools import partial
+from typing import TYPE_CHECKING
 
 import click
 
 import forestcoll_cli as api
 from forestcoll_cli.cli import common, explain
+from forestcoll_cli.cli.job_options import job_options
 from forestcoll_cli.cli.topology_options import ChangeFlags, load_changed, topology_options
+
+if TYPE_CHECKING:
+    from forestcoll_cli.forest.job import JobFlags
 
 
 @click.command()
 @common.topology_argument
-@common.collective_option
-@common.root_option
+@job_options
 @topology_options
 @explain.options
 @common.json_option
 def bound(
     topology_path: str,
     collective: str,
+    job: "JobFlags",
+    groups: tuple[str, ...],
     changes: ChangeFlags,
     upgrades: bool | None,
     failures: bool,
@@ -30,9 +36,10 @@ def bound(
     Examples:
       forestcoll bound topologies/dgx-a100-2.yaml
       forestcoll bound topologies/dgx-h100-16.yaml -c allreduce --json
+      forestcoll bound topologies/dgx-a100-2.yaml --send 0:8:1GB
       forestcoll bound topologies/dgx-h100-16.yaml --dead box3/nic2 --failures
     """
-    bound_of = partial(api.find_bound, collective=collective)
+    bound_of = partial(api.find_bound, collective=collective, groups=groups, **job)
     with common.progress("finding the bound"):
         topology = load_changed(topology_path, changes)
         found = bound_of(topology)
@@ -41,5 +48,5 @@ def bound(
     if as_json:
         common.print_json(common.bound_fields(found) | fields)
     else:
-        title = f"{topology.name}: {found.collective} on {common.counted(found.gpus, 'GPU')}"
+        title = f"{topology.name}: {common.subject(found)}"
         common.print_rows(title, [*common.bound_rows(found), *rows])

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from forestcoll_cli.units import format_bandwidth, parse_size
+from forestcoll_cli.units import format_bandwidth, format_size, parse_size
 
 if TYPE_CHECKING:
     from forestcoll_cli.solve.bound import Bound
@@ -65,28 +65,55 @@ def bound_fields(bound: "Bound") -> dict[str, Any]:
     return {
         "gpus": bound.gpus,
         "collective": bound.collective.value,
+        "root": bound.root,
+        "groups": bound.groups,
         "bound": bound.algbw and float(bound.algbw),
         "bound_exact": bound.algbw and str(bound.algbw),
         "bound_busbw": bound.busbw and float(bound.busbw),
+        "tree_bound": bound.tree_algbw and float(bound.tree_algbw),
+        "tree_bound_exact": bound.tree_algbw and str(bound.tree_algbw),
+        "simple_bound": bound.simple_algbw and float(bound.simple_algbw),
+        "bound_rounds": bound.rounds,
+        "bound_seconds": bound.seconds and float(bound.seconds),
         "bound_assumes": list(bound.assumptions),
         "bottleneck": list(bound.bottleneck),
         "bottleneck_links": bound.explanation,
     }
 
 
+def subject(bound: "Bound") -> str:
+    """Such as "broadcast from rank 3 on 16 GPUs"."""
+    what = str(bound.collective)
+    if bound.groups:
+        what = f"{counted(bound.groups, 'group')} at once"
+    elif bound.root is not None:
+        what += f" {'from' if what in ('broadcast', 'scatter') else 'to'} rank {bound.root}"
+    return f"{what} on {counted(bound.gpus, 'GPU')}"
+
+
 def bound_rows(bound: "Bound") -> Iterator[Row]:
-    if bound.algbw is None:
+    if bound.gpus == 1:
         yield "Bound", "none: one GPU has nothing to send"
         return
-    yield "Bound", throughput(bound.algbw, bound)
+    if bound.algbw is None:
+        yield "Bound", f"{counted(bound.rounds or 0, 'round')} of signals"
+    else:
+        yield "Bound", throughput(bound.algbw, bound) + ", for each group" * bool(bound.groups)
+    if bound.seconds and bound.size:
+        yield "Bound", f"{float(bound.seconds) * 1000:.4g} ms for {format_size(bound.size)}"
     if bound.assumptions:
         yield "Bound", f"assumes {', and '.join(bound.assumptions)}"
     yield "Bottleneck", bound.explanation
+    if bound.tree_algbw and bound.simple_algbw and bound.simple_algbw != bound.algbw:
+        yield "Trees", f"at most {throughput(bound.tree_algbw, bound)}"
+        yield (
+            "Trees",
+            f"{format_bandwidth(bound.simple_algbw)} as a reduce-scatter, then an allgather",
+        )
 
 
 def throughput(algbw: float | Fraction, bound: "Bound") -> str:
-    busbw = algbw * bound.collective.bus_factor(bound.gpus)
-    return f"{format_bandwidth(algbw)} algbw, {format_bandwidth(busbw)} busbw"
+    return f"{format_bandwidth(algbw)} algbw, {format_bandwidth(algbw * bound.bus_factor)} busbw"
 
 
 def share_of_bound(algbw: float, bound: "Bound") -> str:

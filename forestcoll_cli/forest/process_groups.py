@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import zip_longest
 from typing import NamedTuple, Unpack
 
@@ -49,19 +48,6 @@ def parse_groups(
             for at, (ranks, job) in enumerate(zip(members, jobs, strict=True))
         ]
     return groups
-
-
-def among(topology: Topology, ranks: Sequence[int]) -> Topology:
-    """The cluster as a group sees it: its own GPUs, and every switch. Other GPUs do not relay."""
-    kept = [*ranks, *range(topology.gpu_count, len(topology.nodes))]
-    number = {node: position for position, node in enumerate(kept)}
-    links = (
-        link._replace(source=number[link.source], target=number[link.target])
-        for link in topology.links
-        if link.source in number and link.target in number
-    )
-    nodes = tuple(topology.nodes[node] for node in kept)
-    return replace(topology, nodes=nodes, gpu_count=len(ranks), links=tuple(links))
 
 
 def _members(topology: Topology, text: str) -> list[list[int]]:

@@ -11,6 +11,7 @@ from forestcoll_cli.text import read_text
 from forestcoll_cli.units import parse_size
 
 _LARGEST_FILE = 1 << 27
+_NEXT_LIST = re.compile(r"(?<=\]),? *(?=\[)")
 _BRACKETS = re.compile(r"[\[\]]")
 _SPACED_CELL = re.compile(r"""\S+(?: +(?:[kmgtp]i?b?|b|bytes)(?!\S))?""", re.IGNORECASE)
 _NUMERIC = re.compile(r"[-+\N{MINUS SIGN}(]?[.]?[0-9]")
@@ -28,7 +29,7 @@ class _Row(NamedTuple):
 def read_matrix(path: str | os.PathLike[str], gpus: int) -> list[list[int]]:
     """Bytes by sender and receiver. A title, a header and a column of labels are allowed."""
     name, rows = os.fspath(path), _rows(path)
-    if len(rows) > 1 and _is_header(rows[0], len(rows) > gpus):
+    if len(rows) > 1 and _is_header(rows[0], gpus, len(rows) > gpus):
         header, *rows = rows
         _check_order(header.cells[-gpus:], name, header.line)
         labelled = not _NUMERIC.match(header.cells[0]) and len(header.cells) == gpus + 1
@@ -56,7 +57,7 @@ def read_matrix(path: str | os.PathLike[str], gpus: int) -> list[list[int]]:
 def read_shards(path: str | os.PathLike[str], gpus: int) -> list[int]:
     """Bytes by rank, from one row or one column, with or without labels."""
     name, rows = os.fspath(path), _rows(path)
-    if len(rows) > 1 and _is_header(rows[0], len(rows) == 2 < len(rows[0].cells)):
+    if len(rows) > 1 and _is_header(rows[0], gpus, len(rows) == 2 < len(rows[0].cells)):
         header, *rows = rows
         _check_order(header.cells, name, header.line)
     if len(rows) == gpus > 1 and all(len(row.cells) == 2 for row in rows):
@@ -96,11 +97,11 @@ def _size(cell: str, rank: int, name: str, line: int) -> int:
 
 def _rows(path: str | os.PathLike[str]) -> list[_Row]:
     """The rows that hold anything, from the last line of words before the numbers."""
-    lines = _BRACKETS.sub("", read_text(path, _LARGEST_FILE)).split("\n")
     rows = [
         _Row(number, cells)
-        for number, line in enumerate(lines, start=1)
-        if (cells := _cells(line.partition("#")[0]))
+        for number, line in enumerate(read_text(path, _LARGEST_FILE).split("\n"), start=1)
+        for part in _NEXT_LIST.split(line.partition("#")[0])
+        if (cells := _cells(_BRACKETS.sub("", part)))
     ]
     first = next((at for at, row in enumerate(rows) if any(map(_NUMERIC.match, row.cells))), None)
     if first is None:
@@ -119,12 +120,12 @@ def _cells(line: str) -> list[str]:
     return cells
 
 
-def _is_header(row: _Row, is_surplus: bool) -> bool:
+def _is_header(row: _Row, gpus: int, is_surplus: bool) -> bool:
     """Words, or where there is a row too many, the ranks in order."""
     if not any(map(_NUMERIC.match, row.cells)):
         return True
     numbers = row.cells if _NUMERIC.match(row.cells[0]) else row.cells[1:]
-    counts = ([str(start + at) for at in range(len(numbers))] for start in (0, 1))
+    counts = ([str(start + at) for at in range(gpus)] for start in (0, 1))
     return is_surplus and numbers in counts
 
 

@@ -67,6 +67,10 @@ class AllreduceSolver(Solver):
     def fewest_trees(self) -> int:
         return self._exact_trees if self._limits.slices else super().fewest_trees
 
+    @cached_property
+    def simpler(self) -> Solver | None:
+        return Solver(self._passes, self.runtime_routes) if self._limits.slices else None
+
     def granularity(self, trees: int) -> str | None:
         share = Fraction(1, self.job.gpus * trees)
         return self._limits.slices and f"Rounding to whole trees, each {share} of the buffer,"

@@ -16,7 +16,7 @@ from forestcoll_cli.solve.bound import Bound
 from forestcoll_cli.solve.paths.graph import runtime_route
 from forestcoll_cli.solve.problem import NOT_CONNECTED, Problem, Solution
 from forestcoll_cli.solve.shapes import Shape
-from forestcoll_cli.topology.model import Topology
+from forestcoll_cli.topology.model import Node, Topology
 from forestcoll_cli.topology.routing import Routing
 
 Round = list[tuple[int, int]]
@@ -138,4 +138,4 @@ def _disseminate(teams: Sequence[Sequence[int]]) -> list[Round]:
 
 
 def _without_boxes(topology: Topology) -> Topology:
-    return replace(topology, nodes=tuple(node._replace(box=None) for node in topology.nodes))
+    return replace(topology, nodes=tuple(Node(node.id) for node in topology.nodes), nics=())

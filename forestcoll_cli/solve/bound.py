@@ -27,7 +27,7 @@ class Bound:
     algbw: Fraction | None
     """In GB/s. None where no data moves: for one GPU, and for a barrier."""
     bottleneck: tuple[str, ...]
-    """The ids of the nodes inside the tightest cut."""
+    """The ids of the nodes inside the tightest cut. Empty if no one cut sets the bound."""
     explanation: str
     """The links that set the bound, in words."""
     assumptions: tuple[str, ...] = ()

@@ -14,6 +14,7 @@ import numpy as np
 from forestcoll_cli.errors import InfeasibleError
 from forestcoll_cli.forest.model import hops_to_root
 from forestcoll_cli.forest.symmetry import Indices, order
+from forestcoll_cli.solve.fanning import fanned_trees
 from forestcoll_cli.solve.layering import PackedTree, layered_trees
 from forestcoll_cli.solve.network import Network
 from forestcoll_cli.solve.packing import pack_trees
@@ -184,4 +185,7 @@ def _in_layers(routed: RoutedNetwork, groups: list[int], depth: int | None = Non
         trees = layered_trees(routed.network, groups, translations, depth)
         if (symmetric := Broadcast(routed, trees, translations)).is_whole:
             return symmetric
-    return Broadcast(routed, layered_trees(routed.network, groups, (), depth))
+    found = [Broadcast(routed, layered_trees(routed.network, groups, (), depth))]
+    if sum(map(bool, routed.network.supplies)) == 1 and depth != 1:
+        found.append(Broadcast(routed, fanned_trees(routed.network, groups, depth)))
+    return min((each for each in found if each.is_whole), key=attrgetter("depth"), default=found[0])

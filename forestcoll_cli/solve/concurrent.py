@@ -11,14 +11,17 @@ import numpy as np
 from forestcoll_cli.errors import InfeasibleError
 from forestcoll_cli.forest.certificate import least_journey, volume
 from forestcoll_cli.forest.job import Job
-from forestcoll_cli.forest.process_groups import ProcessGroup, among
+from forestcoll_cli.forest.process_groups import ProcessGroup
 from forestcoll_cli.solve.bound import Bound
 from forestcoll_cli.solve.sharing import Claim, LinkSharing, with_bandwidths
 from forestcoll_cli.solve.wording import lengths_in_words
 from forestcoll_cli.topology.model import Topology
 from forestcoll_cli.topology.reach import find_stranded_gpu
+from forestcoll_cli.topology.surgery import job_of
 
 Loads = Mapping[tuple[int, int], Fraction | float]
+_TRICKLE = Fraction(1, 1024)
+"""A runtime's routes depend on which links there are, so none may vanish from its slice."""
 
 
 class Part(NamedTuple):
@@ -61,10 +64,10 @@ def share_links(
     parts = []
     for group, claim, bandwidths in zip(groups, claims, slices, strict=True):
         sliced = with_bandwidths(claim.topology, bandwidths)
-        links = tuple(link for link in sliced.links if link.bandwidth > 0)
-        parts.append(
-            Part(*group, replace(sliced, name=f"{topology.name}-{group.name}", links=links))
-        )
+        if not all(bandwidths):
+            links = tuple(link for link in sliced.links if link.bandwidth)
+            sliced = replace(sliced, links=links, nics=())
+        parts.append(Part(*group, replace(sliced, name=f"{topology.name}-{group.name}")))
 
     journeys = (least_journey(own, job, sharing.lengths[links]) for own, job, links in claims)
     algbw = volume(topology, sharing.lengths) / sum(journeys)
@@ -73,7 +76,7 @@ def share_links(
         bound,
         gpus=topology.gpu_count,
         assumptions=(
-            "each group relays only through its own GPUs, along trees",
+            "each group keeps to its own GPUs and boxes, along trees",
             *bound.assumptions,
         ),
         groups=len(groups),
@@ -83,7 +86,7 @@ def share_links(
 
 
 def _claim(topology: Topology, group: ProcessGroup) -> Claim:
-    own = _without_dead_ends(among(topology, group.ranks))
+    own = job_of(topology, group.ranks, ())
     if stranded := find_stranded_gpu(own):
         raise InfeasibleError(
             f"in group {group.name}, {stranded[1]} without a GPU outside the group to relay"
@@ -92,24 +95,6 @@ def _claim(topology: Topology, group: ProcessGroup) -> Claim:
     nodes = [number[node.id] for node in own.nodes]
     link = {ends: position for position, ends in enumerate(topology.bandwidths)}
     return Claim(own, group.job, np.array([link[nodes[a], nodes[b]] for a, b in own.bandwidths]))
-
-
-def _without_dead_ends(topology: Topology) -> Topology:
-    """No route passes through a switch that has fewer than two neighbours."""
-    gpus, links = topology.gpu_count, topology.links
-    while True:
-        pairs = {(min(link[:2]), max(link[:2])) for link in links}
-        neighbours = Counter(node for pair in pairs for node in pair)
-        kept = [n for n in range(len(topology.nodes)) if n < gpus or neighbours[n] > 1]
-        number = {node: position for position, node in enumerate(kept)}
-        live = tuple(link for link in links if link.source in number and link.target in number)
-        if len(live) == len(links):
-            break
-        links = live
-    links = tuple(
-        link._replace(source=number[link.source], target=number[link.target]) for link in links
-    )
-    return replace(topology, nodes=tuple(topology.nodes[node] for node in kept), links=links)
 
 
 def _hand_out_spare(
@@ -122,4 +107,5 @@ def _hand_out_spare(
             users[link] += 1
     for claim, bandwidths in zip(claims, slices, strict=True):
         for position, link in enumerate(claim.links.tolist()):
-            bandwidths[position] += max(spare[link], Fraction()) / users[link]
+            least = topology.links[link].bandwidth * _TRICKLE
+            bandwidths[position] = max(bandwidths[position] + spare[link] / users[link], least)

@@ -47,6 +47,11 @@ class Problem(ABC):
         """The trees per unit that the optimum needs."""
         return 1
 
+    @property
+    def simpler(self) -> "Problem | None":
+        """The same job with plainer and slower forests, for when the best do not fit a runtime."""
+        return None
+
     def algbw_with(self, trees: int) -> Fraction | None:
         """What `trees` per unit would give if nothing else stood in the way."""
         return self.bound.reachable

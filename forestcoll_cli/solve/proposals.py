@@ -8,6 +8,7 @@ has the last word, and the packer finds the trees.
 from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
 from functools import cache
+from hashlib import blake2b
 from heapq import nlargest
 from itertools import accumulate, product
 from typing import NamedTuple
@@ -107,16 +108,24 @@ class Planner:
     ) -> dict[Pair, int]:
         """Where one part holds most, as in a broadcast, all must pass on as much as they get.
 
-        So every stride takes the same amount, and the strides take turns on the rails.
+        So equal amounts go round several rings. Each rail visits the parts in an order of its own,
+        and a tree that changes rails soon reaches them all.
         """
-        total, rails = sum(holdings), min(len(part.ranks) for part in parts)
+        total, count, rails = sum(holdings), len(parts), min(len(part.ranks) for part in parts)
         turns = min(total, rails * -(-len(strides) // rails))
         sent: dict[Pair, int] = defaultdict(int)
         lacking = [total - holding for holding in holdings]
         for turn in range(turns):
-            stride = strides[turn * len(strides) // turns]
-            for position, part in enumerate(parts):
-                pair = parts[position - stride].ranks[turn % rails], part.ranks[turn % rails]
+            ring, stride, rail = (
+                list(range(count)),
+                strides[turn * len(strides) // turns],
+                turn % rails,
+            )
+            if rails > 1:
+                ring.sort(key=lambda at: blake2b(f"{turn} {at}".encode()).digest())
+                stride = 1
+            for at, position in enumerate(ring):
+                pair = parts[ring[at - stride]].ranks[rail], parts[position].ranks[rail]
                 amount = min(total // turns + (turn < total % turns), lacking[position])
                 lacking[position] -= self._spread([pair], amount, sent)
         self._make_up(parts, lacking, sent)

@@ -1,6 +1,6 @@
 """Bottlenecks in words."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from forestcoll_cli.forest.distances import Arcs, Lengths
 from forestcoll_cli.topology.model import Link, Topology
@@ -38,19 +38,25 @@ def partition_in_words(topology: Topology, partition: Sequence[Collection[int]])
     return _links_in_words(topology, links, f"out of {len(partition):,} {noun}")
 
 
-def lengths_in_words(topology: Topology, lengths: Lengths) -> tuple[frozenset[int], str]:
-    """The links that have a length, and the nodes that the tail of one reaches without them."""
+def lengths_in_words(
+    topology: Topology, lengths: Lengths, is_tight: Callable[[frozenset[int]], bool] | None = None
+) -> tuple[frozenset[int], str]:
+    """The cut that the lengths stand for, or one among them that is tight, and its links.
+
+    Where there is no such cut, the set is empty, and the words are for the links with a length.
+    """
     links = [link for link, length in zip(topology.links, lengths, strict=True) if length]
-    reached = Arcs.of(topology).distances(lengths, [links[0].source])[0] == 0
-    inside, gpus = frozenset(reached.nonzero()[0].tolist()), topology.gpu_count
-    if 0 < reached[:gpus].sum() < gpus and all(
-        a in inside and b not in inside for a, b, *_ in links
-    ):
-        return inside, cut_in_words(topology, inside, inward=False)
+    before = Arcs.of(topology).distances(lengths, [links[0].source])[0] == 0
+    beyond = Arcs.of(topology.reversed()).distances(lengths, [links[0].target])[0] == 0
+    for inside in (before, ~beyond):
+        cut = frozenset(inside.nonzero()[0].tolist())
+        if 0 < inside[: topology.gpu_count].sum() < topology.gpu_count and (
+            is_tight(cut) if is_tight else all(a in cut and b not in cut for a, b, *_ in links)
+        ):
+            return cut, cut_in_words(topology, cut, inward=False)
     ends = " to ".join(topology.nodes[node].id for node in links[0][:2])
-    return inside, _links_in_words(
-        topology, links, f"{'such as that ' * (len(links) > 1)}from {ends}"
-    )
+    where = f"like that from {ends}" if links[1:] else f"from {ends}"
+    return frozenset(), _links_in_words(topology, links, where)
 
 
 def _links_in_words(topology: Topology, links: list[Link], where: str) -> str:

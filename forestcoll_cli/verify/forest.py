@@ -12,11 +12,11 @@ import numpy as np
 from forestcoll_cli.collectives import Collective, in_series
 from forestcoll_cli.forest.certificate import cut_algbw, least_journey, partition_algbw, volume
 from forestcoll_cli.forest.model import Forest
-from forestcoll_cli.forest.process_groups import among
 from forestcoll_cli.forest.read import read_forest
 from forestcoll_cli.forest.symmetry import Indices, induced_on_pairs, orbits, order
 from forestcoll_cli.targets.findings import Finding, Findings, Kind
 from forestcoll_cli.topology.model import Topology
+from forestcoll_cli.topology.surgery import job_of
 from forestcoll_cli.verify.trees import bad_shares, bad_trees
 
 
@@ -44,7 +44,7 @@ def verify_forest_file(path: str | os.PathLike[str], topology: Topology | None) 
     if topology and not findings:
         ranks = ids[: forest.gpu_count]
         if of_group and set(ranks) <= {gpu.id for gpu in topology.gpus}:
-            topology = among(topology, list(map(known.index, ranks)))
+            topology = job_of(topology, list(map(known.index, ranks)), ())
             forest, ids, _ = read_forest(path, [node.id for node in topology.nodes])
         findings.extend(_misfits(forest, ids, topology))
     return ForestVerdict(forest, tuple(findings), topology, of_group)

@@ -3,7 +3,6 @@
 import mmap
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from math import inf
@@ -21,7 +20,7 @@ from forestcoll_cli.targets.findings import Finding, Kind
 from forestcoll_cli.targets.hardware import usable_by
 from forestcoll_cli.targets.runtimes import RUNTIMES
 from forestcoll_cli.topology.model import Topology
-from forestcoll_cli.topology.routing import Routing
+from forestcoll_cli.topology.routing import Loads, Routing
 from forestcoll_cli.verify.forest import Proof, proofs, verify_forest_file
 from forestcoll_cli.verify.runtime_file import verify_runtime_file
 from forestcoll_cli.verify.verdict import Verdict
@@ -120,7 +119,7 @@ def _report_forest(path: str | os.PathLike[str], topology: Topology | None) -> R
     loads = forest.link_loads()
     if not loads:
         return report
-    weighed = _weighed(report, topology, forest.job, loads)
+    weighed = replace(_weighed(report, topology, loads), bound=_bound(topology, forest.job))
     if of_group:
         note = "it is one group's part; these figures are for the group with the links to itself"
         return replace(weighed, notes=(note,))
@@ -154,21 +153,34 @@ def _report_runtime_file(verdict: Verdict, topology: Topology | None, root: int)
     )
     if not topology or not report.ok:
         return report
+    weighed: list[tuple[Topology, Loads]] = []
+    unroutable = {}
+    for name in sorted(report.accepted, key=verdict.runtime.__ne__):
+        try:
+            usable = usable_by(RUNTIMES[name], topology)
+            if not weighed or usable != weighed[0][0]:
+                weighed.append((usable, Routing(usable).loads(verdict.traffic)))
+        except InfeasibleError as error:
+            unroutable[name] = (Finding(Kind.ROUTE, str(error)),)
+    accepted = tuple(name for name in report.accepted if name not in unroutable)
+    report = replace(report, accepted=accepted, refused={**report.refused, **unroutable})
+    if not accepted:
+        return replace(report, findings=unroutable[verdict.runtime])
+    if report.collective in tuple(Collective) and report.gpus == topology.gpu_count:
+        job = make_job(report.gpus, report.collective, root)
+        report = replace(report, bound=_bound(topology, job))
+    return _weighed(report, *weighed[0])
+
+
+def _bound(topology: Topology, job: Job) -> Bound | None:
     try:
-        usable = usable_by(RUNTIMES[verdict.runtime], topology)
-        loads = Routing(usable).loads(verdict.traffic)
-    except InfeasibleError as error:
-        return replace(report, findings=(Finding(Kind.ROUTE, str(error)),), accepted=())
-    known = report.collective in tuple(Collective) and report.gpus == topology.gpu_count
-    job = make_job(report.gpus, report.collective, root) if known else None
-    return _weighed(report, topology, job, loads)
+        return pose(topology, job).bound
+    except InfeasibleError:
+        return None  # A file is no less sound for its bound being too hard to find.
 
 
 def _weighed(
-    report: Report,
-    topology: Topology,
-    job: Job | None,
-    loads: Mapping[tuple[int, int], float | Fraction],
+    report: Report, topology: Topology, loads: Mapping[tuple[int, int], float | Fraction]
 ) -> Report:
     times = {link: float(load / topology.bandwidths[link]) for link, load in loads.items() if load}
     slowest, nodes = max(times.values(), default=inf), topology.nodes
@@ -177,7 +189,4 @@ def _weighed(
         for (a, b), time in sorted(times.items())
     ]
     links.sort(key=attrgetter("utilisation"), reverse=True)
-    bound = None
-    with suppress(InfeasibleError):  # A file is no less sound if its bound is too hard to find.
-        bound = pose(topology, job).bound if job else None
-    return replace(report, algbw=1 / slowest or None, bound=bound, links=tuple(links))
+    return replace(report, algbw=1 / slowest or None, links=tuple(links))

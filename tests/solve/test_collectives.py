@@ -14,13 +14,13 @@ from forestcoll_cli import InfeasibleError, find_bound, verify_file
 from forestcoll_cli.collectives import Collective
 from forestcoll_cli.forest.certificate import cheapest_arborescences
 from forestcoll_cli.forest.job import make_job
-from forestcoll_cli.forest.process_groups import among
 from forestcoll_cli.solve.bound import Passes
 from forestcoll_cli.solve.paths import flow, symmetry
 from forestcoll_cli.solve.problem import pose
 from forestcoll_cli.solve.shapes import Pattern, Shape
 from forestcoll_cli.solve.solver import Solver
 from forestcoll_cli.topology.routing import Routing
+from forestcoll_cli.topology.surgery import job_of
 from forestcoll_cli.topology.traffic import Traffic
 
 RING = graph(8, 0, both_ways({(rank, (rank + 1) % 8): 1 for rank in range(8)}))
@@ -182,7 +182,7 @@ def test_allreduce_on_a_path_beats_its_two_passes(tmp_path):
 
 
 def test_two_spare_gpus_do_not_halve_allreduce(tmp_path):
-    topology = among(preset("dgx-h100", 9, "{kind: rail-only}"), [*range(62), 64, 65])
+    topology = job_of(preset("dgx-h100", 9, "{kind: rail-only}"), [*range(62), 64, 65], ())
     bound, algbw, *_ = solved(topology, tmp_path, "allreduce")
     assert (bound.simple_algbw, bound.algbw, algbw) == (Fraction(1600, 31), 100, 100)
 

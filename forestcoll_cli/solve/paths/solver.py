@@ -10,7 +10,7 @@ import numpy as np
 
 from forestcoll_cli.collectives import Flow
 from forestcoll_cli.errors import InfeasibleError
-from forestcoll_cli.forest.certificate import Certificate, personal_journey, volume
+from forestcoll_cli.forest.certificate import Certificate, cut_algbw, personal_journey, volume
 from forestcoll_cli.forest.distances import Arcs, Lengths
 from forestcoll_cli.forest.job import Job
 from forestcoll_cli.forest.model import Forest, Phase
@@ -26,6 +26,7 @@ from forestcoll_cli.solve.paths.trees import Path, trees_of
 from forestcoll_cli.solve.problem import NOT_CONNECTED, Problem, Solution
 from forestcoll_cli.solve.shapes import Pattern, Shape
 from forestcoll_cli.solve.wording import cut_in_words, lengths_in_words
+from forestcoll_cli.topology.exits import Exits
 from forestcoll_cli.topology.model import Topology
 from forestcoll_cli.topology.routing import Routing
 
@@ -48,9 +49,12 @@ class PathSolver(Problem):
         journey = personal_journey(Arcs.of(self.topology), self.job, self._lengths, self._leaders)
         journey *= len(self.job.senders) // len(self._leaders)
         algbw = volume(self.topology, self._lengths) * self.job.units / journey
-        return Bound.of(
-            self.topology, self.job, algbw, *lengths_in_words(self.topology, self._lengths)
-        )
+
+        def is_tight(cut: frozenset[int]) -> bool:
+            return cut_algbw(self.topology, self.job, Flow.BROADCAST, cut) == algbw
+
+        cut, words = lengths_in_words(self.topology, self._lengths, is_tight)
+        return Bound.of(self.topology, self.job, algbw, cut, words)
 
     @property
     def fewest_trees(self) -> int:
@@ -131,8 +135,9 @@ class PathSolver(Problem):
 
     @cached_property
     def _symmetries(self) -> tuple[Indices, ...]:
-        is_even = self.job.is_regular and not self._single
-        return find_symmetries(self.topology) if is_even else ()
+        if self._single or not self.job.is_regular:
+            return ()
+        return find_symmetries(self.topology, Exits(self.topology) if self.runtime_routes else None)
 
     @cached_property
     def _leaders(self) -> list[int]:

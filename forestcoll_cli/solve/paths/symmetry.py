@@ -6,20 +6,23 @@ from forestcoll_cli.forest.distances import Arcs
 from forestcoll_cli.forest.symmetry import Indices, induced_on_pairs
 from forestcoll_cli.solve.linear import Positions
 from forestcoll_cli.solve.translations import digit_shifts
+from forestcoll_cli.topology.exits import Exits
 from forestcoll_cli.topology.model import Topology
 
 _MOST_TIERS = 8
 
 
-def find_symmetries(topology: Topology) -> tuple[Indices, ...]:
+def find_symmetries(topology: Topology, exits: Exits | None = None) -> tuple[Indices, ...]:
     """Shifts of a digit of the ranks that the switches can follow, as permutations of all nodes.
 
-    Each keeps boxes together and takes every link to one of the same bandwidth.
+    Each keeps boxes together and takes every link to one of the same bandwidth. Given
+    `exits`, it also keeps each GPU's choice of NIC.
     """
     arcs, gpus = Arcs.of(topology), topology.gpu_count
     ends = np.array([arcs.tails, arcs.heads])
     kinds = _numbered([link.bandwidth for link in topology.links])
     boxes = _numbered([node.box for node in topology.nodes])
+    roles = _numbered([node.role for node in topology.nodes])
     ports = _colours(arcs, kinds, np.zeros(gpus, int), rounds=0)
     in_place = np.argsort(_colours(arcs, kinds, np.arange(gpus))[gpus:], kind="stable")
     found: dict[bytes, Indices] = {}
@@ -37,9 +40,20 @@ def find_symmetries(topology: Topology) -> tuple[Indices, ...]:
         except LookupError:
             return False
         found[shift.tobytes()] = moved
-        return bool(same) and len(np.unique(boxes * len(boxes) + boxes[moved])) == boxes.max() + 1
+        keeps_boxes = len(np.unique(boxes * len(boxes) + boxes[moved])) == boxes.max() + 1
+        alike = same and keeps_boxes and (roles[moved] == roles).all()
+        return bool(alike) and (exits is None or _keeps_exits(exits, moved.tolist(), gpus))
 
     return tuple(found[shift.tobytes()] for shift in digit_shifts(gpus, is_symmetry))
+
+
+def _keeps_exits(exits: Exits, moved: list[int], gpus: int) -> bool:
+    return all(
+        {tuple(moved[node] for node in path) for path in exits.of(rank, inward).paths}
+        == set(exits.of(moved[rank], inward).paths)
+        for rank in range(gpus)
+        for inward in (False, True)
+    )
 
 
 def _numbered(values: list[object]) -> Positions:
