@@ -72,8 +72,11 @@ class AllreduceSolver(Solver):
         return Solver(self._passes, self.runtime_routes) if self._limits.slices else None
 
     def granularity(self, trees: int) -> str | None:
-        share = Fraction(1, self.job.gpus * trees)
-        return self._limits.slices and f"Rounding to whole trees, each {share} of the buffer,"
+        if self._limits.slices:
+            return f"Rounding to whole trees, each 1/{self.job.gpus * trees} of the buffer,"
+        if self.bound.simple_algbw != self.bound.tree_algbw:
+            return "Keeping to equal shards, on a cluster beyond the linear programme's limits,"
+        return None
 
     def obstacle(self, trees: int) -> str:
         if self._limits.slices and not self.runtime_routes:

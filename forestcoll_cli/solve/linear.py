@@ -9,10 +9,12 @@ from numpy.typing import ArrayLike, NDArray
 
 from forestcoll_cli.errors import InfeasibleError
 from forestcoll_cli.forest.certificate import LONGEST
+from forestcoll_cli.topology.model import Topology
 
 Floats = NDArray[np.float64]
 Positions = NDArray[Any]
 _TOLERANCE = 1e-9
+_WIDEST_RANGE = 10**6
 _PRIMAL_SIMPLEX = 4
 
 
@@ -84,6 +86,16 @@ class Programme:
         self.work += (pivots + 1) * (self.rows + self.columns)
         solution = highs.getSolution()
         return np.maximum(solution.col_value, 0), -np.array(solution.row_dual)
+
+
+def check_range(topology: Topology) -> None:
+    """Raises InfeasibleError if floats could not tell the slowest link from none."""
+    speeds = topology.bandwidths.values()
+    if max(speeds) > _WIDEST_RANGE * min(speeds):
+        raise InfeasibleError(
+            f"this takes a linear programme, which needs all bandwidths to be within a factor of "
+            f"{_WIDEST_RANGE:,}; leave out the slowest links, or lower the fastest"
+        )
 
 
 def summed(entries: Entries) -> Entries:

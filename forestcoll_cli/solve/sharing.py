@@ -24,6 +24,7 @@ from forestcoll_cli.solve.linear import (
     Floats,
     Positions,
     Programme,
+    check_range,
     denominator,
     whole_lengths,
 )
@@ -37,7 +38,7 @@ _RATE = 0
 _MOST_COLUMNS = 1 << 20
 _MOST_WORK = 3e9
 _FINEST = 1 << 20
-_WIDEST, _SLOWEST = 1000, 1e-4
+_WIDEST = 1000
 _TIE_BREAK = 1e-4
 _CHECK_SCALE = 2.0**40
 
@@ -76,6 +77,7 @@ class LinkSharing:
     """Between a lone job's two passes, ties go to an even split; else to the smallest slices."""
 
     def __init__(self, topology: Topology, claims: Sequence[Claim]) -> None:
+        check_range(topology)
         speeds = [link.bandwidth for link in topology.links]
         self._unit = _unit(speeds)
         self._widths = np.array([float(speed / self._unit) for speed in speeds])
@@ -207,8 +209,6 @@ class LinkSharing:
     def _solve(self) -> tuple[Floats, bool]:
         while True:
             values = self._programme.solve()[0]
-            if values[_RATE] < _SLOWEST:
-                raise InfeasibleError("the bandwidths are too far apart for a linear programme")
             _log.info("sharing the links: at most %.2f GB/s", values[_RATE] * self._unit)
             added = sum(self._add_cuts(each, _broken_cuts(each, values)) for each in self._passes)
             if not added or self._programme.work > _MOST_WORK:

@@ -16,7 +16,7 @@ from forestcoll_cli.forest.job import Job
 from forestcoll_cli.forest.model import Forest, Phase
 from forestcoll_cli.forest.symmetry import Indices, induced_on_pairs, orbits
 from forestcoll_cli.solve.bound import Bound
-from forestcoll_cli.solve.linear import whole_lengths
+from forestcoll_cli.solve.linear import check_range, whole_lengths
 from forestcoll_cli.solve.paths.flow import ConcurrentFlow, Demand, NoPathError, Resources
 from forestcoll_cli.solve.paths.graph import Graph
 from forestcoll_cli.solve.paths.rounding import Rounding, exact_chunks
@@ -120,6 +120,7 @@ class PathSolver(Problem):
 
     def _find_flow(self, any_peer: bool | None = None, depth: int | None = None) -> ConcurrentFlow:
         """Over the links themselves, unless `any_peer` says which hops a runtime may make."""
+        check_range(self.topology)
         if any_peer is None:
             graph = Graph.of_links(self.topology)
         else:
