@@ -131,7 +131,8 @@ def _predict(row: Row, topology: Topology, folder: Path) -> float:
     if row.simulated != "NVLS plan":
         return Stock(topology, row.collective, row.simulated).run(size).seconds
     path = folder / "nvls.json"
-    compile_collective(topology, row.collective, Options(nvls="on", zero_copy=True)).write(path)
+    options = Options(nvls="on", zero_copy=True, pipeline_unit=parse_size("16 MiB"))
+    compile_collective(topology, row.collective, options).write(path)
     plan = FileSimulator(path, topology)
     # A plan's offsets have 32 bits, so a larger buffer takes several calls.
     calls = -(-size // (plan.sizes.max or size))

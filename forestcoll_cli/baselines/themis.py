@@ -1,4 +1,4 @@
-"""Hierarchical allreduce whose slices choose their own orders (Rashidi et al., ISCA 2022)."""
+"""Hierarchical allreduce whose slices choose their own orders (Themis, ISCA 2022)."""
 
 from fractions import Fraction
 

@@ -1,4 +1,4 @@
-"""Allreduce on double binary trees (Sanders, Speck and Traeff), laid out as NCCL does."""
+"""Allreduce on double binary trees, laid out as NCCL does."""
 
 from collections import defaultdict
 from collections.abc import Iterator
