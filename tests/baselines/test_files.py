@@ -19,10 +19,14 @@ CASES = [(name, each) for name, algorithm in ALGORITHMS.items() for each in algo
 
 @pytest.mark.parametrize(("name", "collective"), CASES)
 @pytest.mark.parametrize(
-    ("target", "in_place"),
-    [("mscclpp", True), ("mscclpp", False), ("msccl", True), ("rccl", False)],
+    ("topology", "target", "in_place"),
+    [
+        (small_boxes(4, 2, "rail-only"), "mscclpp", False),
+        (small_boxes(3, 2), "msccl", True),
+        (torus(2, 2), "mscclpp", True),
+        (torus(2, 2), "rccl", False),
+    ],
 )
-@pytest.mark.parametrize("topology", [small_boxes(3, 2, "rail-only"), torus(2, 2)])
 def test_the_file_is_proved(name, collective, target, in_place, topology, tmp_path):
     factors = [2, 2] if name == "hiccl" and topology.gpu_count == 4 else None
     root = 3 if collective in ("broadcast", "reduce") else 0

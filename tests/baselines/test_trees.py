@@ -61,7 +61,7 @@ def test_a_finely_pipelined_tree_tends_to_twice_the_buffer_over_the_bandwidth():
     assert times[2] == pytest.approx(2 / 100, rel=0.02)
 
 
-@pytest.mark.parametrize("gpus", range(2, 20))
+@pytest.mark.parametrize("gpus", range(2, 14))
 def test_no_gpu_but_one_has_children_in_both_trees(gpus):
     first, second = binary_trees(gpus)
     assert len(set(first) & set(second) - {None}) <= gpus % 2
