@@ -4,6 +4,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from fractions import Fraction
+from functools import partial
 from typing import NamedTuple
 
 from forestcoll_cli.errors import InfeasibleError
@@ -16,8 +17,11 @@ from forestcoll_cli.topology.summary import link_kind, link_name
 from forestcoll_cli.topology.surgery import Ends, rewired
 
 MOST_CASES = 4096
-"""Failures that no symmetry makes alike. Each needs a bound of its own."""
+"""Failures that no symmetry makes alike. Each may need a bound of its own."""
 _WORTH_PROCESSES = 200_000
+_BATCH = 256
+_GOLDEN = 0.6180339887
+_Outcome = tuple[Fraction, str | None]
 _log = logging.getLogger(__name__)
 
 
@@ -56,21 +60,20 @@ def rank_failures(
     if classes is None:
         raise InfeasibleError(
             f"more than {MOST_CASES:,} of these {len(sites):,} links and NICs are unlike, and each "
-            "would need a bound of its own; rank those of a part of the cluster, with --only"
+            "may need a bound of its own; rank those of a part of the cluster, with --only"
         )
 
-    def outcome(members: list[int]) -> tuple[Fraction, str | None]:
-        _, nic, left = alike[sites[members[0]]][0]
-        damaged = rewired(topology, left, {} if nic is None else {nic: Fraction()})
-        if stranded := find_stranded_gpu(damaged):
-            return Fraction(), stranded[1]
-        return bound_of(damaged).algbw or Fraction(), None
-
-    in_parallel = len(classes) * len(topology.links) > _WORTH_PROCESSES
+    # Scattered, since failures that are tried together should not meet at one node.
+    classes.sort(key=lambda members: members[0] * _GOLDEN % 1)
+    cases = [alike[sites[members[0]]][0] for members in classes]
+    batches = [cases[start : start + _BATCH] for start in range(0, len(cases), _BATCH)]
+    in_parallel = len(batches) > 1 and len(cases) * len(topology.links) > _WORTH_PROCESSES
+    outcomes: list[_Outcome] = []
+    for batch in ordered_map(partial(_try_all, topology, bound, bound_of), batches, in_parallel):
+        outcomes += batch
+        _log.info("tried %d of %d failures", len(outcomes), len(cases))
     found: dict[Failure, tuple[list[int], str | None]] = {}
-    outcomes = zip(classes, ordered_map(outcome, classes, in_parallel), strict=True)
-    for done, (members, (algbw, stranded)) in enumerate(outcomes, 1):
-        _log.info("tried %d of %d failures", done, len(classes))
+    for members, (algbw, stranded) in sorted(zip(classes, outcomes, strict=True)):
         for position in members:
             failure = _failure(topology, alike[sites[position]][0], algbw)
             found.setdefault(failure, ([], stranded))[0].append(position)
@@ -84,6 +87,24 @@ def rank_failures(
         for failure, (places, stranded) in found.items()
     ]
     return sorted(failures, key=lambda failure: (failure.algbw, -failure.bandwidth))
+
+
+def _try_all(
+    topology: Topology, bound: Bound, bound_of: Callable[[Topology], Bound], cases: list[_Case]
+) -> list[_Outcome]:
+    """Failures that cost nothing together cost nothing alone, so the harmless go in runs."""
+    outcomes: list[_Outcome] = []
+    size = 1
+    while together := cases[len(outcomes) : len(outcomes) + size]:
+        left = {ends: speed for case in together for ends, speed in case.left.items()}
+        nics = {case.nic: Fraction() for case in together if case.nic is not None}
+        damaged = rewired(topology, left, nics)
+        stranded = find_stranded_gpu(damaged)
+        algbw = Fraction() if stranded else bound_of(damaged).algbw or Fraction()
+        if algbw == bound.algbw or len(together) == 1:
+            outcomes += [(algbw, stranded[1] if stranded else None)] * len(together)
+        size = 2 * size if algbw == bound.algbw else max(len(together) // 2, 1)
+    return outcomes
 
 
 def _cases(topology: Topology) -> Iterator[_Case]:

@@ -72,20 +72,6 @@ def nic_numbers(host_of: Sequence[int]) -> list[int]:
     return [rank % sizes[host] for rank, host in enumerate(host_of)]
 
 
-def ranks_without_a_nic(topology: Topology) -> list[int]:
-    """Those that MSCCL++, taking a host's NICs in order, would not give a NIC of their own."""
-    nodes = topology.nodes
-    linked = {a for a, b in topology.bandwidths if nodes[a].box != nodes[b].box}
-    if topology.nics:
-        numbers = nic_numbers(topology.box_numbers.hosts)
-        linked = {
-            nic.node
-            for nic in topology.nics
-            if nic.node in linked and nic.node < len(numbers) and nic.rail == numbers[nic.node]
-        }
-    return [rank for rank in range(topology.gpu_count) if rank not in linked]
-
-
 def describe_nic_lists(topology: Topology) -> str:
     """What MSCCLPP_HCA_DEVICES must list for the routes to be those of the topology."""
     rule = "rank r uses entry (r mod the ranks of its host) of MSCCLPP_HCA_DEVICES"

@@ -58,8 +58,6 @@ class Nic(NamedTuple):
     bandwidth: Fraction
     verbs: bool = True
     """Whether it can be driven through InfiniBand verbs."""
-    rail: int = 0
-    """Its number in its host."""
 
     @property
     def name(self) -> str:

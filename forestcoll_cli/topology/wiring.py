@@ -103,7 +103,7 @@ class Wiring:
             for user in port.nodes:
                 self.connect(user, node, port.bandwidth, None)
         self.connect(node, switch, port.bandwidth, port.latency)
-        self.nics.append(Nic(port.id, node, switch, port.bandwidth, port.verbs, port.rail))
+        self.nics.append(Nic(port.id, node, switch, port.bandwidth, port.verbs))
 
     def finish(self, name: str = "") -> Topology:
         return Topology(

@@ -45,6 +45,7 @@ def regular(edges):
     )
 
 
+TORUS = "fabric: {kind: torus, shape: [4, 5, 6], bandwidth: 1 GB/s}\n"
 HALF = [(0, 1), (0, 2), (1, 3), (1, 4), (2, 3), (2, 4), (3, 4)]
 # Every node has three equal links, so refinement alone tells none from the bridge.
 BRIDGED = regular([(0, 5), *HALF, *((a + 5, b + 5) for a, b in HALF)])
@@ -108,7 +109,15 @@ def test_the_root_is_unlike_the_other_gpus():
 def test_links_that_are_alike_share_one_bound(topology, bounds):
     tried = []
     rank_failures(topology, find_bound(topology), lambda each: tried.append(1) or find_bound(each))
-    assert len(tried) == bounds
+    assert len(tried) <= bounds
+
+
+def test_harmless_failures_are_cleared_in_runs():
+    topology, tried = parse_topology(TORUS + "dead: chip0-0-0, chip1-2-3, chip0-1-1"), []
+    found = failures_of(topology, lambda each: tried.append(1) or find_bound(each))
+    assert len(tried) < len(found)
+    for name in list(found)[::9]:
+        assert found[name] == find_bound(scaled(topology, [name], 0)).algbw
 
 
 def test_too_many_unlike_links_are_refused(monkeypatch):

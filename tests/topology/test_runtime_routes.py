@@ -4,7 +4,7 @@ import pytest
 from clusters import preset
 
 from forestcoll_cli import InfeasibleError, Options, compile_collective, parse_topology, verify_file
-from forestcoll_cli.targets.hardware import describe_nic_lists, usable_by
+from forestcoll_cli.targets.hardware import describe_limit, describe_nic_lists, usable_by
 from forestcoll_cli.targets.runtimes import RUNTIMES
 from forestcoll_cli.topology.box import preset_names
 from forestcoll_cli.topology.exits import nics_of_ranks
@@ -137,8 +137,8 @@ def test_mscclpp_counts_nics_by_host_in_an_nvlink_domain(tmp_path):
             "rank 1 is in box 1",
         ),
         ("box: perlmutter\nboxes: 2", "mscclpp", "InfiniBand verbs"),
-        (SMALL_RACKS, "mscclpp-0.9", "NVLink between hosts"),
-        (SMALL_RACKS, "msccl", "NVLink between hosts"),
+        (SMALL_RACKS + "only: gpu0", "mscclpp-0.9", "NVLink between hosts"),
+        (SMALL_RACKS + "only: gpu0", "msccl", "NVLink between hosts"),
     ],
 )
 def test_what_a_runtime_cannot_express_is_refused_and_another_takes_it(
@@ -148,6 +148,12 @@ def test_what_a_runtime_cannot_express_is_refused_and_another_takes_it(
     with pytest.raises(InfeasibleError, match=words):
         compile_collective(topology, "allgather", Options(target=target))
     compiled(topology, "msccl-azure", tmp_path)
+
+
+def test_pcie_that_a_runtime_leaves_idle_is_left_out_with_a_reason():
+    topology, runtime = parse_topology(PCIE + "only: a"), RUNTIMES["rccl"]
+    assert set(usable_by(runtime, topology).bandwidths.values()) == {50}
+    assert "PCIe" in describe_limit(runtime, topology)
 
 
 def test_the_list_of_nics_for_mscclpp_follows_the_topology():
@@ -161,10 +167,10 @@ def test_the_list_of_nics_for_mscclpp_follows_the_topology():
 
 
 @pytest.mark.parametrize("boxes", [1, 2])
-@pytest.mark.parametrize("name", preset_names())
-def test_every_preset_compiles_to_a_verified_file(name, boxes, tmp_path):
+@pytest.mark.parametrize("name", sorted(set(preset_names()) - {"dgx-a100", "dgx-h100", "mi250"}))
+def test_each_further_preset_compiles_to_a_verified_file(name, boxes, tmp_path):
     hosts = "hosts_per_box: 2" * (name == "gb200-nvl72")
-    result = compiled(
-        parse_topology(f"box: {name}\nboxes: {boxes}\n{hosts}"), "msccl-azure", tmp_path
-    )
+    topology = parse_topology(f"box: {name}\nboxes: {boxes}\n{hosts}")
+    result = compile_collective(topology, "allgather", Options(target="msccl-azure", trees=1))
+    result.write(tmp_path / "file.xml")  # Raises unless the file is proved right.
     assert 0 < result.algbw <= result.bound.algbw * (1 + 1e-9)
