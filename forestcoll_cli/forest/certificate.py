@@ -97,7 +97,7 @@ def personal_journey(arcs: Arcs, job: Job, lengths: Lengths, senders: Sequence[i
 def cheapest_arborescences(costs: Lengths) -> list[int]:
     """For each root, the cost of the cheapest spanning out-tree of a strongly connected graph.
 
-    Edmonds's contraction ("Optimum branchings", 1967) runs until one node is left. Each set that
+    Edmonds's contraction runs until one node is left. Each set that
     it forms pays for its cheapest way in, and a tree enters just the sets that lack its root.
     """
     count = len(costs)

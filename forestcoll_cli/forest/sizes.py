@@ -11,13 +11,15 @@ from forestcoll_cli.text import read_text
 from forestcoll_cli.units import parse_size
 
 _LARGEST_FILE = 1 << 27
+_COMMENT = re.compile(r"^\s*(```|#(?![A-Z/0]+[!?A]\W)).*|#(\s.*|$)")
+"""Also a Markdown fence, but not a spreadsheet's #N/A or #DIV/0!."""
 _NEXT_LIST = re.compile(r"(?<=\]),? *(?=\[)")
 _BRACKETS = re.compile(r"[\[\]]")
 _SPACED_CELL = re.compile(r"""\S+(?: +(?:[kmgtp]i?b?|b|bytes)(?!\S))?""", re.IGNORECASE)
 _NUMERIC = re.compile(r"[-+\N{MINUS SIGN}(]?[.]?[0-9]")
 _ZERO = re.compile(r"[-+]?0+(\.0*)?(e[-+]?[0-9]+)?\s*([kmgtp]i?)?(b|bytes)?", re.IGNORECASE)
 _GROUPED = re.compile(r"[1-9][0-9]{0,2}\.[0-9]{3}")
-_LAST_NUMBER = re.compile(r"([0-9]{1,9})$")
+_LAST_NUMBER = re.compile(r"(?<![0-9.+])([0-9]{1,9})$")
 _BLANK = ("", "-")
 
 
@@ -62,10 +64,12 @@ def read_shards(path: str | os.PathLike[str], gpus: int) -> list[int]:
         _check_order(header.cells, name, header.line)
     if len(rows) == gpus > 1 and all(len(row.cells) == 2 for row in rows):
         labels = [row.cells[0] for row in rows]
-        if all(map(_is_label, labels)) or sorted(labels) == sorted(map(str, range(gpus))):
+        if all(map(_is_label, labels)) or _are_ranks(labels, gpus):
             _check_order(labels, name, rows[0].line)
             rows = [_Row(line, cells[1:]) for line, cells in rows]
     cells = [(line, cell) for line, row in rows for cell in row]
+    if gpus > 2 and cells[0][1] == "0" and _are_ranks([cell for _, cell in cells], gpus):
+        raise InputError("these are the ranks, and their sizes are missing", name, rows[0].line)
     sizes = [_size(cell, rank, name, line) for rank, (line, cell) in enumerate(cells)]
     if len(sizes) != gpus:
         problem = f"there are {len(sizes)} sizes; {gpus} GPUs need one each"
@@ -100,7 +104,7 @@ def _rows(path: str | os.PathLike[str]) -> list[_Row]:
     rows = [
         _Row(number, cells)
         for number, line in enumerate(read_text(path, _LARGEST_FILE).split("\n"), start=1)
-        for part in _NEXT_LIST.split(line.partition("#")[0])
+        for part in _NEXT_LIST.split(_COMMENT.sub("", line))
         if (cells := _cells(_BRACKETS.sub("", part)))
     ]
     first = next((at for at, row in enumerate(rows) if any(map(_NUMERIC.match, row.cells))), None)
@@ -125,8 +129,14 @@ def _is_header(row: _Row, gpus: int, is_surplus: bool) -> bool:
     if not any(map(_NUMERIC.match, row.cells)):
         return True
     numbers = row.cells if _NUMERIC.match(row.cells[0]) else row.cells[1:]
-    counts = ([str(start + at) for at in range(gpus)] for start in (0, 1))
-    return is_surplus and numbers in counts
+    return is_surplus and _are_ranks(numbers, gpus)
+
+
+def _are_ranks(cells: list[str], gpus: int) -> bool:
+    try:
+        return list(map(float, cells)) in (list(range(gpus)), list(range(1, gpus + 1)))
+    except ValueError:
+        return False
 
 
 def _is_label(cell: str) -> bool:

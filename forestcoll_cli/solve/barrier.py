@@ -129,7 +129,7 @@ class BarrierSolver(Problem):
 
 
 def _disseminate(teams: Sequence[Sequence[int]]) -> list[Round]:
-    """In round j each signals the one 2^j places on (Hensgen, Finkel and Manber, 1988)."""
+    """In round j each signals the one 2^j places on."""
     size = len(teams[0])
     return [
         [(team[at], team[(at + (1 << turn)) % size]) for team in teams for at in range(size)]

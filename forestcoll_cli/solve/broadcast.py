@@ -14,7 +14,7 @@ import numpy as np
 from forestcoll_cli.errors import InfeasibleError
 from forestcoll_cli.forest.model import hops_to_root
 from forestcoll_cli.forest.symmetry import Indices, order
-from forestcoll_cli.solve.fanning import fanned_trees
+from forestcoll_cli.solve.fanning import fanned_trees, striped_trees
 from forestcoll_cli.solve.layering import PackedTree, layered_trees
 from forestcoll_cli.solve.network import Network
 from forestcoll_cli.solve.packing import pack_trees
@@ -154,7 +154,7 @@ class BroadcastSolver:
         if network.node_count > network.gpu_count:
             planner.plan(scarce_groups(self._groups, network, shape), shape)
         if routed := split_at_once(network, planner.splits):
-            return routed
+            return routed._replace(stripes=planner.stripes)
         splitter = Splitter(network)
         splitter.propose(planner.splits)
         if self._runtime_routes:
@@ -188,4 +188,8 @@ def _in_layers(routed: RoutedNetwork, groups: list[int], depth: int | None = Non
     found = [Broadcast(routed, layered_trees(routed.network, groups, (), depth))]
     if sum(map(bool, routed.network.supplies)) == 1 and depth != 1:
         found.append(Broadcast(routed, fanned_trees(routed.network, groups, depth)))
+    if routed.stripes:
+        found.append(
+            Broadcast(routed, striped_trees(routed.network, groups, depth, routed.stripes))
+        )
     return min((each for each in found if each.is_whole), key=attrgetter("depth"), default=found[0])

@@ -1,12 +1,14 @@
-"""A fair start for trees that all have the same root."""
+"""Two ways to keep trees shallow that all have the same root, and so compete from the start."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from forestcoll_cli.solve.layering import PackedTree, layered_trees
 from forestcoll_cli.solve.network import Network
+from forestcoll_cli.solve.relays import Stripe
 
 
 def fanned_trees(network: Network, groups: list[int], depth: int | None) -> list[PackedTree]:
@@ -54,3 +56,33 @@ def _deal(network: Network, root: int, trees: int) -> dict[int, int]:
             dealt[arc] = count
         trees, room = trees - count, room - network.capacities[arc]
     return dealt
+
+
+def striped_trees(
+    network: Network, groups: list[int], depth: int | None, stripes: Sequence[Stripe]
+) -> list[PackedTree]:
+    """All the trees or none, grown a stripe at a time, with the arcs planned for it kept free."""
+    root = network.supplies.index(max(network.supplies))
+    arcs_between = defaultdict(list)
+    for arc, pair in enumerate(zip(network.tails, network.heads, strict=True)):
+        arcs_between[pair].append(arc)
+    left, kept = np.array(network.capacities, object), []
+    for count, pairs in stripes:
+        kept.append(own := np.zeros(len(left), object))
+        for pair in [*pairs, (root, pairs[0][0])]:
+            for arc in arcs_between[pair]:
+                own[arc] = min(left[arc], count - own[arcs_between[pair]].sum())
+        left -= own
+    trees = []
+    # The stripe that leaves by the root's own NIC has no arc kept for it in the root's box.
+    for at in sorted(range(len(stripes)), key=lambda at: stripes[at].pairs[0][0] == root):
+        left += kept[at]
+        weights = [stripes[at].trees * (rank == root) for rank in range(network.gpu_count)]
+        alone = replace(network, capacities=left.tolist(), trees_per_root=1, weights=weights)
+        grown = layered_trees(alone, groups, (), depth)
+        if sum(tree.weight for tree in grown) < stripes[at].trees:
+            return []
+        for tree in grown:
+            left[tree.arcs] -= tree.weight
+        trees += grown
+    return trees

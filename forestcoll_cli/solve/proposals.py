@@ -8,12 +8,12 @@ has the last word, and the packer finds the trees.
 from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
 from functools import cache
-from hashlib import blake2b
 from heapq import nlargest
 from itertools import accumulate, product
 from typing import NamedTuple
 
 from forestcoll_cli.solve.network import Network
+from forestcoll_cli.solve.relays import Stripe, plan_relays, stride_relays
 from forestcoll_cli.solve.shapes import Pattern, Shape
 from forestcoll_cli.solve.splitting import Split
 from forestcoll_cli.topology.groups import Group
@@ -48,8 +48,10 @@ class Planner:
 
     def __init__(self, network: Network, routing: Routing) -> None:
         self.splits: list[Split] = []
+        self.stripes: list[Stripe] = []
         self._routing = routing
         self._gpus, self._supplies = network.gpu_count, network.supplies
+        self._is_uneven = len(set(self._supplies)) > 1
         ends = zip(network.tails, network.heads, strict=True)
         self._arc = {pair: arc for arc, pair in enumerate(ends)}
         self._left = list(network.capacities)
@@ -83,55 +85,53 @@ class Planner:
     def _circulate(
         self, parts: Sequence[Group], pattern: Pattern, held: list[int]
     ) -> dict[Pair, int]:
-        count, strides = len(parts), pattern.strides(len(parts))
+        strides, sent = pattern.strides(len(parts)), defaultdict[Pair, int](int)
         holdings = [sum(held[rank] for rank in part.ranks) for part in parts]
-        if pattern is not Pattern.RING and max(holdings) * count > _LOPSIDED * sum(holdings):
-            return self._circulate_evenly(parts, strides, holdings, held)
-        before = [0, *accumulate(holdings * 2)]
-        sent: dict[Pair, int] = defaultdict(int)
+        lopsided = self._is_uneven and max(holdings) * len(parts) > _LOPSIDED * sum(holdings)
+        send = self._relay if lopsided and pattern is not Pattern.RING else self._pass_on
+        self._make_up(parts, send(parts, strides, holdings, sent), sent)
+        for (_, receiver), amount in sent.items():
+            held[receiver] += amount
+        return sent
+
+    def _pass_on(
+        self, parts: Sequence[Group], strides: list[int], holdings: list[int], sent: dict[Pair, int]
+    ) -> list[int]:
+        """Each part's holding spreads out from it. Returns what each part still lacks."""
+        count, before = len(parts), [0, *accumulate(holdings * 2)]
         lacking = [0] * count
         for stride, next_stride in reversed(list(zip(strides, [*strides[1:], count], strict=True))):
             for position, part in enumerate(parts):
                 # What the parts from `stride` to `next_stride - 1` places behind hold.
                 end = position + count + 1
                 amount = before[end - stride] - before[end - next_stride]
-                lacking[position] += amount - self._join(
-                    parts[position - stride], part, amount, sent
-                )
-        self._make_up(parts, lacking, sent)
-        for (_, receiver), amount in sent.items():
-            held[receiver] += amount
-        return sent
+                placed = self._join(parts[position - stride], part, amount, sent)
+                lacking[position] += amount - placed
+        return lacking
 
-    def _circulate_evenly(
-        self, parts: Sequence[Group], strides: list[int], holdings: list[int], held: list[int]
-    ) -> dict[Pair, int]:
-        """Where one part holds most, as in a broadcast, all must pass on as much as they get.
-
-        So equal amounts go round several rings. Each rail visits the parts in an order of its own,
-        and a tree that changes rails soon reaches them all.
-        """
-        total, count, rails = sum(holdings), len(parts), min(len(part.ranks) for part in parts)
-        turns = min(total, rails * -(-len(strides) // rails))
-        sent: dict[Pair, int] = defaultdict(int)
-        lacking = [total - holding for holding in holdings]
-        for turn in range(turns):
-            ring, stride, rail = (
-                list(range(count)),
-                strides[turn * len(strides) // turns],
-                turn % rails,
+    def _relay(
+        self, parts: Sequence[Group], strides: list[int], holdings: list[int], sent: dict[Pair, int]
+    ) -> list[int]:
+        """The same where one part holds most, so that all must pass on as much as they get."""
+        total, rails = sum(holdings), min(len(part.ranks) for part in parts)
+        if striped := rails > 1 and total in holdings:
+            turns = plan_relays(len(parts), holdings.index(total), min(total, rails))
+        else:
+            turns = stride_relays(
+                len(parts), strides, min(total, rails * -(-len(strides) // rails))
             )
-            if rails > 1:
-                ring.sort(key=lambda at: blake2b(f"{turn} {at}".encode()).digest())
-                stride = 1
-            for at, position in enumerate(ring):
-                pair = parts[ring[at - stride]].ranks[rail], parts[position].ranks[rail]
-                amount = min(total // turns + (turn < total % turns), lacking[position])
-                lacking[position] -= self._spread([pair], amount, sent)
-        self._make_up(parts, lacking, sent)
-        for (_, receiver), amount in sent.items():
-            held[receiver] += amount
-        return sent
+        each, odd = divmod(total, len(turns))
+        stripes = [Stripe(each + (at < odd), []) for at in range(len(turns))]
+        if striped and not self.stripes:
+            self.stripes = stripes
+        lacking = [total - holding for holding in holdings]
+        for turn, relays in enumerate(turns):
+            for sender, receiver, stripe in relays:
+                pair = parts[sender].ranks[turn % rails], parts[receiver].ranks[turn % rails]
+                amount, pairs = stripes[stripe]
+                pairs.insert(0 if holdings[sender] else len(pairs), pair)
+                lacking[receiver] -= self._spread([pair], min(amount, lacking[receiver]), sent)
+        return lacking
 
     def _make_up(self, parts: Sequence[Group], lacking: list[int], sent: dict[Pair, int]) -> None:
         """Parts of unequal size leave some short. Serve those from wherever there is room."""

@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 from forestcoll_cli.forest.model import Route
 from forestcoll_cli.solve.network import Network
+from forestcoll_cli.solve.relays import Stripe
 from forestcoll_cli.solve.twins.bits import members
 
 _log = logging.getLogger(__name__)
@@ -35,6 +36,8 @@ class RoutedNetwork(NamedTuple):
 
     network: Network
     routes: list[Route]
+    stripes: Sequence[Stripe] = ()
+    """How a broadcast was meant to use the arcs."""
 
 
 class Splitter:

@@ -116,10 +116,10 @@ def _report_forest(path: str | os.PathLike[str], topology: Topology | None) -> R
     report = Report("forest", forest.collective.value, forest.gpu_count, findings)
     if findings or not topology:
         return report
-    loads = forest.link_loads()
-    if not loads:
+    report = replace(report, bound=_bound(topology, forest.job))
+    if not (loads := forest.link_loads()):
         return report
-    weighed = replace(_weighed(report, topology, loads), bound=_bound(topology, forest.job))
+    weighed = _weighed(report, topology, loads)
     if of_group:
         note = "it is one group's part; these figures are for the group with the links to itself"
         return replace(weighed, notes=(note,))

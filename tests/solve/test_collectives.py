@@ -2,7 +2,7 @@
 
 import random
 from fractions import Fraction
-from itertools import pairwise
+from itertools import pairwise, product
 
 import networkx as nx
 import numpy as np
@@ -17,6 +17,7 @@ from forestcoll_cli.forest.job import make_job
 from forestcoll_cli.solve.bound import Passes
 from forestcoll_cli.solve.paths import flow, symmetry
 from forestcoll_cli.solve.problem import pose
+from forestcoll_cli.solve.relays import plan_relays
 from forestcoll_cli.solve.shapes import Pattern, Shape
 from forestcoll_cli.solve.solver import Solver
 from forestcoll_cli.topology.routing import Routing
@@ -71,6 +72,24 @@ def test_broadcast_and_reduce_meet_the_least_max_flow(seed, tmp_path):
         least = min(nx.maximum_flow_value(arcs, root, other) for other in others)
         bound, algbw, report, _ = solved(topology, tmp_path, collective, root=root)
         assert bound.algbw == algbw == least and report.optimal
+
+
+@pytest.mark.parametrize(("boxes", "depth"), [(4, 7), (16, 11), (73, 12)])
+def test_a_broadcast_at_full_rate_is_much_shallower_than_a_ring(boxes, depth):
+    topology = preset("dgx-h100", boxes, "{kind: rail-only}")
+    problem = pose(topology, make_job(8 * boxes, "broadcast", root=11))
+    forest = problem.solve(None, [Shape(Pattern.DOUBLING)]).forest
+    assert forest.algbw(topology) == 400 and forest.depth <= depth
+
+
+@pytest.mark.parametrize(("parts", "stripes"), list(product([2, 3, 9, 10, 40], [1, 3, 8])))
+def test_relays_reach_each_part_once_a_stripe_and_never_share_a_rail(parts, stripes):
+    turns = plan_relays(parts, 1, stripes)
+    for relays in turns:
+        assert len({r.sender for r in relays}) == len({r.receiver for r in relays}) == len(relays)
+    for stripe in range(stripes):
+        tree = nx.MultiDiGraph([r[:2] for relays in turns for r in relays if r.stripe == stripe])
+        assert nx.is_arborescence(tree) and len(tree) == parts and not tree.in_degree(1)
 
 
 @pytest.mark.usefixtures("either_kernels")
@@ -144,6 +163,14 @@ def test_a_programme_that_is_stopped_early_keeps_its_bound_sound(tmp_path, monke
     assert not report.optimal and "limit on its work" in planned.notes[-1]
 
 
+def test_bandwidths_too_far_apart_for_floats(tmp_path):
+    topology = graph(3, 0, both_ways({(0, 1): 1, (1, 2): 1, (0, 2): Fraction(1, 10**9)}))
+    with pytest.raises(InfeasibleError, match="within a factor of 1,000,000"):
+        find_bound(topology, "alltoall")
+    bound, algbw, *_ = solved(topology, tmp_path, "allreduce")
+    assert bound.simple_algbw <= algbw <= bound.tree_algbw == bound.algbw
+
+
 def test_rounding_states_its_loss(tmp_path):
     _, algbw, _, planned = solved(RING, tmp_path, "alltoall", {"trees": 1})
     assert algbw == Fraction(4, 5)
@@ -189,7 +216,7 @@ def test_two_spare_gpus_do_not_halve_allreduce(tmp_path):
 
 def test_allreduce_keeps_the_simple_forest_where_it_is_as_good():
     shapes = [Shape(Pattern.RING)]
-    simple = Solver(Passes(RAILS, Collective.ALLREDUCE)).solve(1, shapes).forest
+    simple = Solver(Passes(RAILS, make_job(24, "allreduce"))).solve(1, shapes).forest
     forest = pose(RAILS, make_job(24, "allreduce")).solve(1, shapes).forest
     assert forest.routes == simple.routes and forest.link_loads() == simple.link_loads()
 

@@ -16,7 +16,7 @@ from clusters import (
 )
 
 from forestcoll_cli import InfeasibleError, Options, compile_collective, parse_topology, verify_file
-from forestcoll_cli.compiler import compilation
+from forestcoll_cli.compiler import forest_target
 from forestcoll_cli.solve import broadcast, packing
 from forestcoll_cli.topology.groups import find_groups
 
@@ -102,7 +102,7 @@ def test_a_depth_below_the_diameter_is_refused():
 
 @pytest.mark.parametrize("collective", ["allgather", "allreduce"])
 def test_a_large_forest_is_one_tree_for_each_orbit(collective, tmp_path, monkeypatch):
-    monkeypatch.setattr(compilation, "_MOST_GPUS_SPELLED_OUT", 32)
+    monkeypatch.setattr(forest_target, "_MOST_GPUS_SPELLED_OUT", 32)
     result, document = forest_document(torus(4, 4, 4), tmp_path, collective)
     assert all(len(phase["trees"]) == 2 for phase in document["phases"])
     report = verify_file(tmp_path / "forest.json", torus(4, 4, 4))

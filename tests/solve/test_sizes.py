@@ -29,6 +29,7 @@ def saved(tmp_path):
         "0,1,2\n0,1024,2000000\n7,0,0\n4096,1,0",
         "MoE traffic, layer 3\n\nfrom,gpu0,gpu1,gpu2\ngpu0,,1KiB,2 MB\ngpu1,7,-,0\ngpu2,4K,1,",
         "     gpu0 gpu1 gpu2\ngpu0 0 1 KiB 2 MB\ngpu1 7 B 0 0\ngpu2 4096 1 0",
+        "```\n#bytes\n0 1024 2000000\n7 0 0\n4096 1 0\n```",
         "# bytes\n0.0e+00 1.024e+03 2.0e+06\n7.0 0.0 0.0 # slow\n4096.0 1.0 0.0",
         "[[0, 1024, 2000000],\n [7, 0, 0],\n [4096, 1, 0]]",
         "[[0, 1024, 2000000], [7, 0, 0], [4096, 1, 0]]",
@@ -53,6 +54,7 @@ def test_a_matrix_reads_the_same_however_it_is_saved(text, encoding, saved):
         ("0 1 2\n1 0 0.5\n1 1 0", 2, "whole number of bytes"),
         ("0 1 2\n1 0 nan\n1 1 0", 2, "not finite"),
         ("g0 0 1 2\ng2 1 0 1\ng1 1 1 0", 1, "out of order"),
+        ("0,1,5\n#N/A,0,1\n1,1,0", 2, "'#N/A' does not start with a number"),
         ("only words", 1, "no sizes"),
     ],
 )
@@ -73,6 +75,12 @@ def test_a_bad_matrix_is_refused_with_its_place(text, line, words, saved):
 )
 def test_shards_may_be_a_row_or_a_column(text, saved):
     assert read_shards(saved(text), 3) == [5, 0, 1024]
+
+
+@pytest.mark.parametrize("text", ["rank\n0\n1\n2", "0,5\n2,1\n1,7", "5\n6"])
+def test_shards_that_are_missing_or_out_of_order_are_refused(text, saved):
+    with pytest.raises(InputError, match=r"sizes\.csv:"):
+        read_shards(saved(text), 3)
 
 
 @pytest.mark.parametrize(

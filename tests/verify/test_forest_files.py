@@ -5,7 +5,7 @@ import pytest
 from clusters import forest_document, preset, torus, without_nic
 
 from forestcoll_cli import InputError, Options, compile_collective, verify_file
-from forestcoll_cli.compiler import compilation
+from forestcoll_cli.compiler import forest_target
 
 TOPOLOGY = preset("dgx-a100", 3)
 
@@ -32,6 +32,7 @@ def test_a_forest_carries_its_own_certificate(document, tmp_path):
 
 def test_a_cut_that_is_not_tight_proves_nothing(document, tmp_path):
     document["phases"][0]["bottleneck"] = ["box0/gpu0"]
+    document["partition"] = [["box0/gpu0"]]
     report = verdict(document, tmp_path)
     assert report.ok and not report.optimal
 
@@ -68,7 +69,7 @@ def test_a_forest_for_another_cluster_is_refused(document, tmp_path):
 
 
 def test_a_symmetry_cannot_be_claimed_twice(tmp_path, monkeypatch):
-    monkeypatch.setattr(compilation, "_MOST_GPUS_SPELLED_OUT", 0)
+    monkeypatch.setattr(forest_target, "_MOST_GPUS_SPELLED_OUT", 0)
     _, document = forest_document(torus(4, 4), tmp_path)
     document["phases"][0]["symmetries"] *= 2
     assert "not independent" in verdict(document, tmp_path, None).findings[0].message

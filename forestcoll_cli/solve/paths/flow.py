@@ -1,4 +1,4 @@
-"""Maximum concurrent flow by column generation (Ford and Fulkerson, 1958).
+"""Maximum concurrent flow by column generation.
 
 Every pair of GPUs starts on one shortest path, and the programme holds only the detours that have
 been worth trying. So most pairs never enter it, and few end up split. Its dual gives each link a
