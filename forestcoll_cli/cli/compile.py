@@ -1,21 +1,29 @@
 """`forestcoll compile`: from a topology to a verified file."""
 
-import shlex
-from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 import forestcoll_cli as api
-from forestcoll_cli.cli import common
+from forestcoll_cli.cli import common, tables
+from forestcoll_cli.cli.compile_output import Written, show_bands, show_file
+from forestcoll_cli.cli.job_options import job_options
+from forestcoll_cli.cli.topology_options import ChangeFlags, load_changed, topology_options
 from forestcoll_cli.compiler import options as choices
 from forestcoll_cli.errors import InputError
 from forestcoll_cli.output import check_writable
-from forestcoll_cli.units import format_exact_size
 
 if TYPE_CHECKING:
-    from forestcoll_cli.compiler.deployment import Deployment
+    from forestcoll_cli.forest.job import JobFlags
+
+
+def _factors(_: click.Context, __: click.Parameter, text: str | None) -> tuple[int, ...] | None:
+    parts = [] if text is None else text.casefold().replace(",", "x").split("x")
+    if not all(part.strip().isdecimal() and len(part) < 10 for part in parts):
+        raise click.BadParameter(f"'{text}' is not a product such as 4x8")
+    return tuple(map(int, parts)) or None
 
 
 def _trees(_: click.Context, __: click.Parameter, text: str | None) -> int | str | None:
@@ -28,14 +36,35 @@ def _trees(_: click.Context, __: click.Parameter, text: str | None) -> int | str
 
 @click.command("compile")
 @common.topology_argument
-@common.collective_option
-@common.root_option
+@job_options
+@topology_options
 @click.option(
     "--target",
     type=click.Choice(choices.TARGETS, case_sensitive=False),
     help="The runtime to write for, or the forest itself.  [default: mscclpp]",
 )
-@click.option("-o", "--output", metavar="FILE", help="Without it, only the figures are printed.")
+@click.option(
+    "-o",
+    "--output",
+    metavar="FILE",
+    help="A directory, for a range of sizes. Without it, only the figures are printed.",
+)
+@tables.sizes_option(
+    "Tune for this size of the full buffer, by simulation. A range such as 1MiB..1GiB gives a "
+    "file for each band of sizes."
+)
+@click.option(
+    "--algorithm",
+    type=click.Choice(choices.ALGORITHM_NAMES, case_sensitive=False),
+    default="forest",
+    help="Write a baseline instead of the optimal forest.  [default: forest]",
+)
+@click.option(
+    "--factors",
+    metavar="AxB...",
+    callback=_factors,
+    help="A hierarchical baseline's dimensions, outermost first.  [default: the topology's]",
+)
 @click.option(
     "--trees",
     metavar="K|exact",
@@ -59,11 +88,10 @@ def _trees(_: click.Context, __: click.Parameter, text: str | None) -> int | str
 @click.option(
     "--nvls-pairs", is_flag=True, help="Allow 2-GPU multicast groups (unconfirmed on hardware)."
 )
-@common.size_option("--size", "A size of the full buffer that must be served.")
 @click.option(
     "--in-place/--out-of-place",
     default=None,
-    help="[default: in place for allreduce, else out of place]",
+    help="[default: in place for allreduce, broadcast and reduce]",
 )
 @click.option(
     "--zero-copy",
@@ -73,12 +101,13 @@ def _trees(_: click.Context, __: click.Parameter, text: str | None) -> int | str
 @click.option(
     "--protocol",
     type=click.Choice(choices.PROTOCOLS, case_sensitive=False),
-    default="Simple",
-    help="LL and LL128 are for XML targets, packets for MSCCL++.  [default: Simple]",
+    default="auto",
+    help="LL and LL128 are for XML targets, packets for MSCCL++.  [default: Simple, or with --size "
+    "the fastest]",
 )
 @common.size_option(
     "--pipeline-unit",
-    "What an MSCCL++ pipeline moves of each chunk in a pass.  [default: up to 512KiB]",
+    "What an MSCCL++ pipeline moves of each chunk in a pass.  [default: up to 128KiB, or tuned]",
 )
 @click.option(
     "--max-blocks",
@@ -90,8 +119,12 @@ def _trees(_: click.Context, __: click.Parameter, text: str | None) -> int | str
 def compile_command(
     topology_path: str,
     collective: str,
+    job: "JobFlags",
+    groups: tuple[str, ...],
+    changes: ChangeFlags,
     target: str | None,
     output: str | None,
+    sizes: list[int] | None,
     as_json: bool,
     **flags: Any,
 ) -> None:
@@ -100,28 +133,51 @@ def compile_command(
     \b
     Examples:
       forestcoll compile topologies/dgx-h100-16.yaml -c allreduce -o allreduce.json
+      forestcoll compile topologies/dgx-a100-2.yaml --size 1MiB..1GiB -o plans
       forestcoll compile topologies/mi250-2.yaml --target rccl -o allgather.xml
       forestcoll compile topologies/dgx-a100-2.yaml --target forest -o forest.json
     """
     options = api.Options(target=target or "mscclpp", **flags)
+    if groups:
+        raise InputError("--groups is only for `bound`")
+    if sizes and len(sizes) > 1:
+        _compile_bands(topology_path, changes, collective, job, options, sizes, output, as_json)
+        return
     if output is not None:
         _check_output(output, topology_path, target)
     with common.progress("reading the topology"):
-        topology = api.load_topology(topology_path)
-        result = api.compile_collective(topology, collective, options)
+        topology = load_changed(topology_path, changes)
+        options = replace(options, size=sizes[0] if sizes else None)
+        result = api.compile_collective(topology, collective, options, **job)
         proved = output is not None and result.write(output)
     common.notice_slow_solver()
-    if as_json:
-        common.print_json(_fields(result, output, proved))
-        return
-    gpus = common.counted(topology.gpu_count, "GPU")
-    title = f"{topology.name}: {result.bound.collective} on {gpus}, for {result.target}"
-    common.print_rows(title, _rows(result, output, proved))
-    if result.deployment and output:
-        instructions = result.deployment.instructions(output).items()
-        rows = [(label.capitalize(), text) for label, text in instructions]
-        rows += [("Conditions", condition) for condition in result.deployment.conditions]
-        common.print_rows("\nTo run it (this file has not been run on GPUs)", rows)
+    show_file(topology, Written(result, output, proved), as_json)
+
+
+def _compile_bands(
+    topology_path: str,
+    changes: ChangeFlags,
+    collective: str,
+    job: "JobFlags",
+    options: "api.Options",
+    sizes: list[int],
+    folder: str | None,
+    as_json: bool,
+) -> None:
+    from forestcoll_cli.compiler.compilation import compile_bands
+    from forestcoll_cli.compiler.folder import check_folder, write_bands
+
+    if folder is not None:
+        check_folder(folder)
+    with common.progress("reading the topology"):
+        topology = load_changed(topology_path, changes)
+        bands = compile_bands(topology, collective, options, sizes, **job)
+        files = [Written(band, None, False) for band in bands]
+        if folder is not None:
+            written = zip(bands, write_bands(folder, bands).items(), strict=True)
+            files = [Written(band, *place) for band, place in written]
+    common.notice_slow_solver()
+    show_bands(topology, files, folder, as_json)
 
 
 def _check_output(output: str, topology_path: str, target: str | None) -> None:
@@ -133,59 +189,3 @@ def _check_output(output: str, topology_path: str, target: str | None) -> None:
     if target is None and Path(output).suffix.casefold() == ".xml":
         remedy = "for XML, add --target msccl, msccl-azure or rccl"
         raise InputError(f"the default target, mscclpp, writes JSON; {remedy}", output)
-
-
-def _fields(result: "api.Compilation", output: str | None, proved: bool) -> dict[str, Any]:
-    fields = common.bound_fields(result.bound) | {
-        "target": result.target,
-        "algbw": result.algbw,
-        "busbw": result.busbw,
-        "trees_per_root": result.trees_per_root,
-        "depth": result.depth,
-        "notes": result.notes,
-        "file": output,
-        "verified": output and ("full" if proved else "static"),
-    }
-    if deployment := result.deployment:
-        shown = "in_place protocol cross_box nvls chunks blocks size_multiple max_size conditions"
-        fields |= {name: getattr(deployment, name) for name in shown.split()}
-        fields["usage"] = output and deployment.instructions(output)
-    return fields
-
-
-def _rows(result: "api.Compilation", output: str | None, proved: bool) -> Iterator[common.Row]:
-    yield from common.bound_rows(result.bound)
-    if result.algbw:
-        yield "Links allow", common.share_of_bound(result.algbw, result.bound)
-    for note in result.notes:
-        yield "Note", note
-    trees = f"{common.counted(result.trees_per_root, 'tree')} per GPU, depth {result.depth}"
-    if deployment := result.deployment:
-        yield from _deployment_rows(deployment, trees)
-    else:
-        yield "Schedule", trees
-    if output is None:
-        yield "Wrote", "nothing; add -o FILE"
-    elif proved:
-        yield "Wrote", f"{output}, read back and verified"
-    else:
-        rest = f"`forestcoll verify {shlex.quote(output)}` does the rest"
-        yield "Wrote", f"{output}, with only the static checks at this size; {rest}"
-
-
-def _deployment_rows(deployment: "Deployment", trees: str) -> Iterator[common.Row]:
-    parts = [
-        trees,
-        deployment.cross_box and f"{deployment.cross_box} across boxes",
-        deployment.nvls and f"NVLS ({', '.join(deployment.nvls)})",
-    ]
-    yield "Schedule", ", ".join(part for part in parts if isinstance(part, str))
-    blocks = common.counted(deployment.blocks, "thread block")
-    chunks = common.counted(deployment.chunks, "chunk")
-    yield "Schedule", f"{chunks}, {blocks}, {deployment.protocol}; scratch: {deployment.scratch}"
-    placement = "in place" if deployment.in_place else "out of place"
-    multiple, largest = deployment.size_multiple, deployment.max_size
-    sizes = f"multiples of {multiple:,} bytes up to {format_exact_size(largest)}"
-    if not deployment.target.startswith("mscclpp"):
-        sizes += ", of elements up to 4 bytes"
-    yield "Serves", f"{placement}; full buffers in {sizes}"

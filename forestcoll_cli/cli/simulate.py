@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
-import forestcoll_cli as api
 from forestcoll_cli.cli import common, tables
+from forestcoll_cli.cli.topology_options import ChangeFlags, load_changed, topology_options
 from forestcoll_cli.errors import InputError
 from forestcoll_cli.output import check_writable, write_atomically
 from forestcoll_cli.targets.runtimes import RUNTIMES
@@ -38,6 +38,7 @@ _EXTRAPOLATED = "extrapolated from the first passes of its pipeline"
     "Without FILE, it is taken to be of stock NCCL.",
 )
 @click.option("-c", "--collective", metavar="NAME", help="Of a log that does not say.")
+@topology_options
 @common.json_option
 def simulate(
     path: str | None,
@@ -47,6 +48,7 @@ def simulate(
     trace: str | None,
     measured: str | None,
     collective: str | None,
+    changes: ChangeFlags,
     as_json: bool,
 ) -> None:
     """Predict the time of an MSCCL XML or MSCCL++ JSON file, or a directory of them.
@@ -68,7 +70,7 @@ def simulate(
             )
         from forestcoll_cli.cli.measured import show_measured
 
-        topology = api.load_topology(topology_path)
+        topology = load_changed(topology_path, changes)
         show_measured(measured, topology, path, target, collective, as_json)
         return
     if path is None or sizes is None:
@@ -78,7 +80,7 @@ def simulate(
     if trace is not None:
         _check_trace(trace, sizes, [path, topology_path])
     with common.progress("reading the file"):
-        topology = api.load_topology(topology_path)
+        topology = load_changed(topology_path, changes)
         results = list(Library(path, topology, target).predict(sizes))
         file, last = results[-1]
         traced = 0
@@ -88,7 +90,9 @@ def simulate(
     common.notice_slow_solver()
     if as_json:
         subject = {"gpus": file.gpus, "collective": file.collective, "target": file.target}
-        by_size = [{"file": each.name, **prediction_fields(result)} for each, result in results]
+        by_size = [
+            {"file": each.name, **tables.prediction_fields(result)} for each, result in results
+        ]
         written = {"trace": trace, "traced_ranks": traced}
         common.print_json(subject | by_size[-1] | {"sizes": by_size} | written)
         return
@@ -110,12 +114,6 @@ def _check_trace(trace: str, sizes: Sequence[int], inputs: list[str]) -> None:
     check_writable(trace)
     if Path(trace).resolve() in [Path(each).resolve() for each in inputs]:
         raise InputError("this is an input; choose another name for --trace", trace)
-
-
-def prediction_fields(prediction: "Prediction") -> dict[str, Any]:
-    shown = "size seconds algbw busbw limit explanation critical_path extrapolated"
-    fields = {name: getattr(prediction, name) for name in shown.split()}
-    return fields | {"links": [link._asdict() for link in prediction.links]}
 
 
 def _rows(prediction: "Prediction") -> Iterator[common.Row]:

@@ -2,35 +2,29 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Unpack
 
-from forestcoll_cli.collectives import Collective
 from forestcoll_cli.collector import collector_paused
-from forestcoll_cli.compiler.forests import forest_shapes, solve
-from forestcoll_cli.compiler.notes import explain_forest
+from forestcoll_cli.compiler.forest_target import plan_forest
 from forestcoll_cli.compiler.options import Options
-from forestcoll_cli.errors import ForestCollError, InfeasibleError
-from forestcoll_cli.forest.model import Forest
-from forestcoll_cli.forest.write import forest_text
+from forestcoll_cli.errors import ForestCollError, InfeasibleError, InputError
+from forestcoll_cli.forest.job import JobFlags, make_job
 from forestcoll_cli.output import write_atomically
-from forestcoll_cli.solve.bound import Bound, Passes
-from forestcoll_cli.solve.solver import Solver
-from forestcoll_cli.targets.runtimes import Runtime
+from forestcoll_cli.solve.bound import Bound
+from forestcoll_cli.solve.problem import Problem, pose
 from forestcoll_cli.topology.model import Topology
-from forestcoll_cli.verify.forest import check_forest, verify_forest_file
 
 if TYPE_CHECKING:
     from forestcoll_cli.compiler.deployment import Deployment
-    from forestcoll_cli.compiler.fitting import Fit
+    from forestcoll_cli.compiler.emitting import Emitter, Fit
+    from forestcoll_cli.simulate.prediction import Prediction
 
 _log = logging.getLogger(__name__)
 MOST_GPUS = 8192
-_MOST_GPUS_SPELLED_OUT = 2048
-_MOST_EDGES_READ_BACK = 1 << 23
 _MOST_CHUNKS_EXECUTED = 1 << 16
 """Summed over the GPUs: 128 GPUs with 512 chunks, or 256 with 256."""
 
@@ -44,6 +38,7 @@ class Compilation:
     algbw: float | None
     """The GB/s that the links allow this file: a limit, not a measurement. None for one GPU."""
     trees_per_root: int
+    """Zero for a baseline."""
     depth: int
     """The most GPU hops that any data takes in one phase."""
     notes: tuple[str, ...]
@@ -52,10 +47,12 @@ class Compilation:
     """How to run the file; None for a forest."""
     _content: Callable[[], Iterable[bytes]] = field(repr=False, compare=False)
     _check: Callable[[Path], tuple[list[str], bool]] = field(repr=False, compare=False)
+    prediction: "Prediction | None" = None
+    """What the simulator says of the size that the file was tuned for."""
 
     @property
     def busbw(self) -> float | None:
-        return self.algbw and self.algbw * float(self.bound.collective.bus_factor(self.bound.gpus))
+        return self.algbw and self.algbw * float(self.bound.bus_factor)
 
     def write(self, path: str | os.PathLike[str]) -> bool:
         """Write the file, read it back and verify it, and only then put it in place.
@@ -79,82 +76,91 @@ class Compilation:
 
 @collector_paused()
 def compile_collective(
-    topology: Topology, collective: str = "allgather", options: Options | None = None
+    topology: Topology,
+    collective: str = "allgather",
+    options: Options | None = None,
+    **job: Unpack[JobFlags],
 ) -> Compilation:
     """Raises InputError for a wrong argument, and InfeasibleError if the request cannot be met."""
     options = options or Options()
+    problem = _posed(topology, collective, options, job)
+    if not options.runtime:
+        _, algbw, trees, depth, notes, content, check = plan_forest(problem, options)
+        return Compilation(
+            "forest", problem.bound, algbw, trees, depth, notes, None, content, check
+        )
+    # Imported here, since a forest for a small cluster takes less time than these imports.
+    from forestcoll_cli.compiler.emitting import Emitter
+    from forestcoll_cli.compiler.fitting import Fitter
+    from forestcoll_cli.compiler.tuning.tuner import tune
+
+    emitter = Emitter(problem, options.runtime, options)
+    return _compilation(
+        emitter, tune(emitter, options.size) if options.size else Fitter(emitter).fit()
+    )
+
+
+@collector_paused()
+def compile_bands(
+    topology: Topology,
+    collective: str,
+    options: Options,
+    sizes: Sequence[int],
+    **job: Unpack[JobFlags],
+) -> list[Compilation]:
+    """A file for each band of sizes, tuned at `sizes`, which rise from the least to the most."""
+    from forestcoll_cli.compiler.emitting import Emitter
+    from forestcoll_cli.compiler.tuning.tuner import tune_bands
+
+    if not options.runtime:
+        raise InputError(
+            "a forest is the same for all sizes; leave out --size, or choose a runtime"
+        )
+    problem = _posed(topology, collective, options, job)
+    emitter = Emitter(problem, options.runtime, replace(options, size=None))
+    return [_compilation(emitter, fit) for fit in tune_bands(emitter, sizes)]
+
+
+def _posed(topology: Topology, collective: str, options: Options, flags: JobFlags) -> Problem:
     if topology.gpu_count > MOST_GPUS:
         raise InfeasibleError(
             f"{topology.gpu_count} GPUs are more than the {MOST_GPUS} that can be compiled; "
             "`forestcoll bound` still works"
         )
-    passes = Passes(topology, Collective.parse(collective))
-    if options.runtime:
-        return _for_runtime(passes, options.runtime, options)
-    return _as_forest(passes, options)
+    job = make_job(topology.gpu_count, collective, **flags)
+    return pose(topology, job, runtime_routes=options.runtime is not None)
 
 
-def _as_forest(passes: Passes, options: Options) -> Compilation:
-    if options.nvls == "on":
-        raise InfeasibleError("--nvls on cannot be met: a forest has no NVLS; use --target mscclpp")
-    topology = passes.topology
-    trees = None if options.trees == "exact" else options.trees
-    shapes = forest_shapes(options, topology.gpu_count)
-    solved = solve(Solver(passes), trees, shapes, options)
-    forest = solved.forest
-    algbw = forest.algbw(topology)
-    written = forest.expanded() if topology.gpu_count <= _MOST_GPUS_SPELLED_OUT else forest
-    return Compilation(
-        options.target,
-        passes.bound,
-        None if algbw is None else float(algbw),
-        solved.trees_per_root,
-        forest.depth,
-        tuple(explain_forest(passes, solved, algbw, options)),
-        None,
-        partial(forest_text, written, topology),
-        partial(_check_forest, written, topology),
-    )
-
-
-def _check_forest(forest: Forest, topology: Topology, draft: Path) -> tuple[list[str], bool]:
-    edges = sum(len(phase.trees) for phase in forest.phases) * forest.gpu_count
-    if edges > _MOST_EDGES_READ_BACK:
-        return list(map(str, check_forest(forest, [node.id for node in topology.nodes]))), False
-    return list(map(str, verify_forest_file(draft, topology).findings)), True
-
-
-def _for_runtime(passes: Passes, runtime: Runtime, options: Options) -> Compilation:
-    # Imported here, since a forest for a small cluster takes less time than these imports.
+def _compilation(emitter: "Emitter", fit: "Fit") -> Compilation:
     from forestcoll_cli.compiler.deployment import cautions, describe_deployment
-    from forestcoll_cli.compiler.fitting import Fitter
 
-    topology = passes.topology
-    fit = Fitter(passes, runtime, options).fit()
-    solved = fit.candidate.solved
+    topology, solved = emitter.whole.topology, fit.candidate.solved
+    schedule = fit.candidate.schedule
+    trees = solved.trees_per_root if solved else 0
     return Compilation(
-        options.target,
-        passes.bound,
-        fit.settings.algbw or None,
-        solved.trees_per_root,
-        solved.forest.depth,
+        emitter.runtime.name,
+        emitter.whole.bound,
+        fit.algbw,
+        schedule.chunks // schedule.gpu_count if schedule.timed else trees,
+        solved.forest.depth if solved and not schedule.timed else schedule.depth,
         (*fit.notes, *cautions(fit, topology)),
-        describe_deployment(fit, topology, runtime),
+        describe_deployment(fit, emitter.topology, emitter.runtime),
         fit.emission.content,
-        partial(_check_runtime_file, fit, topology, runtime),
+        partial(_check_runtime_file, emitter, fit),
+        fit.prediction,
     )
 
 
-def _check_runtime_file(
-    fit: "Fit", topology: Topology, runtime: Runtime, draft: Path
-) -> tuple[list[str], bool]:
+def _check_runtime_file(emitter: "Emitter", fit: "Fit", draft: Path) -> tuple[list[str], bool]:
     from forestcoll_cli.verify.runtime_file import verify_runtime_file
 
+    topology = emitter.whole.topology
     verdict = verify_runtime_file(
         draft,
-        runtime,
+        emitter.runtime,
         box_of=topology.box_numbers,
         max_blocks=fit.settings.max_blocks,
+        root=fit.candidate.schedule.root,
         execute=topology.gpu_count * fit.emission.chunks <= _MOST_CHUNKS_EXECUTED,
     )
     return list(map(str, verdict.findings)), verdict.executed

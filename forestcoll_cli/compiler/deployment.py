@@ -1,14 +1,14 @@
 """How to put a file on its runtime. docs/runtimes.md gives the sources."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from forestcoll_cli.collectives import Collective, Flow
-from forestcoll_cli.compiler.fitting import Fit
+from forestcoll_cli.compiler.emitting import Fit
 from forestcoll_cli.lower.schedule import Medium
-from forestcoll_cli.targets.hardware import ranks_without_a_nic
+from forestcoll_cli.targets.hardware import describe_nic_lists
 from forestcoll_cli.targets.runtimes import GIB, PlanRuntime, Runtime, XmlRuntime
 from forestcoll_cli.topology.model import Topology
 from forestcoll_cli.units import format_size
@@ -54,11 +54,19 @@ class Deployment:
     scratch: str
     rank_order: str
     conditions: tuple[str, ...]
+    algorithm: str = "forest"
+    min_size: int = 0
+    pipeline_unit: int | None = None
 
-    def instructions(self, path: str) -> dict[str, str]:
-        """What the runtime needs, a command that tests the file, and the sign that it was used."""
+    def instructions(self, path: str, *others: str) -> dict[str, str]:
+        """What the runtime needs, a command that tests the file, and the sign that it was used.
+
+        `others` are the files for the other bands of sizes.
+        """
         environment, test, evidence = (
-            self._for_plan(path) if self.target.startswith("mscclpp") else self._for_xml(path)
+            self._for_plan(path)
+            if self.target.startswith("mscclpp")
+            else self._for_xml(path, others)
         )
         exported = " ".join(f"-x {name}" for name in environment)
         return {
@@ -77,13 +85,16 @@ class Deployment:
             return {"MSCCLPP_DEBUG": "INFO", "MSCCLPP_DEBUG_SUBSYS": "EXECUTOR"}, test, evidence
         return {"MSCCLPP_LOG_LEVEL": "INFO"}, test, evidence
 
-    def _for_xml(self, path: str) -> tuple[dict[str, str], str, str]:
+    def _for_xml(self, path: str, others: Sequence[str]) -> tuple[dict[str, str], str, str]:
         environment = {"MSCCL_ALGO_DIR": str(Path(path).parent)}
         if self.target == "msccl":
-            environment = {"MSCCL_XML_FILES": path, "NCCL_ALGO": "MSCCL,RING,TREE"}
+            environment = {
+                "MSCCL_XML_FILES": ":".join(files := (path, *others)),
+                "NCCL_ALGO": "MSCCL,RING,TREE",
+            }
             evidence = (
-                'the log says "Connected 1 MSCCL algorithms", which proves only loading; '
-                "a profiler shows _MSCCL_ in the kernel's name"
+                f'the log says "Connected {len(files)} MSCCL algorithms", which proves only '
+                "loading; a profiler shows _MSCCL_ in the kernel's name"
             )
         elif self.target == "rccl":
             environment["RCCL_MSCCL_FORCE_ENABLE"] = "1"
@@ -97,7 +108,7 @@ class Deployment:
 
 def describe_deployment(fit: Fit, topology: Topology, runtime: Runtime) -> Deployment:
     emission, settings, candidate = fit.emission, fit.settings, fit.candidate
-    multiple, largest = emission.sizes
+    (multiple, largest, least), solved = emission.sizes, candidate.solved
     scratch = f"{emission.scratch:.2g} x the message" if emission.scratch else "none"
     operations = {Flow.BROADCAST: "gstore", Flow.REDUCE: "glres"}
     if isinstance(runtime, PlanRuntime):
@@ -111,16 +122,19 @@ def describe_deployment(fit: Fit, topology: Topology, runtime: Runtime) -> Deplo
         emission.name,
         settings.in_place,
         settings.protocol,
-        candidate.solved.shape.cross_box.value if len(topology.boxes) > 1 else None,
+        solved.shape.cross_box.value if solved and len(topology.boxes) > 1 else None,
         tuple(name for flow, name in operations.items() if flow in candidate.nvls_flows),
         emission.chunks,
         emission.blocks,
         multiple,
         largest,
-        settings.size or min(GIB, largest) // multiple * multiple,
+        min(max(settings.size or GIB, least + multiple - 1), largest) // multiple * multiple,
         f"{format_size(emission.fixed_scratch)}, shared" if emission.fixed_scratch else scratch,
         _rank_order(topology, runtime),
         tuple(conditions),
+        candidate.algorithm,
+        least,
+        emission.unit,
     )
 
 
@@ -131,6 +145,8 @@ def cautions(fit: Fit, topology: Topology) -> Iterator[str]:
             f"All {topology.gpu_count} GPUs are in one box, so the file assumes that linked GPUs "
             "can address each other's memory. If they cannot, give each node its 'box'."
         )
+    if fit.settings.protocol == "LL128":
+        yield "LL128 is safe only where NCCL enables it itself; elsewhere give --protocol."
     if any(
         transfer.medium is Medium.SWITCH
         and 2 in (1 + len(transfer.spokes), len(transfer.delivers_to))
@@ -148,13 +164,7 @@ def _rank_order(topology: Topology, runtime: Runtime) -> str:
         return order
     if isinstance(runtime, XmlRuntime):
         return f"{order}; each GPU uses its nearest NIC"
-    order += "; the i-th rank of a box uses the i-th NIC in MSCCLPP_HCA_DEVICES"
-    if lacking := ranks_without_a_nic(topology):
-        order += (
-            f". Set that list for ranks with no NIC of their own ({len(lacking)}, the first being "
-            f"{gpus[lacking[0]].id}): name the NIC it shares, or any working one if it has none"
-        )
-    return order
+    return f"{order}; {describe_nic_lists(topology)}"
 
 
 def _plan_conditions(fit: Fit, runtime: PlanRuntime) -> Iterator[str]:

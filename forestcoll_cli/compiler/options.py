@@ -4,13 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from forestcoll_cli.baselines.catalogue import ALGORITHMS
 from forestcoll_cli.errors import InputError, did_you_mean
 from forestcoll_cli.targets.runtimes import FIFO_SLOTS, GIB, RUNTIMES, PlanRuntime, Runtime
 
 TARGETS = (*RUNTIMES, "forest")
 CROSS_BOX = ("auto", "ring", "doubling", "direct")
 NVLS = ("auto", "on", "off")
-PROTOCOLS = (*FIFO_SLOTS, "packets")
+PROTOCOLS = ("auto", *FIFO_SLOTS, "packets")
+ALGORITHM_NAMES = ("forest", *ALGORITHMS)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,17 +27,21 @@ class Options:
     nvls_pairs: bool = False
     size: int | None = None
     in_place: bool | None = None
-    """By default as frameworks call them: allreduce in place, and the others out of place."""
+    """By default as frameworks call them: in place if input and output are alike, else not."""
     zero_copy: bool = False
-    protocol: str = "Simple"
+    protocol: str = "auto"
+    """By default Simple, or with `size` whichever is predicted to be fastest."""
     pipeline_unit: int | None = None
     max_blocks: int | None = None
+    algorithm: str = "forest"
+    factors: tuple[int, ...] | None = None
 
     def __post_init__(self) -> None:
         _require_choice("--target", self.target, TARGETS)
         _require_choice("--cross-box", self.cross_box, CROSS_BOX)
         _require_choice("--nvls", self.nvls, NVLS)
         _require_choice("--protocol", self.protocol, PROTOCOLS)
+        _require_choice("--algorithm", self.algorithm, ALGORITHM_NAMES)
         counts = {
             "--trees": None if self.trees == "exact" else self.trees,
             "--max-depth": self.max_depth,
@@ -49,6 +55,7 @@ class Options:
         if self.pipeline_unit and (self.pipeline_unit % 16 or self.pipeline_unit > GIB):
             raise InputError("--pipeline-unit must be a multiple of 16 bytes, up to 1 GiB")
         self._check_combinations()
+        self._check_algorithm()
 
     @property
     def runtime(self) -> Runtime | None:
@@ -66,11 +73,32 @@ class Options:
                 raise InputError(f"{flag} applies only to MSCCL++ targets with --protocol Simple")
         if self.nvls_pairs and self.nvls == "off":
             raise InputError("--nvls-pairs contradicts --nvls off")
-        if self.runtime is None and (self.protocol != "Simple" or self.max_blocks):
+        if self.runtime is None and (self.protocol not in ("auto", "Simple") or self.max_blocks):
             raise InputError("--protocol and --max-blocks apply to runtimes, not to a forest")
-        if self.protocol != "Simple" and packets != is_plan:
+        if self.protocol not in ("auto", "Simple") and packets != is_plan:
             usable = "Simple or packets" if is_plan else "Simple, LL or LL128"
             raise InputError(f"{self.target} has no protocol {self.protocol}; choose {usable}")
+
+    def _check_algorithm(self) -> None:
+        if self.factors and not (
+            self.algorithm in ALGORITHMS and ALGORITHMS[self.algorithm].takes_factors
+        ):
+            takers = ", ".join(name for name, each in ALGORITHMS.items() if each.takes_factors)
+            raise InputError(f"--factors applies only to --algorithm {takers}")
+        if self.algorithm == "forest":
+            return
+        if self.runtime is None:
+            raise InputError(
+                f"{self.algorithm} is a schedule, not a forest; choose a runtime as --target"
+            )
+        for_forests = {
+            "--trees": self.trees,
+            "--cross-box": self.cross_box != "auto",
+            "--max-depth": self.max_depth,
+            "--nvls on": self.nvls == "on",
+        }
+        if flag := next((flag for flag, given in for_forests.items() if given), None):
+            raise InputError(f"{flag} applies to a forest, not to --algorithm {self.algorithm}")
 
 
 def _require_choice(flag: str, value: str, choices: Sequence[str]) -> None:

@@ -18,7 +18,7 @@ def lower(forest: Forest, topology: Topology, trees_per_root: int, chunks: int) 
     If `chunks` is not a multiple of that many trees, some carry one more than others. Only
     allreduce can do that, having no shards, and so it can serve powers of two on any GPU count.
     """
-    count = forest.gpu_count * trees_per_root
+    count = forest.job.units * trees_per_root
     dealt = _deal(chunks, count)
     boxes = [gpu.box for gpu in topology.gpus]
     by_step: dict[tuple[int, bool], list[Transfer]] = defaultdict(list)
@@ -36,7 +36,7 @@ def lower(forest: Forest, topology: Topology, trees_per_root: int, chunks: int) 
                     for chunk in range(dealt[start], dealt[position])
                 ]
     transfers = tuple(transfer for key in sorted(by_step) for transfer in by_step[key])
-    return Schedule(forest.collective, forest.gpu_count, chunks, transfers)
+    return Schedule(forest.collective, forest.gpu_count, chunks, transfers, forest.job.root or 0)
 
 
 def _deal(chunks: int, trees: int) -> list[int]:

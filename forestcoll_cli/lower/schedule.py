@@ -43,7 +43,10 @@ class Transfer(NamedTuple):
 
 @dataclass(frozen=True)
 class Schedule:
-    """The full buffer is cut into equal chunks. Where it has shards, they are runs of chunks."""
+    """The full buffer is cut into equal chunks. Where it has shards, they are runs of chunks.
+
+    In an all-to-all every GPU has a full buffer of its own, and chunks are numbered through all.
+    """
 
     collective: Collective
     gpu_count: int
@@ -52,6 +55,8 @@ class Schedule:
     """In order of step."""
     root: int = 0
     """Of a collective that has one."""
+    timed: bool = False
+    """Whether the order is that of a run in time, which an emitter should keep."""
 
     def subdivided(self, lanes: int) -> "Schedule":
         """The same schedule with each chunk cut into `lanes` that travel side by side."""
@@ -63,6 +68,17 @@ class Schedule:
             for lane in range(lanes)
         )
         return replace(self, chunks=self.chunks * lanes, transfers=tuple(transfers))
+
+    @cached_property
+    def depth(self) -> int:
+        """The most hops that any data takes in one flow."""
+        hops: Counter[tuple[Flow, int, int]] = Counter()
+        for transfer in self.transfers:
+            flow, chunk = transfer.flow, transfer.chunk
+            for sender, receiver in transfer.pairs():
+                further = hops[flow, chunk, sender] + 1
+                hops[flow, chunk, receiver] = max(hops[flow, chunk, receiver], further)
+        return max(hops.values(), default=0)
 
     @cached_property
     def kinds(self) -> Counter[Transfer]:

@@ -8,13 +8,12 @@ from math import inf
 from typing import NamedTuple
 
 from forestcoll_cli.simulate.tape import Cause, Job, Path
-from forestcoll_cli.topology.model import Link, Topology
+from forestcoll_cli.targets.runtimes import FENCES
+from forestcoll_cli.topology.model import Link, Role, Topology
 from forestcoll_cli.topology.routing import Loads, Routing
 from forestcoll_cli.topology.traffic import Traffic
 
 NANOSECONDS = 1e9
-_FENCES = {"Simple": (2800, 11300), "LL128": (1300, 1300), "LL": (0, 0)}
-"""The nanoseconds that a protocol adds to a hop to publish its data: in a box, and between."""
 
 Pair = tuple[int, int]
 
@@ -44,6 +43,7 @@ def delivering(topology: Topology) -> Topology:
     def derated(link: Link) -> Link:
         box = nodes[link.source].box
         in_box = box is not None and box == nodes[link.target].box
+        in_box &= Role.NIC not in (nodes[link.source].role, nodes[link.target].role)
         return link._replace(bandwidth=link.bandwidth * (inside if in_box else between))
 
     return replace(topology, links=tuple(map(derated, topology.links)))
@@ -100,7 +100,7 @@ class Costs:
             given = [(links[self._numbers[link]].latency, part) for link, part in route]
             stated = [float(latency) * part for latency, part in given if latency is not None]
             seconds = sum(stated) if stated else seconds
-        return round(seconds * NANOSECONDS) + _FENCES[protocol][networked]
+        return round((seconds + FENCES[protocol][networked]) * NANOSECONDS)
 
     def _is_routed(self, sender: int, receiver: int) -> bool:
         return (sender, receiver) in self._numbers or bool(self._routing.ways(sender, receiver))

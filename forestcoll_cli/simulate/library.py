@@ -25,7 +25,7 @@ class Library:
             raise InputError(f"it holds {' and '.join(collectives)}; name one file", path)
 
     def predict(self, sizes: Sequence[int]) -> Iterator[tuple[FileSimulator, Prediction]]:
-        """As in nccl-tests, the sizes of a range are rounded down; those not served are left out."""
+        """As in nccl-tests, a range's sizes are rounded down; those not served are left out."""
         served = dict(filter(None, map(self._served, sizes)))
         if not served or (len(sizes) == 1 and sizes[0] not in served):
             wanted = f"{sizes[0]:,} bytes" if len(sizes) == 1 else "any of these sizes"

@@ -48,7 +48,7 @@ class Prediction:
 
     @property
     def limit(self) -> str:
-        """`bandwidth` if a link is nearly always busy, else the largest part of the critical path."""
+        """`bandwidth` if a link is nearly always busy, else the most of the critical path."""
         if self.links and self.links[0].utilisation >= _SATURATED:
             return "bandwidth"
         return max(self.critical_path, key=self.critical_path.__getitem__)

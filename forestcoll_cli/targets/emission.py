@@ -1,13 +1,13 @@
 """What every emitter is told, and what it gives back."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from types import MappingProxyType
 from typing import NamedTuple
 
 from forestcoll_cli.errors import InfeasibleError
+from forestcoll_cli.topology.timing import Timing
 from forestcoll_cli.units import format_exact_size
 
-BLOCK_COPY_RATE = 20.0
-"""The GB/s that one thread block is assumed to copy. NCCL fills 450 GB/s with 24 to 32 blocks."""
 MOST_SUBDIVIDED_CHUNKS = 512
 
 
@@ -25,6 +25,17 @@ class Settings(NamedTuple):
     """Bytes of the full buffer that must be served."""
     pipeline_unit: int | None = None
     zero_copy: bool = False
+    timing: Timing = Timing()
+    lanes: int | None = None
+    """How many pieces of each chunk travel side by side; by default, as many as keep up."""
+    effort: float = 1
+    """Scales the number of thread blocks that are thought to keep up."""
+    duplex: bool | None = None
+    """Whether a plan sends and receives in different blocks; by default, if it has passes."""
+    band: tuple[int, int] | None = None
+    """The least and the most bytes to claim, where other files serve the rest."""
+    pair_rates: Mapping[tuple[int, int], float] = MappingProxyType({})
+    """What the links allow each two GPUs. With these, an emitter may reorder the transfers."""
 
 
 class SizeRange(NamedTuple):
@@ -32,6 +43,13 @@ class SizeRange(NamedTuple):
 
     multiple: int
     largest: int
+    least: int = 0
+
+    def narrowed(self, band: tuple[int, int] | None) -> "SizeRange":
+        if band is None:
+            return self
+        self.require(band[1] - band[1] % self.multiple)
+        return self._replace(least=band[0], largest=band[1])
 
     def require(self, size: int | None) -> None:
         if size is not None and size % self.multiple:
@@ -60,6 +78,10 @@ class Emission(NamedTuple):
     fixed_scratch: int = 0
     """In bytes, for a plan whose scratch does not grow with the message."""
     port_channels: int = 0
+    unit: int | None = None
+    """Of a plan's pipelines."""
+    largest_unit: int | None = None
+    """The largest that the same blocks could be written with."""
 
 
 def require_within(count: int, limit: int, what: str, remedy: str) -> None:
@@ -67,8 +89,10 @@ def require_within(count: int, limit: int, what: str, remedy: str) -> None:
         raise DoesNotFitError(f"it needs {count} {what}, and the limit is {limit}; {remedy}")
 
 
-def lane_counts(wanted: float, chunks: int) -> list[int]:
+def lane_counts(wanted: float, chunks: int, settings: Settings) -> list[int]:
     """Powers of two to cut each chunk into, from about as many as are wanted down to one."""
+    if settings.lanes:
+        return [settings.lanes]
     counts = [1]
     while 1.5 * counts[-1] < wanted and 2 * counts[-1] * chunks <= MOST_SUBDIVIDED_CHUNKS:
         counts.append(2 * counts[-1])

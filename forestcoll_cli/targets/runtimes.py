@@ -31,6 +31,8 @@ class XmlRuntime:
     """What `coll` may name besides reduce-scatter and the five that every runtime knows."""
     merged_reductions: int | None = 15
     """The longest safe run of `re` steps into one place, if there is a limit."""
+    files: int | None = None
+    """The most that it loads, if that is few."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,9 @@ class PlanRuntime:
     pipeline_passes: int = 65535
     alignment: int = 16
     shared_scratch_bytes: int = 64 * MIB
+    largest_minimum: int = (1 << 31) - 1
+    """Of `min_message_size`, which the loader reads as an int."""
+    files: int | None = None
 
 
 Runtime = XmlRuntime | PlanRuntime
@@ -63,6 +68,8 @@ Runtime = XmlRuntime | PlanRuntime
 FIFO_SLOTS = {"Simple": 2, "LL": 8, "LL128": 8}
 PAYLOAD = {"Simple": 1, "LL128": 15 / 16, "LL": 1 / 2, "packets": 1 / 2}
 """The part of what each protocol sends that is data, the rest being flags."""
+FENCES = {"Simple": (2.8e-6, 11.3e-6), "LL128": (1.3e-6, 1.3e-6), "LL": (0.0, 0.0)}
+"""The seconds that a protocol adds to a hop to publish its data: in a box, and between boxes."""
 
 _PLAIN_STEPS = frozenset({"s", "r", "cpy", "re", "nop"})
 _ALL_STEPS = _PLAIN_STEPS | {"rcs", "rrs", "rrc", "rrcs"}
@@ -83,6 +90,7 @@ RUNTIMES: dict[str, Runtime] = {
             reduce_scatter_spelling="reduce_scatter",
             slot_bytes=_NVIDIA_SLOTS,
             original=True,
+            files=4,
             more_collectives=frozenset({"custom"}),
         ),
         XmlRuntime(

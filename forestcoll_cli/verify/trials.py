@@ -14,7 +14,7 @@ from forestcoll_cli.targets.program import (
     Sync,
     Take,
 )
-from forestcoll_cli.verify.census import Census
+from forestcoll_cli.verify.census import Census, Phase
 
 SAMPLED = (
     "How this plan runs depends on the size, so it was executed at a sample of sizes; "
@@ -41,7 +41,12 @@ def trial_chunk_sizes(
     if slices == 1 and not unit:
         return [least], True
     lead = _lead(census)
-    if slices == 1 and wrapping_slot in (None, unit) and not lead and _passes_are_alike(census):
+    if (
+        slices == 1
+        and wrapping_slot in (None, unit)
+        and _passes_are_alike(census)
+        and (not lead or (_is_primed(census) and not touching))
+    ):
         # Where each pass reuses the scratch of the one before, two passes show all that can clash.
         counts = (2,) if wrapping_slot else (1, 2) if touching else (1,)
         return sorted({_round_up(min(n * unit, most), alignment) for n in counts}), True
@@ -63,6 +68,20 @@ def _passes_are_alike(census: Census) -> bool:
     """Given that no block leads, pass n of a pipeline then meets only pass n of the others, on
     bytes that no other pass touches. More passes only add order, so one stands for all."""
     return len(census.pipelines) == 1 and census.longest_pipeline == 1 and census.counters_only
+
+
+def _is_primed(census: Census) -> bool:
+    """Whether blocks lead only by credits that are posted before the pipeline and taken after it.
+
+    A take then meets a post of its own pass or an earlier one, alike in every pass. No order runs
+    backwards, so that between two passes does not depend on any other.
+    """
+    signs = {Phase(0): 1, Phase(1): -1}
+    return not census.credits and all(
+        gap * signs.get(phase, 0) > 0
+        for phase, counters in census.surplus.items()
+        for gap, _ in counters.values()
+    )
 
 
 def passes_touch(gpu: Gpu) -> bool:

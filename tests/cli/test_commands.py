@@ -63,7 +63,7 @@ def test_json_has_the_promised_keys(capsys):
     [
         ("bound missing.yaml", 2, "missing.yaml"),
         (f"bound {A100S} -c allgater", 2, "did you mean 'allgather'"),
-        (f"bound {A100S} -c alltoall", 2, "not supported yet"),
+        (f"bound {A100S} -c allgater", 2, "did you mean"),
         (f"compile {A100S} -o old --trees 0", 2, "1 or more"),
         (f"compile {A100S} -o old --trees few", 2, "'exact'"),
         (f"compile {A100S} -o old --size 12parsecs", 2, "unknown unit"),

@@ -101,7 +101,7 @@ def test_random_requests_give_proven_files(tmp_path, job):
     try:
         result, _ = written(topology, tmp_path, collective, **flags)
     except InfeasibleError as error:
-        assert "mistaken for packets" in str(error)
+        assert "mistake them for packets" in str(error)
         reject()
     assert result.notes or result.algbw == pytest.approx(result.bound.algbw)
 
@@ -269,17 +269,36 @@ def test_a_plan_made_and_checked_in_parallel_is_the_same(tmp_path, monkeypatch):
         assert words in verify_file(tmp_path / "file", static=True).findings[0].message
 
 
+def pipelines(plan):
+    for block in (block for gpu in plan["gpus"] for block in gpu["threadblocks"]):
+        yield block["ops"], next(op for op in block["ops"] if op["name"] == "pipeline")
+
+
 def test_mailboxes_in_shared_scratch_are_proved_safe_for_every_size(tmp_path):
-    _, report = written(small_boxes(2), tmp_path, max_blocks=4, nvls="off")
+    _, report = written(small_boxes(2), tmp_path, max_blocks=3, nvls="off")
     assert not any("sample" in note for note in report.notes)
 
     # Moved out of the pipeline, "ready" still guards the first pass, but no later one.
     plan = json.loads((tmp_path / "file").read_text())
-    for block in (block for gpu in plan["gpus"] for block in gpu["threadblocks"]):
-        body = block["ops"][0]["ops"]
-        ready = [op for op in body if op["name"].startswith("rlx")]
-        block["ops"][0]["ops"] = [op for op in body if op not in ready]
-        block["ops"][:0] = [*ready[:2], {"name": "nop"}]
+    for ops, pipeline in pipelines(plan):
+        ready = [op for op in pipeline["ops"] if op["name"].startswith("rlx")]
+        pipeline["ops"] = [op for op in pipeline["ops"] if op not in ready]
+        ops[:0] = [*ready[:2], {"name": "nop"}]
+    (tmp_path / "file").write_text(json.dumps(plan))
+    assert "race" in {finding.kind for finding in verify_file(tmp_path / "file").findings}
+
+
+@pytest.mark.parametrize("max_blocks", [4, 64])
+def test_a_duplex_plan_is_proved_for_every_size_and_has_no_credit_to_spare(max_blocks, tmp_path):
+    _, report = written(small_boxes(2), tmp_path, max_blocks=max_blocks, nvls="off")
+    assert not any("sample" in note for note in report.notes)
+
+    plan = json.loads((tmp_path / "file").read_text())
+    for ops, _ in pipelines(plan):
+        if ops[0]["name"] == "rlxsignal":
+            ops.insert(0, ops[0])
+        else:
+            ops.insert(1, ops[1])
     (tmp_path / "file").write_text(json.dumps(plan))
     assert "race" in {finding.kind for finding in verify_file(tmp_path / "file").findings}
 

@@ -1,35 +1,43 @@
-"""Deals rounds to crews. A crew is one thread block on each GPU, with channels of its own.
+"""Deals rounds to crews. A crew is one thread block on each GPU, or two if it is duplex.
 
-Rounds of one flow and medium form a *stream*. Neighbouring rounds of a stream go to different
-crews, to copy side by side; when those crews are full, fresh ones take over, and can work on one
-pass of the pipeline while the earlier ones start the next.
+Rounds of one flow and medium form a *stream*. The rounds of a step go to crews that copy side by
+side. When those have their share, fresh ones take over, and work on one pass of the pipeline while
+the earlier ones start the next. A crew with distant steps would wait a whole chain for each pass.
 """
 
 from collections import Counter, defaultdict
 from math import ceil
+from typing import Any
 
 import numpy as np
 
 from forestcoll_cli.lower.schedule import Medium
-from forestcoll_cli.targets.emission import BLOCK_COPY_RATE, Settings, require_within
-from forestcoll_cli.targets.mscclpp.blocks import OPS_OUTSIDE_TASKS, most_ops
-from forestcoll_cli.targets.mscclpp.tasks import Task
-from forestcoll_cli.targets.runtimes import PlanRuntime
+from forestcoll_cli.targets.emission import Settings, require_within
+from forestcoll_cli.targets.mscclpp.blocks import most_ops, ops_outside_tasks
+from forestcoll_cli.targets.mscclpp.tasks import Role, Task
+from forestcoll_cli.targets.runtimes import FENCES, PlanRuntime
+
+_SLACK = 1.5
+"""A link is full only while transfers queue for it, and a crew that queues does nothing else."""
 
 
 class Stream:
-    def __init__(self, rounds: list[list[Task]], gpus: int, runtime: PlanRuntime) -> None:
+    def __init__(
+        self, rounds: list[list[Task]], steps: list[int], gpus: int, runtime: PlanRuntime
+    ) -> None:
         self.rounds = rounds
         self.medium = rounds[0][0].medium
-        self._runtime = runtime
-        self._ops = np.zeros((len(rounds), gpus), np.int32)
+        self.blocks_per_crew = 1 if rounds[0][0].role is Role.BOTH else 2
+        self._widest_step = max(Counter(steps).values())
+        self._ops = np.zeros((len(rounds), len(Role) * gpus), np.int32)
         peers: dict[int, set[int]] = defaultdict(set)
         copies: Counter[int] = Counter()
         for row, tasks in zip(self._ops, rounds, strict=True):
-            row[[task.rank for task in tasks]] = [most_ops(task, runtime) for task in tasks]
+            places = [task.role * gpus + task.rank for task in tasks]
+            row[places] = [most_ops(task, runtime) for task in tasks]
             for task in tasks:
                 peers[task.rank].update(task.senders, task.receivers)
-                moves = (*task.prepare, *task.load, *task.send, *task.unload)
+                moves = (*task.prepare, *task.load, *task.send, *task.keep, *task.unload)
                 copies[task.rank] += sum([len(move.sources) for move in moves])
         self._copies = max(copies.values())
         most_peers = max(map(len, peers.values()))
@@ -37,27 +45,36 @@ class Stream:
         networked = self.medium is Medium.NETWORK
         self._channels = runtime.channels_per_op if networked else runtime.channels_per_block
         self._few_peers = most_peers <= self._channels
+        outside = ops_outside_tasks(min(most_peers, self._channels), runtime)
+        self._room = runtime.ops_per_block - outside
 
-    def wanted_width(self, chunk_rate: float) -> int:
-        """The crews that keep up if each chunk of the buffer passes at `chunk_rate` GB/s."""
-        return ceil(self._copies * chunk_rate / BLOCK_COPY_RATE) or 1
+    def wanted_blocks(self, chunks: int, unit: float, settings: Settings) -> float:
+        """Those that keep up: what a pass would take one block, over the time it may take."""
+        timing, networked = settings.timing, self.medium is Medium.NETWORK
+        hop = timing.network_latency if networked else timing.box_latency
+        waiting = len(self.rounds) * (2 * hop + FENCES["Simple"][networked])
+        copying = self._copies * (timing.operation_latency + unit / timing.block_rate / 1e9)
+        return _SLACK * settings.effort * (waiting + copying) * settings.algbw * 1e9 / chunks / unit
 
-    def deal(self, width: int) -> list[int]:
-        """Each round's crew, `width` of them at a time."""
-        room = self._runtime.ops_per_block - OPS_OUTSIDE_TASKS
-        crews: list[int] = []
-        seats = list(range(min(width, len(self.rounds))))
-        used = np.zeros_like(self._ops)
+    def deal(self, blocks: int) -> list[int]:
+        """Each round's crew, for about so many blocks. A duplex crew takes two rounds at a time."""
+        run = self.blocks_per_crew
+        share = run * ceil(len(self.rounds) / blocks)
+        opened = ceil(min(blocks, self._widest_step) / run)
+        seats, crews = list(range(opened)), list[int]()
+        used: dict[int, Any] = defaultdict(int)
+        dealt: Counter[int] = Counter()
         met: dict[tuple[int, int], set[int]] = defaultdict(set)
-        opened = len(seats)
         for number, ops in enumerate(self._ops):
-            seat = number % width
-            fits = (used[seats[seat]] + ops).max() <= room
-            if not (fits and (self._few_peers or self._meet(met, seats[seat], number))):
-                seats[seat], opened = opened, opened + 1
-                self._meet(met, seats[seat], number)
-            used[seats[seat]] += ops
-            crews.append(seats[seat])
+            crew = seats[seat := number // run % len(seats)]
+            fits = dealt[crew] < share and (used[crew] + ops).max() <= self._room
+            if not (fits and (self._few_peers or self._meet(met, crew, number))):
+                seats[seat] = crew = opened
+                opened += 1
+                self._meet(met, crew, number)
+            used[crew] += ops
+            dealt[crew] += 1
+            crews.append(crew)
         return crews
 
     def _meet(self, met: dict[tuple[int, int], set[int]], crew: int, number: int) -> bool:
@@ -72,10 +89,10 @@ def assign_crews(streams: list[Stream], widths: list[int], settings: Settings) -
     """Give every task its crew, narrowing the streams until the blocks fit."""
     while True:
         dealt = [stream.deal(width) for stream, width in zip(streams, widths, strict=True)]
-        blocks = sum(max(crews) + 1 for crews in dealt)
+        blocks = sum((max(c) + 1) * s.blocks_per_crew for s, c in zip(streams, dealt, strict=True))
         if blocks <= settings.max_blocks or max(widths) == 1:
             break
-        widths = [max(width * 4 // 5, 1) for width in widths]
+        widths = [max(width * 9 // 10, 1) for width in widths]
     remedy = "raise --max-blocks if the GPU can keep more resident, or use fewer --trees"
     require_within(blocks, settings.max_blocks, "thread blocks on a GPU", remedy)
     first = 0

@@ -7,7 +7,6 @@ from forestcoll_cli.targets.mscclpp.document import Json, field
 from forestcoll_cli.targets.runtimes import PlanRuntime
 
 _NO_MAXIMUM = (1 << 64) - 1
-_LARGEST_MINIMUM = (1 << 31) - 1
 _MOST_THREADS = 1024
 
 
@@ -37,8 +36,10 @@ def read_header(plan: Json, limits: PlanRuntime, findings: Findings) -> Header:
     if not limits.semaphores_per_op <= threads <= _MOST_THREADS:
         allowed = f"{limits.semaphores_per_op} to {_MOST_THREADS}"
         findings.add(Kind.LIMIT, f"num_threads_per_block is {threads}, not from {allowed}")
-    if not 0 <= min_bytes <= _LARGEST_MINIMUM:
-        message = f"min_message_size is {min_bytes:,}; the loader reads 0 to {_LARGEST_MINIMUM:,}"
+    if not 0 <= min_bytes <= limits.largest_minimum:
+        message = (
+            f"min_message_size is {min_bytes:,}; the loader reads 0 to {limits.largest_minimum:,}"
+        )
         findings.add(Kind.LIMIT, message)
     return Header(
         collective=field(plan, "collective", str),

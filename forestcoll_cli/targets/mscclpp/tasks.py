@@ -4,11 +4,17 @@ A transfer is a rendezvous: the receiver says that it is ready, the sender write
 in the receiver's scratch, and the receiver unloads it. So a GPU's input and output are touched only
 by that GPU, and it does not matter where in their allocations they lie. A zero-copy plan leaves the
 mailboxes out wherever it can.
+
+One block that does both halves of a round stops and waits at each, and its links idle meanwhile.
+In a *duplex* plan one block sends and another receives, with two transfers under way between them.
 """
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from enum import IntEnum
+from itertools import chain
+from typing import NamedTuple, cast
 
 from forestcoll_cli.collectives import Flow
 from forestcoll_cli.lower.multicast import Team
@@ -34,6 +40,12 @@ class Move(NamedTuple):
     destinations: tuple[Slot | Far, ...]
 
 
+class Role(IntEnum):
+    BOTH = 0
+    SENDER = 1
+    RECEIVER = 2
+
+
 @dataclass(eq=False, slots=True)
 class Task:
     """One GPU's part in one round. The lists of moves are in the order they run."""
@@ -41,6 +53,7 @@ class Task:
     rank: int
     round: int
     medium: Medium
+    role: Role = Role.BOTH
     senders: list[int] = field(default_factory=list)
     receivers: list[int] = field(default_factory=list)
     prepare: list[Move] = field(default_factory=list)
@@ -48,6 +61,8 @@ class Task:
     load: list[Move] = field(default_factory=list)
     """Once the receivers are ready, which shows that the NIC has read the outboxes."""
     send: list[Move] = field(default_factory=list)
+    keep: list[Move] = field(default_factory=list)
+    """Copies from input to output, for which nothing waits."""
     unload: list[Move] = field(default_factory=list)
     boxes: list[Slot] = field(default_factory=list)
     """The mailboxes and outboxes it needs on its own GPU."""
@@ -56,76 +71,96 @@ class Task:
     feeds: list["Task"] = field(default_factory=list)
     crew: int = 0
 
+    @property
+    def block(self) -> tuple[int, Role]:
+        return self.crew, self.role
+
+
+Tasks = dict[int, Task]
+
 
 class TaskBuilder:
     def __init__(self, schedule: Schedule, settings: Settings) -> None:
         self.buffers = Buffers(schedule, settings.in_place)
-        self._zero_copy = settings.zero_copy
+        self._zero_copy, self._duplex = settings.zero_copy, settings.duplex
         self._packets = settings.protocol == "packets"
-        self._in_place = settings.in_place
+        self._in_place, self._gpus = settings.in_place, schedule.gpu_count
         self._latest: list[dict[int, tuple[Slot, Task]]] = [{} for _ in range(schedule.gpu_count)]
+        self._echoed: set[int] = set()
 
     def build(self, number: int, transfers: Round) -> list[Task]:
         """The tasks of the next round."""
         medium, flow = transfers[0].medium, transfers[0].flow
-        ranks = {rank for transfer in transfers for rank in (transfer.hub, *transfer.spokes)}
-        tasks = {rank: Task(rank, number, medium) for rank in sorted(ranks)}
+        pairs = [pair for transfer in transfers for pair in signalled_pairs(transfer)]
+
+        def tasks_of(ranks: Iterable[int], role: Role) -> Tasks:
+            return {rank: Task(rank, number, medium, role) for rank in sorted(set(ranks))}
+
+        if self._duplex and medium is not Medium.SWITCH:
+            sending = tasks_of((sender for sender, _ in pairs), Role.SENDER)
+            receiving = tasks_of((receiver for _, receiver in pairs), Role.RECEIVER)
+            tasks = [*sending.values(), *receiving.values()]
+        else:
+            sending = receiving = tasks_of(chain.from_iterable(pairs), Role.BOTH)
+            tasks = list(sending.values())
+        for sender, receiver in pairs:
+            sending[sender].receivers.append(receiver)
+            receiving[receiver].senders.append(sender)
         for transfer in transfers:
-            for sender, receiver in signalled_pairs(transfer):
-                tasks[sender].receivers.append(receiver)
-                tasks[receiver].senders.append(sender)
             if flow is Flow.BROADCAST:
-                self._broadcast(transfer, tasks)
+                self._broadcast(transfer, sending[transfer.hub], receiving)
             elif medium is Medium.SWITCH:
-                self._reduce_in_switch(transfer, tasks)
+                self._reduce_in_switch(transfer, sending)
             else:
-                self._reduce(transfer, tasks)
-        for task in tasks.values():
+                self._reduce(transfer, sending, receiving[transfer.hub])
+        for task in tasks:
             if medium is Medium.BOX:
-                task.send = _merged(task.send)
+                task.send = _merged(task.send, task.rank, self._gpus)
             for earlier in task.needs:
                 earlier.feeds.append(task)
-        return list(tasks.values())
+        return tasks
 
-    def lone_task(self) -> Task:
-        """All that a single GPU has to do."""
-        task = Task(0, 0, Medium.BOX)
-        for chunk in range(self.buffers.output_chunks):
-            self._bring_to_output(task, chunk)
-        return task
+    def keep_own_chunks(self, rank: int, tasks: list[Task]) -> None:
+        """Spread a GPU's own copies over its tasks, sparing those that feed a NIC."""
+        hosts = [task for task in tasks if task.medium is not Medium.NETWORK] or tasks
+        chunks = [chunk for chunk in self.buffers.kept(rank) if chunk not in self._echoed]
+        for place, chunk in enumerate(chunks):
+            copy = Move("copy", (self.buffers.input(chunk),), (self.buffers.output(chunk),))
+            hosts[place * len(hosts) // len(chunks)].keep.append(copy)
 
-    def _broadcast(self, transfer: Transfer, tasks: dict[int, Task]) -> None:
-        hub, chunk = tasks[transfer.hub], transfer.chunk
-        home = self._bring_to_output(hub, chunk)
-        landing = home if self._zero_copy else Slot(MAILBOX, transfer.hub)
-        if transfer.medium is Medium.SWITCH:
-            hub.send.append(Move("gstore", (home,), (Far(_team(transfer), landing),)))
-            if landing != home:
-                hub.boxes.append(landing)
-        else:
-            for spoke in transfer.spokes:
-                self._put(hub, home, Far(spoke, landing))
-        unload = Move("upkt" if self._packets else "copy", (landing,), (home,))
-        for spoke in transfer.spokes:
+    def _broadcast(self, transfer: Transfer, hub: Task, receiving: Tasks) -> None:
+        chunk, source = transfer.chunk, self._read(hub, transfer.chunk)
+        mailbox = Slot(MAILBOX, transfer.hub)
+        for spoke in map(receiving.__getitem__, transfer.spokes):
+            home = self.buffers.home(spoke.rank, chunk)
+            landing = home if self._zero_copy else mailbox
+            if transfer.medium is not Medium.SWITCH:
+                self._put(hub, source, Far(spoke.rank, landing))
             if self._packets:
                 # Packets publish no other writes, so wait for the partial sum that this replaces.
-                self._read(tasks[spoke], chunk)
+                self._read(spoke, chunk)
             if landing != home:
-                tasks[spoke].unload.append(unload)
-                tasks[spoke].boxes.append(landing)
-            self._latest[spoke][chunk] = home, tasks[spoke]
+                spoke.unload.append(Move("upkt" if self._packets else "copy", (landing,), (home,)))
+                spoke.boxes.append(landing)
+            self._latest[spoke.rank][chunk] = home, spoke
+        if transfer.medium is Medium.SWITCH:
+            hub.send.append(Move("gstore", (source,), (Far(_team(transfer), landing),)))
+            if landing == mailbox:
+                hub.boxes.append(mailbox)
+            elif source != landing:
+                self._echoed.add(chunk)
 
-    def _reduce(self, transfer: Transfer, tasks: dict[int, Task]) -> None:
-        hub, chunk = tasks[transfer.hub], transfer.chunk
+    def _reduce(self, transfer: Transfer, sending: Tasks, hub: Task) -> None:
+        chunk = transfer.chunk
         mailboxes = [Slot(MAILBOX, spoke) for spoke in transfer.spokes]
         for spoke, mailbox in zip(transfer.spokes, mailboxes, strict=True):
-            self._put(tasks[spoke], self._read(tasks[spoke], chunk), Far(transfer.hub, mailbox))
+            self._put(sending[spoke], self._read(sending[spoke], chunk), Far(hub.rank, mailbox))
         hub.boxes += mailboxes
         sources = (self._read(hub, chunk), *mailboxes)
         name = "repkt" if self._packets else "re"
         hub.unload.append(Move(name, sources, (self._accumulator(hub, chunk),)))
 
-    def _reduce_in_switch(self, transfer: Transfer, tasks: dict[int, Task]) -> None:
+    def _reduce_in_switch(self, transfer: Transfer, tasks: Tasks) -> None:
         team, chunk = _team(transfer), transfer.chunk
         direct = self._zero_copy and self._in_place and transfer.final
         shared = self.buffers.output(chunk) if direct else Slot(MAILBOX, transfer.hub)
@@ -146,7 +181,7 @@ class TaskBuilder:
             # A port's own `ppkt` reads the scratch of the executor's first plan, not this one's.
             name = "rppkt" if self._packets else "pws"
             if not self._zero_copy:
-                outbox = Slot(OUTBOX, task.receivers[-1])
+                outbox = Slot(OUTBOX, task.receivers[0])
                 task.load.append(Move("cpkt" if self._packets else "copy", (source,), (outbox,)))
                 task.boxes.append(outbox)
                 source = outbox
@@ -162,26 +197,22 @@ class TaskBuilder:
 
     def _accumulator(self, task: Task, chunk: int) -> Slot:
         latest = self._latest[task.rank].get(chunk)
-        slot = latest[0] if latest else self.buffers.accumulator(task.rank, chunk)
+        slot = latest[0] if latest else self.buffers.home(task.rank, chunk)
         self._latest[task.rank][chunk] = slot, task
         return slot
-
-    def _bring_to_output(self, task: Task, chunk: int) -> Slot:
-        source, home = self._read(task, chunk), self.buffers.output(chunk)
-        if source != home:
-            task.prepare.append(Move("copy", (source,), (home,)))
-            self._latest[task.rank][chunk] = home, task
-        return home
 
 
 def _team(transfer: Transfer) -> Team:
     return tuple(sorted((transfer.hub, *transfer.spokes)))
 
 
-def _merged(puts: list[Move]) -> list[Move]:
-    """One put for each source buffer: a put reads all its sources from the first one's."""
+def _merged(puts: list[Move], rank: int, gpus: int) -> list[Move]:
+    """One put for each source buffer: a put reads all its sources from the first one's.
+
+    Each GPU starts with the one after it, so that they do not all turn to the same one at once.
+    """
     by_buffer: dict[object, list[Move]] = defaultdict(list)
-    for put in puts:
+    for put in sorted(puts, key=lambda put: (cast(int, put.destinations[0][0]) - rank) % gpus):
         by_buffer[put.sources[0][0]].append(put)
     return [
         Move(

@@ -3,8 +3,10 @@
 import logging
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from hashlib import blake2b
+from math import ceil, inf
 
 import orjson
 
@@ -25,11 +27,12 @@ from forestcoll_cli.targets.mscclpp.crews import Stream, assign_crews
 from forestcoll_cli.targets.mscclpp.mailboxes import Mailboxes
 from forestcoll_cli.targets.mscclpp.rounds import split_into_rounds
 from forestcoll_cli.targets.mscclpp.tasks import Far, Task, TaskBuilder
-from forestcoll_cli.targets.runtimes import KIB, MIB, PlanRuntime
+from forestcoll_cli.targets.runtimes import GIB, KIB, MIB, PlanRuntime
 from forestcoll_cli.units import format_size
 
 _log = logging.getLogger(__name__)
-_PIPELINE_UNIT = 512 * KIB
+_PIPELINE_UNIT = 128 * KIB
+_SMALLEST_SLOT = 16 * KIB
 _LARGEST_IN_PACKETS = 8 * MIB
 _TRANSFERS_WORTH_A_PROBE = 50_000
 _TASKS_WORTH_PROCESSES = 20_000
@@ -39,23 +42,27 @@ _NETWORK_LANES = 2
 
 def emit_plan(schedule: Schedule, runtime: PlanRuntime, settings: Settings) -> Emission:
     """The plan with the most parallel blocks that fits. Raises DoesNotFitError if none does."""
+    has_passes = (settings.size or inf) > schedule.chunks * _PIPELINE_UNIT
+    if settings.duplex is None and settings.protocol == "Simple" and has_passes:
+        with suppress(DoesNotFitError):
+            return emit_plan(schedule, runtime, settings._replace(duplex=True))
     if len(schedule.transfers) > _TRANSFERS_WORTH_A_PROBE:
         # One GPU's part shows in a moment what the whole plan would take a minute to.
         own = tuple(each for each in schedule.transfers if 0 in (each.hub, *each.spokes))
         _Plan(replace(schedule, transfers=own), runtime, settings).assign_crews()
+    if settings.lanes:
+        return _Plan(schedule.subdivided(settings.lanes), runtime, settings).emit()
     coarse = _Plan(schedule, runtime, settings)
-    for lanes in lane_counts(coarse.wanted_lanes(), schedule.chunks)[:-1]:
-        try:
+    for lanes in lane_counts(coarse.wanted_lanes(), schedule.chunks, settings)[:-1]:
+        with suppress(DoesNotFitError):
             return _Plan(schedule.subdivided(lanes), runtime, settings).emit()
-        except DoesNotFitError:
-            continue
     return coarse.emit()
 
 
 class _Plan:
     def __init__(self, schedule: Schedule, runtime: PlanRuntime, settings: Settings) -> None:
         self._schedule, self._runtime, self._settings = schedule, runtime, settings
-        self._packets = settings.protocol == "packets"
+        self._packets, self._band = settings.protocol == "packets", settings.band
         # An allgather's own scratch would be sized as GPUs x the input's whole allocation.
         # Reductions cannot share scratch, since `re` mislays all but its first source in it.
         self._shares_scratch = schedule.collective is Collective.ALLGATHER and not (
@@ -65,24 +72,37 @@ class _Plan:
         self._buffers = builder.buffers
         self._tasks: list[list[Task]] = [[] for _ in range(schedule.gpu_count)]
         by_stream: dict[tuple[Flow, Medium], list[list[Task]]] = defaultdict(list)
+        steps: dict[tuple[Flow, Medium], list[int]] = defaultdict(list)
         for number, transfers in enumerate(split_into_rounds(schedule, runtime.channels_per_op)):
             _log.info("laying out round %d", number)
             tasks = builder.build(number, transfers)
-            by_stream[transfers[0].flow, transfers[0].medium].append(tasks)
+            step, flow, medium = transfers[0][:3]
+            by_stream[flow, medium].append(tasks)
+            steps[flow, medium].append(step)
             for task in tasks:
                 self._tasks[task.rank].append(task)
         if schedule.gpu_count == 1:
-            self._tasks[0].append(builder.lone_task())
+            self._tasks[0].append(Task(0, 0, Medium.BOX))
             by_stream[Flow.BROADCAST, Medium.BOX].append(self._tasks[0])
+            steps[Flow.BROADCAST, Medium.BOX].append(0)
+        for rank, tasks in enumerate(self._tasks):
+            if tasks:
+                builder.keep_own_chunks(rank, tasks)
         self._streams = [
-            Stream(rounds, schedule.gpu_count, runtime) for rounds in by_stream.values()
+            Stream(rounds, steps[key], schedule.gpu_count, runtime)
+            for key, rounds in by_stream.items()
         ]
-        self._widths = [s.wanted_width(settings.algbw / schedule.chunks) for s in self._streams]
+        unit = min(_PIPELINE_UNIT, (settings.size or inf) / schedule.chunks)
+        self._wanted = [s.wanted_blocks(schedule.chunks, unit, settings) for s in self._streams]
+        self._widths = [
+            min(ceil(wanted) or 1, len(stream.rounds))
+            for stream, wanted in zip(self._streams, self._wanted, strict=True)
+        ]
 
     def wanted_lanes(self) -> float:
         if self._packets:
             return 1
-        streams = zip(self._streams, self._widths, strict=True)
+        streams = zip(self._streams, self._wanted, strict=True)
         networked = any(stream.medium is Medium.NETWORK for stream in self._streams)
         lanes = max(width / len(stream.rounds) for stream, width in streams)
         return max(lanes, _NETWORK_LANES * networked)
@@ -98,6 +118,12 @@ class _Plan:
         scratch = slots / self._schedule.chunks * (4 if self._packets else 1)
         sizes = self._sizes(unit, 0 if self._shares_scratch else scratch)
         sizes.require(self._settings.size)
+        sizes = sizes.narrowed(self._band)
+        largest_unit = (
+            self._runtime.shared_scratch_bytes // mailboxes.scratch_chunks
+            if self._shares_scratch
+            else GIB
+        )
         ports = self._count_ports()
 
         context = PlanContext(self._runtime, unit, mailboxes.place)
@@ -114,34 +140,43 @@ class _Plan:
             lambda: [opening, *lines, b"]}\n"],
             self._schedule.chunks,
             sizes,
-            blocks=max(len({task.crew for task in tasks}) for tasks in self._tasks),
+            blocks=max(len({task.block for task in tasks}) for tasks in self._tasks),
             scratch=0 if self._shares_scratch else scratch,
             fixed_scratch=self._runtime.shared_scratch_bytes * self._shares_scratch,
             port_channels=ports,
+            unit=unit,
+            largest_unit=unit and largest_unit,
         )
 
     def _lay_out(self) -> Mailboxes:
         """Assign crews, with fewer if their mailboxes would not fit at the size asked for."""
         partial_sums = max(self._buffers.scratch_chunks)
-        if partial_sums and self._packets:
-            raise DoesNotFitError(
-                "this reduce-scatter keeps partial sums in scratch, where they could later be "
-                "mistaken for packets; use --protocol Simple"
-            )
-        chunk = 0 if self._shares_scratch else (self._settings.size or 0) // self._schedule.chunks
+        spread = self._spread_of_sizes() if partial_sums and self._packets else None
+        largest = self._band[1] if self._band else self._settings.size or 0
+        chunk = 0 if self._shares_scratch or self._packets else largest // self._schedule.chunks
         while True:
             self.assign_crews()
-            mailboxes = Mailboxes(self._tasks, partial_sums, self._packets)
+            mailboxes = Mailboxes(self._tasks, partial_sums, self._packets, spread)
             fits = mailboxes.scratch_chunks * chunk <= self._runtime.addressable_bytes
             if fits or max(self._widths) == 1:
                 return mailboxes
             self._widths = [(width + 1) // 2 for width in self._widths]
 
+    def _spread_of_sizes(self) -> float:
+        """Plain data must never lie where a launch of another size looks for packets."""
+        if not (size := self._settings.size):
+            raise DoesNotFitError(
+                "this plan keeps partial sums or relayed data in scratch, where a launch of "
+                "another size could mistake them for packets; give --size, or use --protocol Simple"
+            )
+        self._band = self._band or ((size + 1) // 2, size)
+        return self._band[1] / self._band[0]
+
     def _padded(self, slots: int) -> int:
         """Shared scratch is cut into slots of one unit, so two passes can prove every size."""
         if not self._shares_scratch:
             return slots
-        largest_unit = max(self._settings.pipeline_unit or 0, _PIPELINE_UNIT)
+        largest_unit = max(self._settings.pipeline_unit or _PIPELINE_UNIT, _SMALLEST_SLOT)
         fewest = max(slots, self._runtime.shared_scratch_bytes // largest_unit)
         return 1 << (fewest - 1).bit_length()
 
@@ -165,14 +200,15 @@ class _Plan:
         if unit:
             largest = min(largest, runtime.pipeline_passes * unit * chunks)
         else:
-            largest = min(largest, max(self._settings.size or 0, _LARGEST_IN_PACKETS, multiple))
+            wanted = max([self._settings.size or 0, *(self._band or ())])
+            largest = min(largest, max(wanted, _LARGEST_IN_PACKETS, multiple))
         return SizeRange(multiple, largest // multiple * multiple)
 
     def _count_ports(self) -> int:
         channels = peers = 0
         for tasks in self._tasks:
             networked = [task for task in tasks if task.medium is Medium.NETWORK]
-            ends = {(task.crew, p) for task in networked for p in (*task.senders, *task.receivers)}
+            ends = {(task.block, p) for task in networked for p in (*task.senders, *task.receivers)}
             channels = max(channels, len(ends))
             peers = max(peers, len({peer for _, peer in ends}))
         remedy = "use --cross-box ring or doubling"
@@ -189,7 +225,7 @@ class _Plan:
             "use_double_scratch_buffer": self._packets,
             "buffer_alignment": self._runtime.alignment,
             "num_threads_per_block": 1024,
-            "min_message_size": 0,
+            "min_message_size": sizes.least,
             "max_message_size": sizes.largest,
         }
 

@@ -1,0 +1,158 @@
+"""What `forestcoll compile` prints."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import click
+
+from forestcoll_cli.cli import common, tables
+from forestcoll_cli.units import format_exact_size, format_size, format_time
+
+if TYPE_CHECKING:
+    from forestcoll_cli.compiler.compilation import Compilation
+    from forestcoll_cli.compiler.deployment import Deployment
+    from forestcoll_cli.topology.model import Topology
+
+_SHOWN = (
+    "algorithm in_place protocol cross_box nvls chunks blocks pipeline_unit size_multiple min_size "
+    "max_size conditions"
+)
+
+
+class Written(NamedTuple):
+    result: "Compilation"
+    path: str | None
+    proved: bool
+
+
+def show_file(topology: "Topology", written: Written, as_json: bool) -> None:
+    result, path, _ = written
+    if as_json:
+        common.print_json(common.bound_fields(result.bound) | _fields(written))
+        return
+    common.print_rows(_title(topology, result), _rows(topology, written))
+    if result.deployment and path:
+        _print_instructions(result.deployment.instructions(path), result.deployment.conditions)
+
+
+def show_bands(
+    topology: "Topology", files: Sequence[Written], folder: str | None, as_json: bool
+) -> None:
+    last, paths = files[-1].result, [each.path for each in files if each.path]
+    deployments = [each.result.deployment for each in files if each.result.deployment]
+    usage = deployments[-1].instructions(*paths[::-1]) if paths else None
+    if as_json:
+        whole = {"file": folder, "usage": usage, "files": list(map(_fields, files))}
+        common.print_json(common.bound_fields(last.bound) | _fields(files[-1]) | whole)
+        return
+    notes = dict.fromkeys(note for each in files for note in each.result.notes)
+    rows = [*common.bound_rows(last.bound), *(("Note", note) for note in (*topology.notes, *notes))]
+    wrote = f"{common.counted(len(files), 'file')} in {folder}, {_verification(files)}"
+    rows.append(("Wrote", wrote if folder else "nothing; add -o DIRECTORY"))
+    common.print_rows(_title(topology, last), rows)
+    click.echo()
+    header = ["From", "Below", "Multiple", "Tuned at", "Predicted", "Blocks", "Schedule", "File"]
+    bands = [_band_row(*each) for each in zip(files, deployments, strict=True)]
+    bands[-1][1] = f"to {format_size(deployments[-1].max_size)}"
+    tables.print_table([row[: 7 + bool(folder)] for row in (header, *bands)], 1 + bool(folder))
+    if usage:
+        conditions = dict.fromkeys(text for each in deployments for text in each.conditions)
+        _print_instructions(usage, list(conditions))
+
+
+def _band_row(written: Written, deployment: "Deployment") -> list[str]:
+    prediction = written.result.prediction
+    assert prediction
+    return [
+        format_size(deployment.min_size),
+        format_size(deployment.max_size + 1),
+        *map(format_size, (deployment.size_multiple, prediction.size)),
+        format_time(prediction.seconds),
+        str(deployment.blocks),
+        f"{deployment.protocol}, {_shape(written.result)}",
+        Path(written.path or "").name,
+    ]
+
+
+def _title(topology: "Topology", result: "Compilation") -> str:
+    return f"{topology.name}: {common.subject(result.bound)}, for {result.target}"
+
+
+def _print_instructions(usage: dict[str, str], conditions: Sequence[str]) -> None:
+    rows = [(label.capitalize(), text) for label, text in usage.items()]
+    rows += [("Conditions", condition) for condition in conditions]
+    common.print_rows("\nTo run it (this file has not been run on GPUs)", rows)
+
+
+def _fields(written: Written) -> dict[str, Any]:
+    result, path, proved = written
+    fields = {
+        "target": result.target,
+        "algbw": result.algbw,
+        "busbw": result.busbw,
+        "trees_per_root": result.trees_per_root,
+        "depth": result.depth,
+        "notes": result.notes,
+        "file": path,
+        "verified": path and ("full" if proved else "static"),
+        "predicted": result.prediction and tables.prediction_fields(result.prediction),
+    }
+    if deployment := result.deployment:
+        fields |= {name: getattr(deployment, name) for name in _SHOWN.split()}
+        fields["usage"] = path and deployment.instructions(path)
+    return fields
+
+
+def _rows(topology: "Topology", written: Written) -> Iterator[common.Row]:
+    result = written.result
+    yield from common.bound_rows(result.bound)
+    if result.algbw:
+        yield "Links allow", common.share_of_bound(result.algbw, result.bound)
+    if prediction := result.prediction:
+        time = f"{format_time(prediction.seconds)} for {format_size(prediction.size)}"
+        yield "Predicted", f"{time}: {common.throughput(prediction.algbw, result.bound)}"
+        yield "Predicted", f"limited by {prediction.explanation}"
+    for note in (*topology.notes, *result.notes):
+        yield "Note", note
+    yield "Schedule", _shape(result)
+    if result.deployment:
+        yield from _deployment_rows(result.deployment)
+    wrote = f"{written.path}, {_verification([written])}"
+    yield "Wrote", wrote if written.path else "nothing; add -o FILE"
+
+
+def _verification(files: Sequence[Written]) -> str:
+    if not (unproved := [each.path or "" for each in files if not each.proved]):
+        return "read back and verified"
+    rest = f"`forestcoll verify {shlex.quote(unproved[0])}` does the rest"
+    return f"with only the static checks at this size; {rest}"
+
+
+def _shape(result: "Compilation") -> str:
+    deployment, owner = result.deployment, "root" if result.bound.root is not None else "GPU"
+    parts = [
+        f"{common.counted(result.trees_per_root, 'tree')} per {owner}",
+        f"depth {result.depth}",
+    ]
+    if deployment and deployment.algorithm != "forest":
+        parts[0] = deployment.algorithm
+    if deployment and deployment.cross_box:
+        parts.append(f"{deployment.cross_box} across boxes")
+    if deployment and deployment.nvls:
+        parts.append(f"NVLS ({', '.join(deployment.nvls)})")
+    return ", ".join(parts)
+
+
+def _deployment_rows(deployment: "Deployment") -> Iterator[common.Row]:
+    blocks = common.counted(deployment.blocks, "thread block")
+    chunks = common.counted(deployment.chunks, "chunk")
+    yield "Schedule", f"{chunks}, {blocks}, {deployment.protocol}; scratch: {deployment.scratch}"
+    placement = "in place" if deployment.in_place else "out of place"
+    least = f"from {format_exact_size(deployment.min_size)} " if deployment.min_size else ""
+    sizes = f"multiples of {deployment.size_multiple:,} bytes {least}"
+    sizes += f"up to {format_exact_size(deployment.max_size)}"
+    if not deployment.target.startswith("mscclpp"):
+        sizes += ", of elements up to 4 bytes"
+    yield "Serves", f"{placement}; full buffers in {sizes}"

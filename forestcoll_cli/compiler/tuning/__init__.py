@@ -1,0 +1,1 @@
+"""Chooses how to write a schedule for given sizes, by simulating the files."""

@@ -1,0 +1,150 @@
+"""One way of writing a job, and what the simulator says of the file."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+from itertools import islice
+from math import inf, log
+from typing import NamedTuple
+
+from forestcoll_cli.collectives import Flow
+from forestcoll_cli.compiler.candidate import Candidate, Candidates
+from forestcoll_cli.compiler.emitting import Emitter
+from forestcoll_cli.errors import InfeasibleError
+from forestcoll_cli.lower.regrowth import regrown
+from forestcoll_cli.lower.schedule import Schedule, traffic_of
+from forestcoll_cli.simulate.files import simulator_for
+from forestcoll_cli.simulate.prediction import Prediction
+from forestcoll_cli.simulate.simulator import Simulator
+from forestcoll_cli.solve.problem import pose
+from forestcoll_cli.solve.shapes import Shape
+from forestcoll_cli.targets.emission import DoesNotFitError, Emission, Settings, SizeRange
+from forestcoll_cli.targets.rereading import program_of
+from forestcoll_cli.targets.runtimes import KIB, PAYLOAD
+
+_UNITS = (128 * KIB, 64 * KIB, 32 * KIB, 16 * KIB), (256 * KIB, 512 * KIB, 1024 * KIB)
+"""The pipeline units to try: downwards and then upwards, for as long as that helps."""
+_NVLS_FLOWS = {"none": frozenset(), "all": frozenset(Flow), "store": frozenset({Flow.BROADCAST})}
+
+
+class Source(NamedTuple):
+    """Where a schedule comes from."""
+
+    algorithm: str
+    shape: Shape | None = None
+    trees: int = 0
+    """For a baseline, how many times its chunks are halved."""
+    nvls: str = "none"
+
+
+class Choice(NamedTuple):
+    source: Source
+    protocol: str
+    lanes: int
+    effort: float = 1
+    duplex: bool = False
+    regrowth: float = 0
+    """If not zero, the trees are grown again in time, with this much slack in each hop."""
+
+
+class Result(NamedTuple):
+    choice: Choice
+    size: int
+    """What the file was laid out for."""
+    unit: int | None
+    blocks: int
+    sizes: SizeRange
+    prediction: Prediction
+
+
+class Trials:
+    """Forests are solved for the speeds that links deliver, since those are what is simulated."""
+
+    def __init__(self, emitter: Emitter) -> None:
+        self.emitter = emitter
+        problem = pose(emitter.delivered.topology, emitter.whole.job, runtime_routes=True)
+        self.candidates = Candidates(problem, emitter.options)
+        self.candidate = cache(self._find_candidate)
+
+    def floor(self, choice: Choice, size: int) -> float:
+        """In seconds, what the links do not let a choice beat."""
+        candidate, timing = self.candidate(choice.source), self.emitter.topology.timing
+        assert candidate
+        algbw = candidate.algbw * PAYLOAD[choice.protocol]
+        if candidate.nvls_flows:
+            algbw = min(algbw, self._nvls_algbw(candidate))
+        return timing.launch_latency + size / algbw / 1e9
+
+    def run(self, choice: Choice, size: int) -> Result | None:
+        """With the best pipeline unit; None if it does not fit the runtime."""
+        try:
+            emission = self.emitter.emit(*self._schedule_and_settings(choice, size, None))
+        except DoesNotFitError:
+            return None
+        simulator = self._simulator(emission, choice)
+        unit, prediction = None, simulator.run(size)
+        if emission.largest_unit and not self.emitter.options.pipeline_unit:
+            chunk = size // emission.chunks
+            for units in _UNITS:
+                for other in (u for u in units if u < 2 * chunk and u <= emission.largest_unit):
+                    trial = prediction if other == emission.unit else simulator.run(size, other)
+                    if trial.seconds > prediction.seconds:
+                        break
+                    unit, prediction = other, trial
+        return Result(choice, size, unit, emission.blocks, emission.sizes, prediction)
+
+    def seconds_at(self, result: Result, sizes: Sequence[int]) -> list[float]:
+        """What the same file takes at other sizes; infinite where it could not serve one."""
+        written = self._schedule_and_settings(result.choice, result.size, result.unit)
+        simulator = self._simulator(self.emitter.emit(*written), result.choice)
+        multiple = result.sizes.multiple
+        return [inf if size % multiple else simulator.run(size).seconds for size in sizes]
+
+    def written(self, choice: Choice, size: int, unit: int | None) -> tuple[Candidate, Settings]:
+        candidate = self.candidate(choice.source)
+        assert candidate
+        settings = self.emitter.settings(candidate, choice.protocol)._replace(
+            size=size, lanes=choice.lanes, effort=choice.effort, duplex=choice.duplex
+        )
+        if choice.regrowth:
+            finer = candidate.plain.subdivided(choice.lanes)
+            schedule = regrown(finer, self.emitter.delivered, choice.regrowth)
+            candidate, settings = replace(candidate, schedule=schedule), settings._replace(lanes=1)
+        return candidate, settings._replace(pipeline_unit=unit or settings.pipeline_unit)
+
+    def _schedule_and_settings(
+        self, choice: Choice, size: int, unit: int | None
+    ) -> tuple[Schedule, Settings]:
+        candidate, settings = self.written(choice, size, unit)
+        return candidate.schedule, settings
+
+    def _simulator(self, emission: Emission, choice: Choice) -> Simulator:
+        runtime, topology = self.emitter.runtime, self.emitter.whole.topology
+        return simulator_for(program_of(emission, runtime), topology, runtime, choice.protocol)
+
+    def _nvls_algbw(self, candidate: Candidate) -> float:
+        traffic = traffic_of(candidate.schedule.kinds, candidate.schedule.chunks)
+        for amounts in (traffic.to_switch, traffic.from_switch):
+            for rank in amounts:
+                amounts[rank] /= self.emitter.topology.timing.nvls_efficiency
+        return self.emitter.delivered.algbw(self.emitter.delivered.loads(traffic))
+
+    def _find_candidate(self, source: Source) -> Candidate | None:
+        if source.nvls != "none":
+            if not (plain := self.candidate(source._replace(nvls="none"))):
+                return None
+            switched = self.candidates.with_nvls(plain, _NVLS_FLOWS[source.nvls], force=True)
+            return switched if switched.nvls_flows else None
+        with suppress(InfeasibleError):
+            if source.shape:
+                return max(self.candidates.cuttings(source.shape, source.trees), key=_coarsely)
+            return next(
+                islice(self.candidates.baselines(source.algorithm), source.trees, None), None
+            )
+        return None
+
+
+def _coarsely(candidate: Candidate) -> int:
+    """Gains of a percent or two are not worth more chunks."""
+    return round(30 * log(candidate.algbw))
