@@ -14,7 +14,6 @@ _RAILS, _TREE = "{kind: rail-only}", "{kind: fat-tree}"
 def table(folder: Path) -> Iterator[tuple[object, ...]]:
     yield "Job", "Cluster", "Seconds", "MB", "Of bound", "Depth", "Goal", "Met"
     (matrix := folder / "matrix.txt").write_text(_skewed_matrix(128))
-    groups = "-c allreduce --groups allgather:boxes --groups rails"
     jobs = [
         ("-c broadcast", "1,024 H100s", preset("dgx-h100", 1024), 3),
         ("-c broadcast", "1,024 faulty H100s", faulty_h100s(1024), 3),
@@ -31,7 +30,6 @@ def table(folder: Path) -> Iterator[tuple[object, ...]]:
         ("-c allreduce", "128 faulty H100s", faulty_h100s(128), 30),
         ("-c allreduce", "128 random", random_graph(128, 16), 30),
         ("-c allreduce", "1,024 faulty H100s", faulty_h100s(1024), None),
-        (groups, "1,024 H100s, fat tree", preset("dgx-h100", 1024, _TREE), None),
     ]
     for flags, name, text, goal in jobs:
         (path := folder / "topology.yaml").write_text(text)
@@ -44,7 +42,7 @@ def table(folder: Path) -> Iterator[tuple[object, ...]]:
             f"{done.seconds:.1f}",
             round(done.megabytes),
             f"{result['algbw'] / result['bound']:.1%}",
-            result.get("depth", ""),
+            result["depth"],
             f"{goal} s" if goal else "",
             ("yes" if done.seconds <= goal and is_small else "NO") if goal else "",
         )

@@ -100,9 +100,14 @@ class Job:
     @cached_property
     def senders(self) -> list[int]:
         """In a personal collective, the ranks that have something for another."""
-        if self.is_regular and self.collective is Collective.ALLTOALL:
-            return list(range(self.gpus)) if self.gpus > 1 else []
-        return [rank for rank in range(self.gpus) if self.due(rank).any()]
+        if self.sends is not None:
+            return list(np.unique(self.sends[0, self.sends[0] != self.sends[1]]).tolist())
+        if self.collective is Collective.GATHER:
+            return [
+                rank for rank, weight in enumerate(self.weights) if weight and rank != self.root
+            ]
+        ranks = range(self.gpus) if self.root is None else [self.root]
+        return list(ranks) if self.due(ranks[0]).any() else []
 
     @cached_property
     def _unit(self) -> int:

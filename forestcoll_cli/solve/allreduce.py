@@ -17,9 +17,9 @@ from forestcoll_cli.solve.bound import Bound, Passes
 from forestcoll_cli.solve.linear import Floats, denominator
 from forestcoll_cli.solve.partitions import narrowest_cuts, natural_partitions, partitions_by_length
 from forestcoll_cli.solve.problem import Solution
-from forestcoll_cli.solve.search import Search
+from forestcoll_cli.solve.search import Search, with_bandwidths
 from forestcoll_cli.solve.shapes import Shape
-from forestcoll_cli.solve.sharing import Claim, LinkSharing, Slices, with_bandwidths
+from forestcoll_cli.solve.sharing import Claim, LinkSharing, Slices
 from forestcoll_cli.solve.solver import Solver
 from forestcoll_cli.solve.wording import partition_in_words
 
@@ -72,11 +72,9 @@ class AllreduceSolver(Solver):
         return Solver(self._passes, self.runtime_routes) if self._limits.slices else None
 
     def granularity(self, trees: int) -> str | None:
-        if self._limits.slices:
+        if self._limits.slices or self.bound.simple_algbw == self.bound.tree_algbw:
             return f"Rounding to whole trees, each 1/{self.job.gpus * trees} of the buffer,"
-        if self.bound.simple_algbw != self.bound.tree_algbw:
-            return "Keeping to equal shards, on a cluster beyond the linear programme's limits,"
-        return None
+        return "Keeping to equal shards, on a cluster beyond the linear programme's limits,"
 
     def obstacle(self, trees: int) -> str:
         if self._limits.slices and not self.runtime_routes:

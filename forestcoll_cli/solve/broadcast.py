@@ -32,6 +32,7 @@ _log = logging.getLogger(__name__)
 _Found = TypeVar("_Found")
 _FINEST_STEP = Fraction(1, 128)
 _MOST_TREES_FOR_DEPTH = 16
+_TREES_OF_A_LONE_ROOT = 64
 _SHALLOW = 8
 
 
@@ -91,6 +92,8 @@ class BroadcastSolver:
     def solve_within(self, depth: int, trees: int | None, shape: Shape) -> Broadcast:
         """The fastest trees found that are no deeper than `depth`."""
         count = trees or min(self._search.fewest_trees, _MOST_TREES_FOR_DEPTH)
+        if not trees and sum(self._search.weights) == 1:
+            count *= _TREES_OF_A_LONE_ROOT // count  # So that throughput can go in small steps.
 
         def attempt(scale: Fraction) -> Broadcast | None:
             _log.info("trying depth %d at %.1f GB/s", depth, self._search.algbw(count, scale))

@@ -1,6 +1,5 @@
 """Process groups that share links: the best rate that all can have at once, and their slices."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -13,15 +12,16 @@ from forestcoll_cli.forest.certificate import least_journey, volume
 from forestcoll_cli.forest.job import Job
 from forestcoll_cli.forest.process_groups import ProcessGroup
 from forestcoll_cli.solve.bound import Bound
-from forestcoll_cli.solve.sharing import Claim, LinkSharing, with_bandwidths
+from forestcoll_cli.solve.search import with_bandwidths
+from forestcoll_cli.solve.sharing import Claim, LinkSharing
 from forestcoll_cli.solve.wording import lengths_in_words
 from forestcoll_cli.topology.model import Topology
 from forestcoll_cli.topology.reach import find_stranded_gpu
 from forestcoll_cli.topology.surgery import job_of
 
 Loads = Mapping[tuple[int, int], Fraction | float]
-_TRICKLE = Fraction(1, 1024)
-"""A runtime's routes depend on which links there are, so none may vanish from its slice."""
+_PARTS = 1024
+"""A runtime's slices are whole parts of a link, and at least one: its routes need them all."""
 
 
 class Part(NamedTuple):
@@ -53,16 +53,21 @@ class Sharing:
 def share_links(
     topology: Topology, groups: Sequence[ProcessGroup], runtime_routes: bool = False
 ) -> Sharing:
-    """With `runtime_routes`, what is spare is handed out too, since a runtime has less choice."""
+    """With `runtime_routes`, slices are even rather than least, to suit a few whole trees."""
     claims = [_claim(topology, group) for group in groups]
     sharing = LinkSharing(topology, claims)
     if not sharing.is_settled:
         raise InfeasibleError("found no way to share the links in time; describe fewer groups")
-    slices = [each.in_all() for each in sharing.slices()]
     if runtime_routes:
-        _hand_out_spare(topology, claims, slices)
+        sharing.centre()
+    slices = [each.in_all() for each in sharing.slices()]
     parts = []
     for group, claim, bandwidths in zip(groups, claims, slices, strict=True):
+        if runtime_routes:
+            speeds = zip(bandwidths, claim.topology.bandwidths.values(), strict=True)
+            bandwidths = [
+                max(round(own / whole * _PARTS), 1) * whole / _PARTS for own, whole in speeds
+            ]
         sliced = with_bandwidths(claim.topology, bandwidths)
         if not all(bandwidths):
             links = tuple(link for link in sliced.links if link.bandwidth)
@@ -95,17 +100,3 @@ def _claim(topology: Topology, group: ProcessGroup) -> Claim:
     nodes = [number[node.id] for node in own.nodes]
     link = {ends: position for position, ends in enumerate(topology.bandwidths)}
     return Claim(own, group.job, np.array([link[nodes[a], nodes[b]] for a, b in own.bandwidths]))
-
-
-def _hand_out_spare(
-    topology: Topology, claims: Sequence[Claim], slices: list[list[Fraction]]
-) -> None:
-    spare, users = [link.bandwidth for link in topology.links], Counter[int]()
-    for claim, bandwidths in zip(claims, slices, strict=True):
-        for link, bandwidth in zip(claim.links.tolist(), bandwidths, strict=True):
-            spare[link] -= bandwidth
-            users[link] += 1
-    for claim, bandwidths in zip(claims, slices, strict=True):
-        for position, link in enumerate(claim.links.tolist()):
-            least = topology.links[link].bandwidth * _TRICKLE
-            bandwidths[position] = max(bandwidths[position] + spare[link] / users[link], least)

@@ -67,15 +67,21 @@ def striped_trees(
     for arc, pair in enumerate(zip(network.tails, network.heads, strict=True)):
         arcs_between[pair].append(arc)
     left, kept = np.array(network.capacities, object), []
-    for count, pairs in stripes:
+    for _, pairs in stripes:
         kept.append(own := np.zeros(len(left), object))
-        for pair in [*pairs, (root, pairs[0][0])]:
+        # The root must also hand the stripe to the GPU by which it leaves.
+        handovers = Counter(
+            {(root, a): n for (a, _), n in pairs.items() if groups[a] == groups[root]}
+        )
+        for pair, count in (pairs + handovers).items():
             for arc in arcs_between[pair]:
                 own[arc] = min(left[arc], count - own[arcs_between[pair]].sum())
         left -= own
     trees = []
-    # The stripe that leaves by the root's own NIC has no arc kept for it in the root's box.
-    for at in sorted(range(len(stripes)), key=lambda at: stripes[at].pairs[0][0] == root):
+    # What leaves by the root's own NIC has no handover kept, and takes what the others leave.
+    for at in sorted(
+        range(len(stripes)), key=lambda at: any(a == root for a, _ in stripes[at].pairs)
+    ):
         left += kept[at]
         weights = [stripes[at].trees * (rank == root) for rank in range(network.gpu_count)]
         alone = replace(network, capacities=left.tolist(), trees_per_root=1, weights=weights)

@@ -16,6 +16,8 @@ Positions = NDArray[Any]
 _TOLERANCE = 1e-9
 _WIDEST_RANGE = 10**6
 _PRIMAL_SIMPLEX = 4
+_PIVOTS_PER_STEP = 100
+"""What a step of the interior point method counts as."""
 
 
 class Entries(NamedTuple):
@@ -70,6 +72,11 @@ class Programme:
     def minimise(self, costs: Floats) -> None:
         self._highs.changeColsCost(len(costs), np.arange(len(costs), dtype=np.int32), costs)
 
+    def aim_for_the_centre(self) -> None:
+        """From now on, give the middle of all the best solutions instead of a corner."""
+        for name, value in {"solver": "ipm", "run_crossover": "off", "presolve": "off"}.items():
+            self._highs.setOptionValue(name, value)
+
     def solve(self) -> tuple[Floats, Floats]:
         """The value of each variable, and what a unit more room in each row would save."""
         highs = self._highs
@@ -82,7 +89,8 @@ class Programme:
                 f"the linear programme failed ({highs.modelStatusToString(status)}); "
                 "bandwidths or sizes that differ by many orders of magnitude can cause this"
             )
-        pivots = highs.getInfo().simplex_iteration_count
+        info = highs.getInfo()
+        pivots = info.simplex_iteration_count + _PIVOTS_PER_STEP * info.ipm_iteration_count
         self.work += (pivots + 1) * (self.rows + self.columns)
         solution = highs.getSolution()
         return np.maximum(solution.col_value, 0), -np.array(solution.row_dual)

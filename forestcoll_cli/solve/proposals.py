@@ -5,7 +5,7 @@ those that entered the group there) to all the other parts. These are only propo
 has the last word, and the packer finds the trees.
 """
 
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Sequence
 from functools import cache
 from heapq import nlargest
@@ -121,16 +121,25 @@ class Planner:
                 len(parts), strides, min(total, rails * -(-len(strides) // rails))
             )
         each, odd = divmod(total, len(turns))
-        stripes = [Stripe(each + (at < odd), []) for at in range(len(turns))]
+        stripes = [Stripe(each + (at < odd), Counter()) for at in range(len(turns))]
         if striped and not self.stripes:
             self.stripes = stripes
         lacking = [total - holding for holding in holdings]
-        for turn, relays in enumerate(turns):
-            for sender, receiver, stripe in relays:
-                pair = parts[sender].ranks[turn % rails], parts[receiver].ranks[turn % rails]
-                amount, pairs = stripes[stripe]
-                pairs.insert(0 if holdings[sender] else len(pairs), pair)
-                lacking[receiver] -= self._spread([pair], min(amount, lacking[receiver]), sent)
+        rail_of = {relay: turn % rails for turn, relays in enumerate(turns) for relay in relays}
+        owed = {relay: stripes[relay.stripe].trees for relay in rail_of}
+        # A relay whose own rail is dead or slow takes any other, once the rest have had theirs.
+        for on_rail, (relay, rail) in product((True, False), rail_of.items()):
+            senders, receivers = parts[relay.sender], parts[relay.receiver]
+            amount, used = min(owed[relay], lacking[relay.receiver]), defaultdict[Pair, int](int)
+            if on_rail:
+                self._spread([(senders.ranks[rail], receivers.ranks[rail])], amount, used)
+            elif amount:
+                self._join(senders, receivers, amount, used)
+            for pair, placed in used.items():
+                sent[pair] += placed
+                owed[relay] -= placed
+                lacking[relay.receiver] -= placed
+                stripes[relay.stripe].pairs[pair] += placed
         return lacking
 
     def _make_up(self, parts: Sequence[Group], lacking: list[int], sent: dict[Pair, int]) -> None:

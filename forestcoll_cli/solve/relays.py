@@ -4,7 +4,7 @@ Each part relays one stripe of the data, to as many others as there are stripes,
 the rest. So all are busy, and each stripe's tree is shallow.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import NamedTuple
 
 
@@ -18,8 +18,7 @@ class Stripe(NamedTuple):
     """Some of a broadcast's trees, and the pairs of GPUs by which they cross between parts."""
 
     trees: int
-    pairs: list[tuple[int, int]]
-    """The first leaves the root's part."""
+    pairs: Counter[tuple[int, int]]
 
 
 def plan_relays(parts: int, hub: int, stripes: int) -> list[list[Relay]]:

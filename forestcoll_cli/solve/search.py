@@ -2,7 +2,8 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from fractions import Fraction
 from functools import cached_property
 from math import ceil, lcm
@@ -45,6 +46,12 @@ class _Cut(NamedTuple):
         return scale
 
 
+def with_bandwidths(topology: Topology, bandwidths: Iterable[Fraction]) -> Topology:
+    """A slice of each link. A search allows some of them to be zero."""
+    pairs = zip(topology.links, bandwidths, strict=True)
+    return replace(topology, links=tuple(link._replace(bandwidth=speed) for link, speed in pairs))
+
+
 class Search:
     """Newton's method on the cut condition, for a topology of two or more GPUs.
 
@@ -57,8 +64,8 @@ class Search:
         self, topology: Topology, weights: Sequence[int] = (), sink: int | None = None
     ) -> None:
         self.topology, self._sink = topology, sink
-        self._weights = weights or [1] * topology.gpu_count
-        self._total = sum(self._weights)
+        self.weights = weights or [1] * topology.gpu_count
+        self._total = sum(self.weights)
         self._unit = lcm(*{link.bandwidth.denominator for link in topology.links})
         self._least_scales: dict[int, Fraction] = {}
         self._tails = [link.source for link in topology.links]
@@ -73,7 +80,7 @@ class Search:
         capacities = [width * top // bottom for width in self._widths]
         sizes = len(self.topology.nodes), self.topology.gpu_count
         return Network(
-            *sizes, self._tails, self._heads, capacities, trees, self._weights, self._sink
+            *sizes, self._tails, self._heads, capacities, trees, self.weights, self._sink
         )
 
     def algbw(self, trees: int, scale: Fraction) -> Fraction:
@@ -84,7 +91,7 @@ class Search:
         ingress = [0] * len(self.topology.nodes)
         for head, width in zip(self._heads, self._widths, strict=True):
             ingress[head] += width
-        needs = {rank: self._total - weight for rank, weight in enumerate(self._weights)}
+        needs = {rank: self._total - weight for rank, weight in enumerate(self.weights)}
         sinks = filter(needs.get, needs) if self._sink is None else [self._sink]
         starved = [min(sinks, key=lambda rank: Fraction(ingress[rank], needs[rank]))]
         while True:
@@ -144,4 +151,4 @@ class Search:
         widths = Counter(
             w for tail, head, w in links if w and head in inside and tail not in inside
         )
-        return _Cut(widths, self._total - sum(self._weights[n] for n in inside if n < gpus))
+        return _Cut(widths, self._total - sum(self.weights[n] for n in inside if n < gpus))

@@ -7,7 +7,7 @@ check finds those that the last solution breaks. Personal data is a flow from ea
 
 import logging
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from contextlib import suppress
 from fractions import Fraction
 from math import gcd, lcm
 from typing import NamedTuple
@@ -96,6 +96,14 @@ class LinkSharing:
             duals[self._back[0]] += duals[self._back[1]]
         self.lengths: Lengths = whole_lengths(duals)
         """Of each link: the certificate."""
+
+    def centre(self) -> None:
+        """Move to slices that are as good, but spread evenly, with a part of what is spare."""
+        self._programme.aim_for_the_centre()
+        with suppress(InfeasibleError):
+            values, is_settled = self._solve()
+            if is_settled:
+                self._values = values
 
     def slices(self) -> list[Slices]:
         """For each claim. Floats that stand for no simple fraction are rounded to a fine grid."""
@@ -245,8 +253,3 @@ def _unit(speeds: Sequence[Fraction]) -> Fraction:
     """One in which the bandwidths are small whole numbers, if they can be."""
     common = Fraction(gcd(*(s.numerator for s in speeds)), lcm(*(s.denominator for s in speeds)))
     return max(common, max(speeds) / _WIDEST)
-
-
-def with_bandwidths(topology: Topology, bandwidths: Iterable[Fraction]) -> Topology:
-    pairs = zip(topology.links, bandwidths, strict=True)
-    return replace(topology, links=tuple(link._replace(bandwidth=speed) for link, speed in pairs))

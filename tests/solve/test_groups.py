@@ -12,6 +12,7 @@ from forestcoll_cli import InfeasibleError, InputError, find_bound, verify_file
 from forestcoll_cli.forest.process_groups import parse_groups
 from forestcoll_cli.solve.concurrent import share_links
 from forestcoll_cli.solve.problem import pose
+from forestcoll_cli.solve.shapes import Pattern, Shape
 
 BOXES = preset("dgx-a100", 2)
 
@@ -53,6 +54,14 @@ def test_random_groups_meet_the_programme(seed, tmp_path):
     sharing = share_links(topology, parse_groups(topology, "allgather", specs))
     assert sharing.bound.algbw == together(topology, sharing, tmp_path)
     assert sharing.bound.algbw == pytest.approx(oracle.best())
+
+
+@pytest.mark.parametrize("specs", [["boxes", "all"], ["allreduce:boxes", "alltoall:rails", "all"]])
+def test_slices_for_a_runtime_suit_a_few_trees(specs):
+    sharing = share_links(BOXES, parse_groups(BOXES, "allgather", specs), runtime_routes=True)
+    problems = (pose(part.topology, part.job, runtime_routes=True) for part in sharing.parts)
+    loads = [each.solve(8, [Shape(Pattern.RING)]).forest.link_loads() for each in problems]
+    assert 0.9 * sharing.bound.algbw <= sharing.algbw(loads) <= sharing.bound.algbw
 
 
 def test_ranks_may_be_listed_in_ranges_with_steps():
