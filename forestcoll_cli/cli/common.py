@@ -20,28 +20,7 @@ Row = tuple[str, str]
 _LABEL_WIDTH = 13
 
 
-def _notice_unused_root(_: click.Context, __: click.Parameter, root: int | None) -> None:
-    if root is not None:
-        click.echo("Note: --root has no effect, since this collective has no root.", err=True)
-
-
 topology_argument = click.argument("topology_path", metavar="TOPOLOGY", type=click.Path())
-collective_option = click.option(
-    "-c",
-    "--collective",
-    default="allgather",
-    show_default=True,
-    metavar="NAME",
-    help="allgather, reducescatter or allreduce.",
-)
-root_option = click.option(
-    "--root",
-    type=click.IntRange(min=0),
-    metavar="RANK",
-    expose_value=False,
-    callback=_notice_unused_root,
-    help="For rooted collectives; none of these three has a root.",
-)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 
 

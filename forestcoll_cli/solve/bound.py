@@ -8,14 +8,11 @@ from math import lcm
 from typing import Unpack
 
 from forestcoll_cli.collectives import Collective, Flow, in_series
-from forestcoll_cli.errors import InputError
 from forestcoll_cli.forest.job import Job, JobFlags, make_job
 from forestcoll_cli.forest.process_groups import parse_groups
 from forestcoll_cli.solve.search import Search
 from forestcoll_cli.solve.wording import cut_in_words
 from forestcoll_cli.topology.model import Topology
-
-SOLVED = (Collective.ALLGATHER, Collective.REDUCESCATTER, Collective.ALLREDUCE)
 
 
 @dataclass(frozen=True)
@@ -79,13 +76,9 @@ class Passes:
     """The optimality search of each pass over spanning trees. Reduction is broadcast reversed."""
 
     def __init__(
-        self, topology: Topology, job: Job | Collective, searches: dict[Flow, Search] | None = None
+        self, topology: Topology, job: Job, searches: dict[Flow, Search] | None = None
     ) -> None:
         """Unless `searches` gives each pass a slice of the links, each has them to itself."""
-        if isinstance(job, Collective):
-            if job not in SOLVED:
-                raise InputError(f"{job} is not supported yet")
-            job = make_job(topology.gpu_count, job)
         self.topology, self.job, self.collective = topology, job, job.collective
         forward = backward = Search(topology, job.weights)
         if Flow.REDUCE in job.collective.flows and not has_two_way_links(topology):

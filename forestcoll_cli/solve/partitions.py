@@ -1,4 +1,4 @@
-"""Partitions of a cluster that bound every allreduce. Any is sound; these are often tight."""
+"""Cuts and partitions of a cluster. Any gives a sound bound, and these often a tight one."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,6 +11,15 @@ from forestcoll_cli.topology.model import Topology
 
 Partition = tuple[frozenset[int], ...]
 _MOST_THRESHOLDS = 8
+
+
+def likely_cuts(topology: Topology) -> Iterator[frozenset[int]]:
+    """Each GPU, box and rack, and all that lies outside it."""
+    everything, groups = frozenset(range(len(topology.nodes))), list(find_groups(topology).parts)
+    for group in groups:
+        groups += group.parts
+        yield (nodes := group.nodes | set(group.ranks))
+        yield everything - nodes
 
 
 def natural_partitions(topology: Topology) -> Iterator[Partition]:

@@ -29,7 +29,7 @@ from forestcoll_cli.solve.linear import (
     whole_lengths,
 )
 from forestcoll_cli.solve.network import Network
-from forestcoll_cli.topology.groups import find_groups
+from forestcoll_cli.solve.partitions import likely_cuts
 from forestcoll_cli.topology.model import Topology
 
 _log = logging.getLogger(__name__)
@@ -190,7 +190,7 @@ class LinkSharing:
         arcs, columns = Arcs.of(topology), self._add_slice(uses)
         self._conserve(arcs, columns, job.gpus, np.zeros(0))
         self._passes.append(_Pass(arcs, columns, np.array(job.weights) / job.units, shares, set()))
-        self._add_cuts(self._passes[-1], _likely_cuts(topology))
+        self._add_cuts(self._passes[-1], likely_cuts(topology))
         return columns
 
     def _add_cuts(self, each: _Pass, cuts: Iterable[frozenset[int]]) -> int:
@@ -238,15 +238,6 @@ def _broken_cuts(each: _Pass, values: Floats) -> list[frozenset[int]]:
         (shares * (1 - 1e-8)).astype(np.int64).tolist(),
     )
     return [frozenset(violation.nodes) for violation in network.violations()]
-
-
-def _likely_cuts(topology: Topology) -> Iterable[frozenset[int]]:
-    """Each GPU, box and rack, and all that lies outside it."""
-    everything, groups = frozenset(range(len(topology.nodes))), list(find_groups(topology).parts)
-    for group in groups:
-        groups += group.parts
-        yield (nodes := group.nodes | set(group.ranks))
-        yield everything - nodes
 
 
 def _unit(speeds: Sequence[Fraction]) -> Fraction:

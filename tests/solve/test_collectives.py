@@ -154,6 +154,18 @@ def test_symmetry_changes_nothing_but_the_work(topology, tmp_path, monkeypatch):
     assert bound.algbw == algbw == find_bound(topology, "alltoall").algbw
 
 
+def test_a_skewed_matrix_is_limited_by_its_busiest_box(tmp_path):
+    rng, boxes = random.Random(1), [range(first, first + 8) for first in (0, 8, 16)]
+    matrix = [[int(100 * rng.lognormvariate(0, 1)) for _ in range(24)] for _ in range(24)]
+    crossing = (
+        sum(way[a][b] for a in box for b in range(24) if b not in box)
+        for box in boxes
+        for way in (matrix, list(zip(*matrix, strict=True)))
+    )
+    bound, algbw, *_ = solved(RAILS, tmp_path, "alltoall", matrix=matrix)
+    assert bound.algbw == algbw == Fraction(200 * max(map(sum, matrix)), max(crossing))
+
+
 def test_a_programme_that_is_stopped_early_keeps_its_bound_sound(tmp_path, monkeypatch):
     topology = without_nic(RAILS, 3)
     best = find_bound(topology, "alltoall").algbw

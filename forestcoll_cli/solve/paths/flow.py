@@ -21,7 +21,7 @@ _MOST_SEARCHED = 1 << 25
 """Senders times arcs."""
 _MOST_WORK = 4e9
 _DETOURS_PER_ROUND = 2000
-_GAP = 1e-8
+_GAP, _FAR_OFF = 1e-8, 0.99
 _PRICE_SCALE, _TIE_SCALE = 2.0**46, 2.0**8
 
 
@@ -40,6 +40,8 @@ class Resources(NamedTuple):
     of_link: Positions
     time: Floats
     """How long a unit on each link keeps its resource busy."""
+    likely_cuts: list[Positions]
+    """Sets of links that may well be the bottleneck."""
 
 
 class NoPathError(InfeasibleError):
@@ -69,7 +71,7 @@ class ConcurrentFlow:
         self._row_of_pair = np.full(len(demand.rows), -1)
         self._changes: list[Entries] = []
         self._extra_hops: list[Floats] = [np.zeros(1)]
-        self._solve()
+        self._solve(resources.likely_cuts)
 
     @staticmethod
     def check_size(senders: int, arcs: int) -> None:
@@ -93,19 +95,19 @@ class ConcurrentFlow:
             raise NoPathError(f"rank {senders[rows[pair]]} cannot reach rank {receivers[pair]}")
         return self.graph.trace(lengths, distances, rows, receivers, 0)
 
-    def _solve(self) -> None:
+    def _solve(self, likely_cuts: list[Positions]) -> None:
         programme, resources = Programme(grows_by_columns=True), np.arange(self._count)
         programme.add_rows(-np.inf, -self._usual_busy)
         programme.add_columns([1], Entries(0 * resources, resources, -np.ones(self._count)))
-        # To begin with, every resource has the same price.
-        proved = _along(self.usual, self.graph.lengths(self._time)) @ self._units / self._count
+        proved = self._first_certificate(likely_cuts)
         searched = turn = 0
         while True:
             values, duals = programme.solve()
             self._adopt(values)
             prices = np.maximum(duals[: self._count], 0)[self._of_link] * self._time
             turn += 1
-            least, pairs, paths = self._price(prices, duals, turn)
+            rebates = np.where(self._row_of_pair < 0, 0, duals[self._row_of_pair])
+            least, pairs, paths = self._price(prices, rebates, turn)
             if least > proved:
                 proved, self.lengths = least, prices
             _log.info("routing: within %.2f%% of the bound", 100 * (1 - proved / values[0]))
@@ -114,11 +116,28 @@ class ConcurrentFlow:
             if proved > values[0] * (1 - _GAP) or not len(pairs) or spent:
                 break
             self._add(programme, pairs, paths)
+            if proved < values[0] * _FAR_OFF:
+                # The dual blames only the busiest links. Relieve all that are too busy at once.
+                excess = np.sqrt(np.maximum(self.busy - proved, 0))[self._of_link] * self._time
+                tried = np.where(self._row_of_pair < 0, 0, np.inf)
+                self._add(programme, *self._price(excess, tried, turn)[1:])
         if self.detours:
             # Of all the ways to be this fast, take the one that relays least.
             programme.hold(0, 0, values[0])
             programme.minimise(np.concatenate(self._extra_hops))
             self._adopt(programme.solve()[0])
+
+    def _first_certificate(self, likely_cuts: list[Positions]) -> float:
+        """The time proved by equal prices for all resources, or by the most loaded of some cuts."""
+        proved = _along(self.usual, self.graph.lengths(self._time)) @ self._units / self._count
+        time = np.zeros(self._count)
+        time[self._of_link] = self._time
+        if cuts := [np.unique(self._of_link[links]) for links in likely_cuts if len(links)]:
+            cut = max(cuts, key=lambda cut: np.average(self.busy[cut], weights=1 / time[cut]))
+            prices = np.isin(self._of_link, cut) / (1 / time[cut]).sum()
+            if (least := self._price(prices, 0 * self._units, 0)[0]) > proved:
+                proved, self.lengths = least, prices
+        return float(proved)
 
     def _adopt(self, values: Floats) -> None:
         self.parts, self.busy, first = values[1:], self._usual_busy.copy(), 0
@@ -126,8 +145,13 @@ class ConcurrentFlow:
             self.busy += np.bincount(resources, change * self.parts[own + first], self._count)
             first += len(paths)
 
-    def _price(self, prices: Floats, duals: Floats, turn: int) -> tuple[float, Positions, Indices]:
-        """The time that these prices prove is needed, and the detours that save the most."""
+    def _price(
+        self, prices: Floats, rebates: Floats, turn: int
+    ) -> tuple[float, Positions, Indices]:
+        """The time that these prices prove is needed, and the detours that save the most.
+
+        `rebates` is what each pair already saves on its first path's price.
+        """
         graph, (senders, rows, receivers, _) = self.graph, self.demand
         # Among equally cheap paths, keep off the links that are next in line to be the busiest.
         crowding = np.rint(16 * (self.busy / self.busy.max()) ** 8)[self._of_link]
@@ -136,7 +160,7 @@ class ConcurrentFlow:
         scale = self._units * prices.max() / _PRICE_SCALE
         cheapest = distances[rows, receivers + graph.first_target] * scale
         paid = _along(self.usual, graph.lengths(prices)) * self._units
-        paid -= np.where(self._row_of_pair < 0, 0, duals[self._row_of_pair])
+        paid -= rebates
         savings = paid - cheapest
         pairs = np.flatnonzero(savings > _GAP * np.maximum(paid, 1e-2))
         if len(pairs) > _DETOURS_PER_ROUND:
@@ -154,6 +178,8 @@ class ConcurrentFlow:
         return np.rint(graph.lengths(prices) * _PRICE_SCALE + fine).astype(np.int64)
 
     def _add(self, programme: Programme, pairs: Positions, paths: Indices) -> None:
+        if not len(pairs):
+            return
         new = pairs[self._row_of_pair[pairs] < 0]
         self._row_of_pair[new] = programme.rows + np.arange(len(new))
         programme.add_rows(-np.inf, np.ones(len(new)))

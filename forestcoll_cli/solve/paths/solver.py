@@ -17,6 +17,7 @@ from forestcoll_cli.forest.model import Forest, Phase
 from forestcoll_cli.forest.symmetry import Indices, induced_on_pairs, orbits
 from forestcoll_cli.solve.bound import Bound
 from forestcoll_cli.solve.linear import check_range, whole_lengths
+from forestcoll_cli.solve.partitions import likely_cuts
 from forestcoll_cli.solve.paths.flow import ConcurrentFlow, Demand, NoPathError, Resources
 from forestcoll_cli.solve.paths.graph import Graph
 from forestcoll_cli.solve.paths.rounding import Rounding, exact_chunks
@@ -160,7 +161,12 @@ class PathSolver(Problem):
             orbits(len(arcs.tails), moves), return_inverse=True, return_counts=True
         )
         speeds = np.array([float(link.bandwidth) for link in self.topology.links])
-        return Resources(of_link, 1 / (sizes[of_link] * speeds))
+        cuts = []
+        for nodes in () if self._symmetries else likely_cuts(self.topology):
+            inside = np.zeros(arcs.node_count, bool)
+            inside[list(nodes)] = True
+            cuts.append(np.flatnonzero(inside[arcs.tails] & ~inside[arcs.heads]))
+        return Resources(of_link, 1 / (sizes[of_link] * speeds), cuts)
 
 
 def _mates(topology: Topology) -> Iterator[tuple[int, int]]:
