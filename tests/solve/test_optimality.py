@@ -13,6 +13,7 @@ from clusters import (
     random_graph,
     without_nic,
 )
+from deliveries import solved
 
 from forestcoll_cli import find_bound
 from forestcoll_cli.solve import broadcast
@@ -86,9 +87,9 @@ def test_bandwidths_with_many_digits_stay_exact(seed, digits, tmp_path):
 @pytest.mark.parametrize("seed", range(8))
 def test_allreduce_is_no_slower_than_its_two_passes(seed, tmp_path):
     topology = small_graph(seed)
-    result, algbw = judged(topology, tmp_path, "allreduce")
+    bound, algbw, *_ = solved(topology, tmp_path, "allreduce")
     seconds = 1 / brute_force_algbw(topology) + 1 / brute_force_algbw(topology.reversed())
-    assert algbw >= result.bound.algbw == 1 / seconds
+    assert bound.algbw >= algbw >= bound.simple_algbw == 1 / seconds
 
 
 @pytest.mark.parametrize(
