@@ -1,0 +1,88 @@
+"""Files at many sizes for the price of a few: each is tuned at one, and run at those around it."""
+
+import logging
+from collections.abc import Iterable, Sequence
+from math import ceil
+from typing import NamedTuple
+
+from forestcoll_cli.compare.contenders import Point
+from forestcoll_cli.compiler.tuning.search import Search
+from forestcoll_cli.compiler.tuning.trials import Result, Trials
+from forestcoll_cli.parallel import ordered_map
+from forestcoll_cli.simulate.prediction import Prediction
+
+_log = logging.getLogger(__name__)
+
+
+class Effort(NamedTuple):
+    files: int
+    """At how many of the sizes a file is tuned."""
+    thrift: float
+    """The share of `compile`'s search that each gets."""
+
+
+class Run(NamedTuple):
+    """A file, and its prediction at a size that need not be the one it was tuned for."""
+
+    trials: Trials
+    file: Result
+    prediction: Prediction
+
+    @property
+    def point(self) -> Point:
+        choice, factors = self.file.choice, self.trials.emitter.options.factors
+        nvls = choice.source.nvls != "none"
+        return Point(self.prediction, choice.protocol, self.file.blocks, nvls, factors)
+
+
+class _Task(NamedTuple):
+    trials: Trials
+    size: int
+    thrift: float
+    neighbours: Sequence[int] = ()
+
+
+def run_files(entrants: dict[Trials, Effort], sizes: Sequence[int]) -> list[Run]:
+    """Every file that was tuned, at every size that it was tried at."""
+    runs = _run_tasks(task for each in entrants.items() for task in _spread(*each, sizes))
+    served = {(run.trials, run.prediction.size) for run in runs}
+    # A size that its neighbours' files cannot serve gets one of its own.
+    return runs + _run_tasks(
+        _Task(trials, size, 0)
+        for trials in entrants
+        for size in sizes
+        if (trials, size) not in served
+    )
+
+
+def fastest(runs: Iterable[Run]) -> dict[int, Run]:
+    """By size, from the least."""
+    in_order = sorted(runs, key=lambda run: (run.prediction.size, -run.prediction.seconds))
+    return {run.prediction.size: run for run in in_order}
+
+
+def _spread(trials: Trials, effort: Effort, sizes: Sequence[int]) -> Iterable[_Task]:
+    """From the largest size down to the least, in even steps."""
+    last = len(sizes) - 1
+    step = ceil(last / max(effort.files - 1, 1)) or 1
+    for place in dict.fromkeys([*range(last, 0, -step), 0]):
+        near = sizes[max(place - step + 1, 0) : place + step]
+        yield _Task(trials, sizes[place], effort.thrift, [s for s in near if s != sizes[place]])
+
+
+def _run_tasks(waiting: Iterable[_Task]) -> list[Run]:
+    tasks, runs = list(waiting), []
+    outcomes = ordered_map(lambda number: _tune(tasks[number]), range(len(tasks)), len(tasks) > 1)
+    _log.info("tuning %d files by simulation", len(tasks))
+    for done, (outcome, task) in enumerate(zip(outcomes, tasks, strict=True), start=1):
+        _log.info("tuning files by simulation: %d of %d done", done, len(tasks))
+        runs += [Run(task.trials, *each) for each in outcome]
+    return runs
+
+
+def _tune(task: _Task) -> list[tuple[Result, Prediction]]:
+    if not (file := Search(task.trials, task.size, task.thrift).run()):
+        return []
+    served = [size for size in task.neighbours if size in file.sizes]
+    others = task.trials.predictions(file, served).values() if served else ()
+    return [(file, prediction) for prediction in (file.prediction, *others)]
