@@ -30,6 +30,7 @@ ALGORITHMS = {
     "hierarchical": Algorithm("one dimension after another, fastest first", ("allreduce",), True),
     "themis": Algorithm("dimensions in the order that evens their loads", ("allreduce",), True),
     "hiccl": Algorithm("a factorised tree, striped over the NICs", ("broadcast", "reduce"), True),
+    "reduce-broadcast": Algorithm("an optimal reduce, then an optimal broadcast", ("allreduce",)),
 }
 
 
@@ -72,5 +73,5 @@ def baseline_schedule(
     )
     if gpus == 1:
         return job.schedule(1, [])
-    schedule: Schedule = import_module(f"{__package__}.{name}").build(job)
+    schedule: Schedule = import_module(f"{__package__}.{name.replace('-', '_')}").build(job)
     return schedule

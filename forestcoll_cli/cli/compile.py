@@ -8,7 +8,7 @@ import click
 
 import forestcoll_cli as api
 from forestcoll_cli.cli import common, tables
-from forestcoll_cli.cli.compile_output import Written, show_bands, show_file
+from forestcoll_cli.cli.compile_output import Written, show_bands, show_file, show_groups
 from forestcoll_cli.cli.job_options import job_options
 from forestcoll_cli.cli.topology_options import ChangeFlags, load_changed, topology_options
 from forestcoll_cli.compiler import options as choices
@@ -47,7 +47,7 @@ def _trees(_: click.Context, __: click.Parameter, text: str | None) -> int | str
     "-o",
     "--output",
     metavar="FILE",
-    help="A directory, for a range of sizes. Without it, only the figures are printed.",
+    help="A directory, for --groups or a range of sizes. Without it, only the figures are printed.",
 )
 @tables.sizes_option(
     "Tune for this size of the full buffer, by simulation. A range such as 1MiB..1GiB gives a "
@@ -139,7 +139,11 @@ def compile_command(
     """
     options = api.Options(target=target or "mscclpp", **flags)
     if groups:
-        raise InputError("--groups is only for `bound`")
+        if sizes and len(sizes) > 1:
+            raise InputError("--groups takes one --size, not a range")
+        options = replace(options, size=sizes[0] if sizes else None)
+        _compile_groups(topology_path, changes, collective, job, options, groups, output, as_json)
+        return
     if sizes and len(sizes) > 1:
         _compile_bands(topology_path, changes, collective, job, options, sizes, output, as_json)
         return
@@ -178,6 +182,32 @@ def _compile_bands(
             files = [Written(band, *place) for band, place in written]
     common.notice_slow_solver()
     show_bands(topology, files, folder, as_json)
+
+
+def _compile_groups(
+    topology_path: str,
+    changes: ChangeFlags,
+    collective: str,
+    job: "JobFlags",
+    options: "api.Options",
+    specs: tuple[str, ...],
+    folder: str | None,
+    as_json: bool,
+) -> None:
+    from forestcoll_cli.compiler.folder import check_folder, write_groups
+    from forestcoll_cli.compiler.groups import compile_groups
+
+    if folder is not None:
+        check_folder(folder)
+    with common.progress("reading the topology"):
+        topology = load_changed(topology_path, changes)
+        result = compile_groups(topology, collective, specs, options, **job)
+        files = [Written(group.compilation, None, False) for group in result.groups]
+        if folder is not None:
+            written = zip(files, write_groups(folder, result.groups).items(), strict=True)
+            files = [Written(file.result, *place) for file, place in written]
+    common.notice_slow_solver()
+    show_groups(topology, result, files, folder, as_json)
 
 
 def _check_output(output: str, topology_path: str, target: str | None) -> None:

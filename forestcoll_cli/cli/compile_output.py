@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import click
 
 from forestcoll_cli.cli import common, tables
+from forestcoll_cli.collectives import Collective
 from forestcoll_cli.units import format_exact_size, format_size, format_time
 
 if TYPE_CHECKING:
     from forestcoll_cli.compiler.compilation import Compilation
     from forestcoll_cli.compiler.deployment import Deployment
+    from forestcoll_cli.compiler.groups import Group, Groups
     from forestcoll_cli.topology.model import Topology
 
 _SHOWN = (
@@ -53,13 +55,67 @@ def show_bands(
     rows.append(("Wrote", wrote if folder else "nothing; add -o DIRECTORY"))
     common.print_rows(_title(topology, last), rows)
     click.echo()
-    header = ["From", "Below", "Multiple", "Tuned at", "Predicted", "Blocks", "Schedule", "File"]
+    header = ["From", "Below", "Multiple", "At", "Predicted", "Blocks", "Schedule", "File"]
     bands = [_band_row(*each) for each in zip(files, deployments, strict=True)]
     bands[-1][1] = f"to {format_size(deployments[-1].max_size)}"
     tables.print_table([row[: 7 + bool(folder)] for row in (header, *bands)], 1 + bool(folder))
     if usage:
         conditions = dict.fromkeys(text for each in deployments for text in each.conditions)
         _print_instructions(usage, list(conditions))
+
+
+def show_groups(
+    topology: "Topology",
+    result: "Groups",
+    files: Sequence[Written],
+    folder: str | None,
+    as_json: bool,
+) -> None:
+    bound, members = result.bound, list(zip(result.groups, files, strict=True))
+    target = files[0].result.target
+    if as_json:
+        own = [
+            {"group": group.name, "ranks": group.ranks, "collective": file.result.bound.collective}
+            | _fields(file)
+            for group, file in members
+        ]
+        whole = {
+            "target": target,
+            "algbw": result.algbw,
+            "busbw": result.algbw * float(bound.bus_factor),
+            "trees_per_root": max(file.result.trees_per_root for file in files),
+            "depth": max(file.result.depth for file in files),
+            "notes": result.notes,
+        }
+        common.print_json(common.bound_fields(bound) | whole | {"file": folder, "files": own})
+        return
+    notes = dict.fromkeys(note for each in files for note in each.result.notes)
+    rows = [*common.bound_rows(bound)]
+    rows.append(("Links allow", f"{common.share_of_bound(result.algbw, bound)}, all at once"))
+    rows += [("Note", note) for note in (*topology.notes, *result.notes, *notes)]
+    wrote = f"{common.counted(len(files), 'file')} in {folder}, {_verification(files)}"
+    rows.append(("Wrote", wrote if folder else "nothing; add -o DIRECTORY"))
+    common.print_rows(f"{topology.name}: {common.subject(bound)}, for {target}", rows)
+    click.echo()
+    header = ["GPUs", "First rank", "GB/s on its slice", "Group", "Collective", "Schedule"]
+    tables.print_table([header, *(_group_row(group) for group in result.groups)], 3)
+    for deployment, path in _one_of_each_family(members):
+        title = f"To run {Path(path).name} on its own GPUs; --json has the same for each group"
+        _print_instructions(deployment.instructions(path), deployment.conditions, title)
+
+
+def _group_row(group: "Group") -> list[str]:
+    name, ranks, result = group
+    figures = str(len(ranks)), str(ranks[0]), f"{result.algbw or 0:.2f}"
+    return [*figures, name, result.bound.collective, _shape(result)]
+
+
+def _one_of_each_family(
+    members: Sequence[tuple["Group", Written]],
+) -> Iterator[tuple["Deployment", str]]:
+    for group, (result, path, _) in members:
+        if group.name.endswith("-0") and result.deployment and path:
+            yield result.deployment, path
 
 
 def _band_row(written: Written, deployment: "Deployment") -> list[str]:
@@ -80,10 +136,12 @@ def _title(topology: "Topology", result: "Compilation") -> str:
     return f"{topology.name}: {common.subject(result.bound)}, for {result.target}"
 
 
-def _print_instructions(usage: dict[str, str], conditions: Sequence[str]) -> None:
+def _print_instructions(
+    usage: dict[str, str], conditions: Sequence[str], title: str = "To run it"
+) -> None:
     rows = [(label.capitalize(), text) for label, text in usage.items()]
     rows += [("Conditions", condition) for condition in conditions]
-    common.print_rows("\nTo run it (this file has not been run on GPUs)", rows)
+    common.print_rows(f"\n{title} (this file has not been run on GPUs)", rows)
 
 
 def _fields(written: Written) -> dict[str, Any]:
@@ -131,11 +189,13 @@ def _verification(files: Sequence[Written]) -> str:
 
 
 def _shape(result: "Compilation") -> str:
-    deployment, owner = result.deployment, "root" if result.bound.root is not None else "GPU"
-    parts = [
-        f"{common.counted(result.trees_per_root, 'tree')} per {owner}",
-        f"depth {result.depth}",
-    ]
+    deployment, bound, count = result.deployment, result.bound, result.trees_per_root
+    if bound.collective is Collective.BARRIER:
+        return f"{common.counted(result.depth, 'round')} of signals"
+    owner = "unit" if bound.size else "GPU" if bound.root is None else "root"
+    parts = [f"{common.counted(count, 'tree')} per {owner}", f"depth {result.depth}"]
+    if bound.collective.is_personal:
+        parts[0] = f"{common.counted(count, 'piece')} per {'unit' if bound.size else 'shard'}"
     if deployment and deployment.algorithm != "forest":
         parts[0] = deployment.algorithm
     if deployment and deployment.cross_box:
@@ -147,12 +207,14 @@ def _shape(result: "Compilation") -> str:
 
 def _deployment_rows(deployment: "Deployment") -> Iterator[common.Row]:
     blocks = common.counted(deployment.blocks, "thread block")
+    if deployment.collective is Collective.BARRIER:
+        yield "Schedule", blocks
+        return
     chunks = common.counted(deployment.chunks, "chunk")
     yield "Schedule", f"{chunks}, {blocks}, {deployment.protocol}; scratch: {deployment.scratch}"
-    placement = "in place" if deployment.in_place else "out of place"
     least = f"from {format_exact_size(deployment.min_size)} " if deployment.min_size else ""
     sizes = f"multiples of {deployment.size_multiple:,} bytes {least}"
     sizes += f"up to {format_exact_size(deployment.max_size)}"
-    if not deployment.target.startswith("mscclpp"):
+    if not deployment.is_plan:
         sizes += ", of elements up to 4 bytes"
-    yield "Serves", f"{placement}; full buffers in {sizes}"
+    yield "Serves", f"{deployment.placement}; full buffers in {sizes}"

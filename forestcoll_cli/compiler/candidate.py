@@ -13,6 +13,7 @@ from forestcoll_cli.compiler.forests import Solved, solve
 from forestcoll_cli.compiler.nvls import nvls_abilities
 from forestcoll_cli.compiler.options import Options
 from forestcoll_cli.errors import InfeasibleError
+from forestcoll_cli.forest.job import Job
 from forestcoll_cli.lower.chunking import lower
 from forestcoll_cli.lower.multicast import use_multicast
 from forestcoll_cli.lower.schedule import Medium, Schedule, traffic_of
@@ -20,6 +21,7 @@ from forestcoll_cli.solve.problem import Problem
 from forestcoll_cli.solve.shapes import Pattern, Shape
 from forestcoll_cli.targets.runtimes import MIB
 from forestcoll_cli.topology.routing import Routing
+from forestcoll_cli.units import format_exact_size
 
 _log = logging.getLogger(__name__)
 NEAR_ENOUGH = 0.97
@@ -108,6 +110,8 @@ class Candidates:
     def baselines(self, algorithm: str) -> Iterator[Candidate]:
         """Cut as the algorithm would like, and then ever more coarsely."""
         job, most = self.problem.job, MOST_CHUNKS
+        if not job.is_regular:
+            raise InfeasibleError(f"{algorithm} is built for equal shards; leave out --algorithm")
         while most:
             try:
                 plain = baseline_schedule(
@@ -140,6 +144,14 @@ class Candidates:
         job, trees = self.problem.job, self._options.trees
         if trees == "exact":
             trees = self.problem.fewest_trees
+        if job.collective is Collective.BARRIER:
+            return [1]
+        if not job.is_regular and job.units > MOST_CHUNKS:
+            raise InfeasibleError(
+                f"the sizes share only a {job.unit_name}, so the buffer would be {job.units:,} "
+                f"chunks, and no runtime has room for more than {MOST_CHUNKS}; pad each to a "
+                f"multiple of {format_exact_size(_coarser_unit(job))}, or use --target forest"
+            )
         if (chunks := job.units * (trees or 1)) > MOST_CHUNKS:
             remedy = "use fewer --trees" if job.units <= MOST_CHUNKS else "use --target forest"
             raise InfeasibleError(
@@ -148,7 +160,8 @@ class Candidates:
             )
         if trees or job.gpus == 1:
             return [trees if trees and job.gpus > 1 else 1]
-        most = min(MOST_CHUNKS // job.units, _MOST_TREES)
+        # A broadcast has one root, which needs as many trees as all of an allgather's roots.
+        most = min(MOST_CHUNKS, _MOST_TREES * max(job.gpus, job.units)) // job.units
         return [1 << power for power in range(most.bit_length())]
 
     def _chunk_counts(self, trees: int) -> list[int]:
@@ -156,6 +169,11 @@ class Candidates:
             return [trees]
         powers = range((trees - 1).bit_length(), MOST_CHUNKS.bit_length())
         return [1 << power for power in powers[:6]]
+
+
+def _coarser_unit(job: Job) -> int:
+    """A power of two that leaves about half the chunks for the padding and for more trees."""
+    return 1 << (2 * (job.size or 0) // MOST_CHUNKS).bit_length()
 
 
 def _is_settled(algbw: float | Fraction | None, limit: Fraction | None) -> bool:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
 from forestcoll_cli.collector import collector_paused
-from forestcoll_cli.compiler.forest_target import plan_forest
+from forestcoll_cli.compiler.forest_target import PlannedForest, plan_forest
 from forestcoll_cli.compiler.options import Options
 from forestcoll_cli.errors import ForestCollError, InfeasibleError, InputError
 from forestcoll_cli.forest.job import JobFlags, make_job
@@ -85,19 +85,12 @@ def compile_collective(
     options = options or Options()
     problem = _posed(topology, collective, options, job)
     if not options.runtime:
-        _, algbw, trees, depth, notes, content, check = plan_forest(problem, options)
-        return Compilation(
-            "forest", problem.bound, algbw, trees, depth, notes, None, content, check
-        )
+        return as_forest(problem, plan_forest(problem, options))
     # Imported here, since a forest for a small cluster takes less time than these imports.
     from forestcoll_cli.compiler.emitting import Emitter
-    from forestcoll_cli.compiler.fitting import Fitter
-    from forestcoll_cli.compiler.tuning.tuner import tune
 
     emitter = Emitter(problem, options.runtime, options)
-    return _compilation(
-        emitter, tune(emitter, options.size) if options.size else Fitter(emitter).fit()
-    )
+    return as_runtime_file(emitter, best_fit(emitter))
 
 
 @collector_paused()
@@ -118,21 +111,33 @@ def compile_bands(
         )
     problem = _posed(topology, collective, options, job)
     emitter = Emitter(problem, options.runtime, replace(options, size=None))
-    return [_compilation(emitter, fit) for fit in tune_bands(emitter, sizes)]
+    return [as_runtime_file(emitter, fit) for fit in tune_bands(emitter, sizes)]
 
 
-def _posed(topology: Topology, collective: str, options: Options, flags: JobFlags) -> Problem:
+def require_compilable(topology: Topology) -> None:
     if topology.gpu_count > MOST_GPUS:
         raise InfeasibleError(
             f"{topology.gpu_count} GPUs are more than the {MOST_GPUS} that can be compiled; "
             "`forestcoll bound` still works"
         )
-    job = make_job(topology.gpu_count, collective, **flags)
-    return pose(topology, job, runtime_routes=options.runtime is not None)
 
 
-def _compilation(emitter: "Emitter", fit: "Fit") -> Compilation:
-    from forestcoll_cli.compiler.deployment import cautions, describe_deployment
+def best_fit(emitter: "Emitter") -> "Fit":
+    from forestcoll_cli.compiler.fitting import Fitter
+    from forestcoll_cli.compiler.tuning.tuner import tune
+
+    size = emitter.options.size
+    return tune(emitter, size) if size else Fitter(emitter).fit()
+
+
+def as_forest(problem: Problem, planned: PlannedForest) -> Compilation:
+    _, algbw, trees, depth, notes, content, check = planned
+    return Compilation("forest", problem.bound, algbw, trees, depth, notes, None, content, check)
+
+
+def as_runtime_file(emitter: "Emitter", fit: "Fit") -> Compilation:
+    from forestcoll_cli.compiler.conditions import cautions
+    from forestcoll_cli.compiler.deployment import describe_deployment
 
     topology, solved = emitter.whole.topology, fit.candidate.solved
     schedule = fit.candidate.schedule
@@ -143,12 +148,18 @@ def _compilation(emitter: "Emitter", fit: "Fit") -> Compilation:
         fit.algbw,
         schedule.chunks // schedule.gpu_count if schedule.timed else trees,
         solved.forest.depth if solved and not schedule.timed else schedule.depth,
-        (*fit.notes, *cautions(fit, topology)),
+        (*fit.notes, *cautions(fit, topology, emitter.runtime)),
         describe_deployment(fit, emitter.topology, emitter.runtime),
         fit.emission.content,
         partial(_check_runtime_file, emitter, fit),
         fit.prediction,
     )
+
+
+def _posed(topology: Topology, collective: str, options: Options, flags: JobFlags) -> Problem:
+    require_compilable(topology)
+    job = make_job(topology.gpu_count, collective, **flags)
+    return pose(topology, job, runtime_routes=options.runtime is not None)
 
 
 def _check_runtime_file(emitter: "Emitter", fit: "Fit", draft: Path) -> tuple[list[str], bool]:

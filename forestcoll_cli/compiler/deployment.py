@@ -1,19 +1,19 @@
 """How to put a file on its runtime. docs/runtimes.md gives the sources."""
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from forestcoll_cli.collectives import Collective, Flow
+from forestcoll_cli.compiler.conditions import conditions
 from forestcoll_cli.compiler.emitting import Fit
-from forestcoll_cli.lower.schedule import Medium
 from forestcoll_cli.targets.hardware import describe_nic_lists
-from forestcoll_cli.targets.runtimes import GIB, PlanRuntime, Runtime, XmlRuntime
+from forestcoll_cli.targets.runtimes import GIB, Runtime, XmlRuntime
+from forestcoll_cli.targets.shapes import PER_SHARD
 from forestcoll_cli.topology.model import Topology
 from forestcoll_cli.units import format_size
 
-_LARGEST_KNOWN_BOX = 72
 _VERSIONS = {
     "mscclpp": "MSCCL++ from its main branch (read at 1f5f065d); use --target mscclpp-0.9 for 0.9",
     "mscclpp-0.9": "MSCCL++ 0.9.0",
@@ -21,15 +21,20 @@ _VERSIONS = {
     "msccl-azure": "Azure/msccl-executor-nccl (NCCL 2.23; read at c6f6b36)",
     "rccl": "RCCL from ROCm 6.1 on, built with MSCCL. Current RCCL (ROCm 7.13) has dropped MSCCL",
 }
-_TESTS = {
-    Collective.ALLGATHER: "all_gather_perf",
-    Collective.REDUCESCATTER: "reduce_scatter_perf",
-    Collective.ALLREDUCE: "all_reduce_perf",
+_CALLS = {
+    Collective.ALLGATHER: ("all_gather_perf", "mscclFuncAllGather"),
+    Collective.REDUCESCATTER: ("reduce_scatter_perf", "mscclFuncReduceScatter"),
+    Collective.ALLREDUCE: ("all_reduce_perf", "mscclFuncAllReduce"),
+    Collective.BROADCAST: ("broadcast_perf", "mscclFuncBroadcast"),
+    Collective.REDUCE: ("reduce_perf", "mscclFuncReduce"),
+    Collective.GATHER: ("gather_perf", "mscclFuncGather"),
+    Collective.SCATTER: ("scatter_perf", "mscclFuncScatter"),
+    Collective.ALLTOALL: ("alltoall_perf", "mscclFuncAllToAll"),
 }
-_RCCL_FUNCTIONS = {
-    Collective.ALLGATHER: "mscclFuncAllGather",
-    Collective.REDUCESCATTER: "mscclFuncReduceScatter",
-    Collective.ALLREDUCE: "mscclFuncAllReduce",
+"""The program of nccl-tests, and the name in RCCL's log."""
+_KNOWN_TO_EXECUTOR_TEST = {
+    "mscclpp": ("allgather", "reducescatter", "allreduce", "alltoall"),
+    "mscclpp-0.9": ("allgather", "reducescatter", "allreduce"),
 }
 
 
@@ -57,6 +62,18 @@ class Deployment:
     algorithm: str = "forest"
     min_size: int = 0
     pipeline_unit: int | None = None
+    root: int | None = None
+    is_regular: bool = True
+
+    @property
+    def is_plan(self) -> bool:
+        return self.target.startswith("mscclpp")
+
+    @property
+    def placement(self) -> str:
+        if self.collective in PER_SHARD and not self.is_plan:
+            return "in place or out of place"
+        return "in place" if self.in_place else "out of place"
 
     def instructions(self, path: str, *others: str) -> dict[str, str]:
         """What the runtime needs, a command that tests the file, and the sign that it was used.
@@ -64,9 +81,7 @@ class Deployment:
         `others` are the files for the other bands of sizes.
         """
         environment, test, evidence = (
-            self._for_plan(path)
-            if self.target.startswith("mscclpp")
-            else self._for_xml(path, others)
+            self._for_plan(path) if self.is_plan else self._for_xml(path, others)
         )
         exported = " ".join(f"-x {name}" for name in environment)
         return {
@@ -80,12 +95,15 @@ class Deployment:
     def _for_plan(self, path: str) -> tuple[dict[str, str], str, str]:
         test = f"python3 python/test/executor_test.py -path {shlex.quote(path)}"
         test += f" --size {self.test_size}" + " --in_place" * self.in_place
+        if not (self.is_regular and self.collective in _KNOWN_TO_EXECUTOR_TEST[self.target]):
+            test = f"python3 examples/try_plan.py {shlex.quote(path)} {self.test_size}"
         evidence = f'the log says "Starting execution with plan: {self.name}"'
         if self.target == "mscclpp-0.9":
             return {"MSCCLPP_DEBUG": "INFO", "MSCCLPP_DEBUG_SUBSYS": "EXECUTOR"}, test, evidence
         return {"MSCCLPP_LOG_LEVEL": "INFO"}, test, evidence
 
     def _for_xml(self, path: str, others: Sequence[str]) -> tuple[dict[str, str], str, str]:
+        program, function = _CALLS[self.collective]
         environment = {"MSCCL_ALGO_DIR": str(Path(path).parent)}
         if self.target == "msccl":
             environment = {
@@ -98,31 +116,31 @@ class Deployment:
             )
         elif self.target == "rccl":
             environment["RCCL_MSCCL_FORCE_ENABLE"] = "1"
-            evidence = f'each use logs "{_RCCL_FUNCTIONS[self.collective]}: opCount"'
+            evidence = f'each use logs "{function}: opCount"'
         else:
             evidence = 'each use logs "MSCCL: Setup Kernel finished"'
         environment |= {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT,COLL"}
-        test = f"{_TESTS[self.collective]} -b {self.test_size} -e {self.test_size} -g 1"
+        test = f"{program} -b {self.test_size} -e {self.test_size} -g 1"
+        test += "" if self.root is None else f" -r {self.root}"
         return environment, test, evidence
 
 
 def describe_deployment(fit: Fit, topology: Topology, runtime: Runtime) -> Deployment:
     emission, settings, candidate = fit.emission, fit.settings, fit.candidate
     (multiple, largest, least), solved = emission.sizes, candidate.solved
+    schedule = candidate.schedule
+    # Paths and signals follow no pattern across boxes.
+    has_pattern = not schedule.collective.is_personal and schedule.kinds and len(topology.boxes) > 1
     scratch = f"{emission.scratch:.2g} x the message" if emission.scratch else "none"
     operations = {Flow.BROADCAST: "gstore", Flow.REDUCE: "glres"}
-    if isinstance(runtime, PlanRuntime):
-        conditions = _plan_conditions(fit, runtime)
-    else:
-        conditions = _xml_conditions(fit, runtime)
     return Deployment(
         runtime.name,
-        candidate.schedule.collective,
+        schedule.collective,
         topology.gpu_count,
         emission.name,
         settings.in_place,
         settings.protocol,
-        solved.shape.cross_box.value if solved and len(topology.boxes) > 1 else None,
+        solved.shape.cross_box.value if solved and has_pattern else None,
         tuple(name for flow, name in operations.items() if flow in candidate.nvls_flows),
         emission.chunks,
         emission.blocks,
@@ -131,28 +149,13 @@ def describe_deployment(fit: Fit, topology: Topology, runtime: Runtime) -> Deplo
         min(max(settings.size or GIB, least + multiple - 1), largest) // multiple * multiple,
         f"{format_size(emission.fixed_scratch)}, shared" if emission.fixed_scratch else scratch,
         _rank_order(topology, runtime),
-        tuple(conditions),
+        tuple(conditions(fit, runtime)),
         candidate.algorithm,
         least,
         emission.unit,
+        schedule.root if schedule.collective.has_root else None,
+        schedule.is_regular,
     )
-
-
-def cautions(fit: Fit, topology: Topology) -> Iterator[str]:
-    """What the compiler had to assume, or was told to."""
-    if len(topology.boxes) == 1 and topology.gpu_count > _LARGEST_KNOWN_BOX:
-        yield (
-            f"All {topology.gpu_count} GPUs are in one box, so the file assumes that linked GPUs "
-            "can address each other's memory. If they cannot, give each node its 'box'."
-        )
-    if fit.settings.protocol == "LL128":
-        yield "LL128 is safe only where NCCL enables it itself; elsewhere give --protocol."
-    if any(
-        transfer.medium is Medium.SWITCH
-        and 2 in (1 + len(transfer.spokes), len(transfer.delivers_to))
-        for transfer in fit.candidate.schedule.kinds
-    ):
-        yield "Unconfirmed on hardware: this plan uses multicast groups of 2 GPUs."
 
 
 def _rank_order(topology: Topology, runtime: Runtime) -> str:
@@ -165,38 +168,3 @@ def _rank_order(topology: Topology, runtime: Runtime) -> str:
     if isinstance(runtime, XmlRuntime):
         return f"{order}; each GPU uses its nearest NIC"
     return f"{order}; {describe_nic_lists(topology)}"
-
-
-def _plan_conditions(fit: Fit, runtime: PlanRuntime) -> Iterator[str]:
-    emission = fit.emission
-    yield "other sizes raise an error; each tensor must end in the first 4 GiB of its allocation"
-    if Flow.REDUCE in fit.candidate.schedule.collective.flows:
-        yield "it always sums, whatever operator the caller names"
-    if fit.settings.zero_copy:
-        yield "zero-copy: on every rank, each tensor must start at the start of its allocation"
-    if fit.candidate.nvls_flows:
-        buffers = " and tensors from GpuBuffer" * fit.settings.zero_copy
-        yield f"NVLS needs an sm_90 build (older ones skip it silently), CUDA 12.3{buffers}"
-    if not emission.fixed_scratch:
-        most = emission.port_channels and runtime.port_channels // emission.port_channels
-        limit = f", and an executor has port channels for {most}" if most else ""
-        yield (
-            "each new pair of input and output allocations makes a context on all ranks at once, "
-            f"with scratch sized by the allocation{limit}; so allocate the same sizes, and reuse "
-            "them alike, on all ranks"
-        )
-    else:
-        yield (
-            "it uses the executor's shared scratch: do not follow it at once with a plan or "
-            "built-in algorithm of packets that uses that too, as those write without a handshake"
-        )
-
-
-def _xml_conditions(fit: Fit, runtime: XmlRuntime) -> Iterator[str]:
-    placement = "an out-of-place" if fit.settings.in_place else "an in-place"
-    yield f"any other size, or {placement} call, silently runs the stock algorithm"
-    if not runtime.original:
-        yield "every file in MSCCL_ALGO_DIR is parsed, so keep only algorithms there"
-    elif fit.emission.scratch:
-        scratch = round(fit.emission.scratch * fit.emission.sizes.largest)
-        yield f"msccl allocates scratch for the largest size at start-up: {format_size(scratch)}"

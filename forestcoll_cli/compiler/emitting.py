@@ -6,6 +6,7 @@ from math import inf
 from forestcoll_cli.collectives import Collective
 from forestcoll_cli.compiler.candidate import Candidate, algbw_of
 from forestcoll_cli.compiler.options import Options
+from forestcoll_cli.compiler.support import require_support, trips_the_proxy
 from forestcoll_cli.errors import InfeasibleError
 from forestcoll_cli.lower.rates import pair_rates
 from forestcoll_cli.lower.schedule import Schedule, traffic_of
@@ -21,7 +22,7 @@ from forestcoll_cli.topology.reach import find_stranded_gpu
 from forestcoll_cli.topology.routing import Routing
 from forestcoll_cli.units import format_bandwidth
 
-_IN_PLACE = (Collective.ALLREDUCE, Collective.BROADCAST, Collective.REDUCE)
+_IN_PLACE = (Collective.ALLREDUCE, Collective.BROADCAST, Collective.REDUCE, Collective.BARRIER)
 """As frameworks call them."""
 
 
@@ -41,6 +42,7 @@ class Emitter:
 
     def __init__(self, whole: Problem, runtime: Runtime, options: Options) -> None:
         self.whole, self.runtime, self.options = whole, runtime, options
+        require_support(whole.job, whole.topology, runtime, options)
         self.topology = usable_by(runtime, whole.topology)
         self.problem = whole
         if self.topology is not whole.topology:
@@ -65,9 +67,9 @@ class Emitter:
         if isinstance(self.runtime, PlanRuntime):
             pipelined = options.zero_copy or options.pipeline_unit or options.nvls_pairs
             return ["Simple"] if pipelined or options.nvls == "on" else ["Simple", "packets"]
-        # With Simple, the network proxy miscounts the FIFO steps of these two.
-        is_chain = self.whole.job.collective in (Collective.BROADCAST, Collective.REDUCE)
-        return ["Simple", "LL128", "LL"][is_chain and len(self.topology.boxes) > 1 :]
+        return ["Simple", "LL128", "LL"][
+            trips_the_proxy(self.whole.job.collective, self.topology) :
+        ]
 
     def settings(self, candidate: Candidate, protocol: str) -> Settings:
         options, schedule = self.options, candidate.schedule
@@ -79,7 +81,7 @@ class Emitter:
             protocol=protocol,
             max_blocks=options.max_blocks or resident_blocks(self.topology),
             algbw=0 if algbw == inf else algbw,
-            size=options.size,
+            size=options.size or self.whole.job.size,
             pipeline_unit=options.pipeline_unit,
             zero_copy=options.zero_copy,
             timing=self.topology.timing,

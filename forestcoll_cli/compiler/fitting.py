@@ -38,6 +38,11 @@ class Fitter:
         if self._options.algorithm != "forest":
             yield from candidates.baselines(self._options.algorithm)
             return
+        yield from self._forests(candidates)
+        if simpler := candidates.problem.simpler:
+            yield from self._forests(Candidates(simpler, self._options))
+
+    def _forests(self, candidates: Candidates) -> Iterator[Candidate]:
         goal = NEAR_ENOUGH * float(candidates.problem.bound.reachable or 0)
         runners_up = []
         for shape in candidates.shapes():

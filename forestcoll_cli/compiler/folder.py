@@ -7,6 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from forestcoll_cli.compiler.compilation import Compilation
+from forestcoll_cli.compiler.groups import Group
 from forestcoll_cli.errors import InputError
 
 
@@ -28,9 +29,21 @@ def write_bands(path: str | os.PathLike[str], bands: Sequence[Compilation]) -> d
         deployment = band.deployment
         assert deployment
         stem = f"{deployment.collective}-{'in' if deployment.in_place else 'out-of'}-place-from-"
-        suffix = ".json" if band.target.startswith("mscclpp") else ".xml"
+        suffix = _suffix(band)
         files[f"{stem}{deployment.min_size}{suffix}"] = band
     return write_folder(path, files, replaced=re.escape(stem) + r"\d+" + re.escape(suffix))
+
+
+def write_groups(path: str | os.PathLike[str], groups: Sequence[Group]) -> dict[str, bool]:
+    """Earlier files of the same families are replaced, as there may have been more of them."""
+    suffix = _suffix(groups[0].compilation)
+    families = "|".join({group.name.rpartition("-")[0] for group in groups})
+    files = {group.name + suffix: group.compilation for group in groups}
+    return write_folder(path, files, replaced=rf"({families})-\d+{re.escape(suffix)}")
+
+
+def _suffix(compilation: Compilation) -> str:
+    return ".xml" if compilation.deployment and not compilation.deployment.is_plan else ".json"
 
 
 def write_folder(

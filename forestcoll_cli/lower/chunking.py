@@ -2,10 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from math import gcd
 
-from forestcoll_cli.collectives import Flow
+from forestcoll_cli.collectives import Collective, Flow
+from forestcoll_cli.forest.job import Job
 from forestcoll_cli.forest.model import Forest, Tree, hops_to_root
+from forestcoll_cli.lower.paths import Boxes, along_paths, signals
 from forestcoll_cli.lower.schedule import Medium, Schedule, Transfer
 from forestcoll_cli.topology.model import Topology
 
@@ -13,14 +16,36 @@ _GOLDEN = 0.618
 
 
 def lower(forest: Forest, topology: Topology, trees_per_root: int, chunks: int) -> Schedule:
-    """The schedule of a spelled-out forest whose shares are multiples of 1 / (GPUs x k).
+    """The schedule of a spelled-out forest whose shares are multiples of 1 / (units x k).
 
     If `chunks` is not a multiple of that many trees, some carry one more than others. Only
     allreduce can do that, having no shards, and so it can serve powers of two on any GPU count.
     """
-    count = forest.job.units * trees_per_root
+    job, boxes = forest.job, [gpu.box for gpu in topology.gpus]
+    if job.collective is Collective.BARRIER:
+        return Schedule(job.collective, job.gpus, 1, tuple(signals(forest, boxes)))
+    blank = _blank(job, chunks)
+    if job.collective.is_personal:
+        return replace(blank, transfers=tuple(along_paths(forest, blank, boxes)))
+    return replace(blank, transfers=_along_trees(forest, job.units * trees_per_root, chunks, boxes))
+
+
+def _blank(job: Job, chunks: int) -> Schedule:
+    """A schedule without transfers, whose parts are in the job's proportions."""
+    size, sends = job.size or 1, () if job.sends is None else job.sends.T.tolist()
+    return Schedule(
+        job.collective,
+        job.gpus,
+        chunks,
+        transfers=(),
+        root=job.root or 0,
+        shards=tuple(shard * chunks // size for shard in job.shards),
+        sends=tuple((one, other, amount * chunks // size) for one, other, amount in sends),
+    )
+
+
+def _along_trees(forest: Forest, count: int, chunks: int, boxes: Boxes) -> tuple[Transfer, ...]:
     dealt = _deal(chunks, count)
-    boxes = [gpu.box for gpu in topology.gpus]
     by_step: dict[tuple[int, bool], list[Transfer]] = defaultdict(list)
     for number, phase in enumerate(forest.phases):
         position = 0
@@ -35,8 +60,7 @@ def lower(forest: Forest, topology: Topology, trees_per_root: int, chunks: int) 
                     Transfer(step, phase.flow, medium, chunk, hub, spokes)
                     for chunk in range(dealt[start], dealt[position])
                 ]
-    transfers = tuple(transfer for key in sorted(by_step) for transfer in by_step[key])
-    return Schedule(forest.collective, forest.gpu_count, chunks, transfers, forest.job.root or 0)
+    return tuple(transfer for key in sorted(by_step) for transfer in by_step[key])
 
 
 def _deal(chunks: int, trees: int) -> list[int]:
@@ -53,7 +77,7 @@ def _deal(chunks: int, trees: int) -> list[int]:
 
 
 def _stars(
-    forest: Forest, flow: Flow, tree: Tree, boxes: list[str | None]
+    forest: Forest, flow: Flow, tree: Tree, boxes: Boxes
 ) -> Iterator[tuple[int, Medium, int, tuple[int, ...]]]:
     """Each inner GPU's depth and children, those in its box apart from those outside."""
     edges = forest.edges(flow, tree)

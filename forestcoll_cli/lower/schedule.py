@@ -1,9 +1,11 @@
 """The Schedule: chunk transfers, reductions and multicasts, in one order that all GPUs follow."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from enum import IntEnum, auto
 from functools import cached_property
+from itertools import accumulate, count, pairwise, product, starmap
 from typing import NamedTuple
 
 from forestcoll_cli.collectives import Collective, Flow
@@ -46,6 +48,7 @@ class Schedule:
     """The full buffer is cut into equal chunks. Where it has shards, they are runs of chunks.
 
     In an all-to-all every GPU has a full buffer of its own, and chunks are numbered through all.
+    A barrier's transfers are signals, and a GPU sends one once it has those of all earlier steps.
     """
 
     collective: Collective
@@ -57,6 +60,30 @@ class Schedule:
     """Of a collective that has one."""
     timed: bool = False
     """Whether the order is that of a run in time, which an emitter should keep."""
+    shards: tuple[int, ...] = ()
+    """The chunks in each rank's shard, if they are given one by one."""
+    sends: tuple[tuple[int, int, int], ...] = ()
+    """An irregular all-to-all: each sender, receiver and number of chunks, in order."""
+
+    @property
+    def is_regular(self) -> bool:
+        return not (self.shards or self.sends)
+
+    def part(self, sender: int, receiver: int) -> range:
+        """The chunks that one GPU has for another, where the buffer has shards."""
+        if self.collective is Collective.ALLTOALL:
+            return self._blocks.get((sender, receiver), range(0))
+        gathers = self.collective in (Collective.ALLGATHER, Collective.GATHER)
+        return self._shards[sender if gathers else receiver]
+
+    @cached_property
+    def seats(self) -> dict[int, tuple[int, int]]:
+        """Whose shard each chunk is in, and where. In an all-to-all, whose output and where."""
+        runs: Iterable[tuple[int, range]] = enumerate(self._shards)
+        if self.collective is Collective.ALLTOALL:
+            runs = ((receiver, run) for (_, receiver), run in self._blocks.items())
+        offsets = [count() for _ in range(self.gpu_count)]
+        return {chunk: (rank, next(offsets[rank])) for rank, run in runs for chunk in run}
 
     def subdivided(self, lanes: int) -> "Schedule":
         """The same schedule with each chunk cut into `lanes` that travel side by side."""
@@ -67,7 +94,13 @@ class Schedule:
             for transfer in self.transfers
             for lane in range(lanes)
         )
-        return replace(self, chunks=self.chunks * lanes, transfers=tuple(transfers))
+        return replace(
+            self,
+            chunks=self.chunks * lanes,
+            transfers=tuple(transfers),
+            shards=tuple(chunks * lanes for chunks in self.shards),
+            sends=tuple((one, other, chunks * lanes) for one, other, chunks in self.sends),
+        )
 
     @cached_property
     def depth(self) -> int:
@@ -82,15 +115,31 @@ class Schedule:
 
     @cached_property
     def kinds(self) -> Counter[Transfer]:
-        """The transfers without their steps and chunks, counted."""
-        return Counter(Transfer(0, t.flow, t.medium, 0, *t[4:]) for t in self.transfers)
+        """The transfers of data, without their steps and chunks, counted."""
+        moving = () if self.collective is Collective.BARRIER else self.transfers
+        return Counter(Transfer(0, t.flow, t.medium, 0, *t[4:]) for t in moving)
+
+    @cached_property
+    def _shards(self) -> list[range]:
+        lengths = self.shards or [self.chunks // self.gpu_count] * self.gpu_count
+        return list(starmap(range, pairwise(accumulate(lengths, initial=0))))
+
+    @cached_property
+    def _blocks(self) -> dict[tuple[int, int], range]:
+        ranks = range(self.gpu_count)
+        ends, blocks = [rank * self.chunks for rank in ranks], {}
+        equal = product(ranks, ranks, [self.chunks // self.gpu_count])
+        for sender, receiver, chunks in self.sends or equal:
+            blocks[sender, receiver] = range(ends[sender], ends[sender] + chunks)
+            ends[sender] += chunks
+        return blocks
 
 
 def traffic_of(kinds: Counter[Transfer], chunks: int) -> Traffic:
     """What counted transfers put on the links. A multicast is taken to echo to its sender."""
     traffic = Traffic(defaultdict(float), defaultdict(float), defaultdict(float))
-    for transfer, count in kinds.items():
-        share, members = count / chunks, (transfer.hub, *transfer.spokes)
+    for transfer, times in kinds.items():
+        share, members = times / chunks, (transfer.hub, *transfer.spokes)
         if transfer.medium is not Medium.SWITCH:
             for pair in transfer.pairs():
                 traffic.pairs[pair] += share

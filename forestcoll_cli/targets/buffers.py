@@ -4,7 +4,11 @@ from typing import NamedTuple
 
 from forestcoll_cli.collectives import Collective
 from forestcoll_cli.lower.schedule import Schedule
+from forestcoll_cli.targets.program import Shape
 from forestcoll_cli.targets.shapes import shape_of
+
+_GATHERED = (Collective.ALLGATHER, Collective.GATHER)
+_SCATTERED = (Collective.REDUCESCATTER, Collective.SCATTER)
 
 
 class Slot(NamedTuple):
@@ -14,30 +18,37 @@ class Slot(NamedTuple):
     offset: int
 
 
+def shape_for(schedule: Schedule) -> Shape:
+    name = schedule.collective + "v" * (not schedule.is_regular)
+    return shape_of(name, schedule.gpu_count, schedule.chunks, schedule.shards, schedule.sends)
+
+
 class Buffers:
-    """In place, one buffer is part of the other, and slots name only the larger."""
+    """In place, one buffer is part of the other, and slots name only the larger.
+
+    Not so in a gather or scatter, where only the root has the larger.
+    """
 
     def __init__(self, schedule: Schedule, in_place: bool) -> None:
         self._schedule, self._in_place = schedule, in_place
-        self._shard = schedule.chunks // schedule.gpu_count
-        shape = shape_of(schedule.collective, schedule.gpu_count, schedule.chunks)
-        self.input_chunks, self.output_chunks = shape.input_chunks, shape.output_chunks
-        self._output_is_larger = self.output_chunks > self.input_chunks
+        self._collective, self.shape = schedule.collective, shape_for(schedule)
+        self.input_chunks, self.output_chunks = self.shape.input_chunks, self.shape.output_chunks
         self.scratch_chunks = [0] * schedule.gpu_count
+        self._aliased = in_place and not schedule.collective.is_personal
 
     def input(self, chunk: int) -> Slot:
         """Where a GPU that contributes to `chunk` keeps its contribution."""
-        if self._in_place and self._output_is_larger:
-            return Slot("o", chunk)
-        return Slot("i", chunk % self.input_chunks)
+        if self._collective not in _GATHERED:
+            return Slot("i", chunk % self.input_chunks)
+        return Slot("o", chunk) if self._aliased else Slot("i", self._schedule.seats[chunk][1])
 
     def output(self, chunk: int) -> Slot:
         """Where a GPU that ends with `chunk` must leave it."""
-        if self._schedule.collective is Collective.ALLTOALL:
-            return Slot("o", chunk // self.input_chunks * self._shard + chunk % self._shard)
-        if self._in_place and not self._output_is_larger:
+        if self._aliased and self._collective not in _GATHERED:
             return Slot("i", chunk)
-        return Slot("o", chunk % self.output_chunks)
+        if self._collective in (*_SCATTERED, Collective.ALLTOALL):
+            return Slot("o", self._schedule.seats[chunk][1])
+        return Slot("o", chunk)
 
     def home(self, rank: int, chunk: int) -> Slot:
         """A place for a chunk or a partial sum that spoils nothing of the caller's."""
@@ -49,24 +60,24 @@ class Buffers:
 
     def kept(self, rank: int) -> range:
         """The chunks that a GPU must copy from its own input to its output."""
-        schedule, own = self._schedule, range(rank * self._shard, (rank + 1) * self._shard)
+        schedule = self._schedule
+        if self._collective is Collective.BARRIER:
+            return range(0)
         if schedule.gpu_count == 1:
-            return own
-        match None if self._in_place else schedule.collective:
-            case Collective.ALLGATHER:
-                return own
+            return range(schedule.chunks)
+        match None if self._in_place else self._collective:
+            case Collective.ALLGATHER | Collective.ALLTOALL:
+                return schedule.part(rank, rank)
             case Collective.GATHER | Collective.SCATTER if rank == schedule.root:
-                return own
+                return schedule.part(rank, rank)
             case Collective.BROADCAST if rank == schedule.root:
                 return range(schedule.chunks)
-            case Collective.ALLTOALL:
-                return range(own.start + rank * schedule.chunks, own.stop + rank * schedule.chunks)
         return range(0)
 
     def _ends_with(self, rank: int, chunk: int) -> bool:
-        match self._schedule.collective:
+        match self._collective:
             case Collective.REDUCE | Collective.GATHER:
                 return rank == self._schedule.root
             case Collective.REDUCESCATTER | Collective.SCATTER | Collective.ALLTOALL:
-                return rank == chunk % self.input_chunks // self._shard
+                return rank == self._schedule.seats[chunk][0]
         return True

@@ -175,6 +175,10 @@ class Gpu:
     """Initial values."""
 
 
+Sends = tuple[tuple[int, int, int], ...]
+"""Each is a sender, a receiver and a number of chunks."""
+
+
 @dataclass(frozen=True)
 class Shape:
     """A collective and the lengths of its buffers, in chunks."""
@@ -183,11 +187,35 @@ class Shape:
     gpus: int
     input_chunks: int
     output_chunks: int
+    shards: tuple[int, ...] = ()
+    """Each rank's chunks, if they are given one by one."""
+    sends: Sends = ()
+    """Those of an irregular all-to-all, in order."""
+    root: int | None = None
+    """The one that the file says it was written for."""
 
     @property
     def chunks(self) -> int:
-        """The length of the full buffer."""
+        """The length of the full buffer, which in an all-to-all is the input."""
+        return self.input_chunks if self.sends else self.longest
+
+    @property
+    def longest(self) -> int:
         return max(self.input_chunks, self.output_chunks)
+
+    @property
+    def is_regular(self) -> bool:
+        return not (self.shards or self.sends)
+
+    @property
+    def name(self) -> str:
+        """As a file spells it."""
+        return self.collective + "v" * (not self.is_regular)
+
+    @property
+    def measured_chunks(self) -> int:
+        """The length of the buffer that a plan's range of sizes applies to."""
+        return self.output_chunks if self.name == "allgather" else self.input_chunks
 
 
 @dataclass(frozen=True)

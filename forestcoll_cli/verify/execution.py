@@ -32,5 +32,7 @@ def execute_launch(program: Program, launch: Launch, root: int) -> Outcome:
     if not program.fifo_slots:
         boundaries = Boundaries(machine, findings)
         boundaries.check_callers_buffers()
+        if program.shape.collective == "barrier":
+            boundaries.check_barrier()
         notes += boundaries.check_scratch(program.double_scratch)
     return Outcome(tuple(findings), notes)

@@ -13,8 +13,8 @@ def check_request(shape: Shape, request: Request) -> None:
     if request.box_of is not None and len(request.box_of) != shape.gpus:
         message = f"the file is for {shape.gpus} GPUs, but the topology has {len(request.box_of)}"
         raise InputError(message, request.name)
-    if not 0 <= request.root < shape.gpus:
-        raise InputError(f"root {request.root} is not one of its {shape.gpus} ranks", request.name)
+    if not 0 <= (root := request.root_of(shape)) < shape.gpus:
+        raise InputError(f"root {root} is not one of its {shape.gpus} ranks", request.name)
 
 
 def check_fit(shape: Shape, blocks: int, request: Request, support: Support) -> None:
@@ -26,8 +26,13 @@ def check_fit(shape: Shape, blocks: int, request: Request, support: Support) -> 
             f"A GPU runs {blocks} blocks, which hang unless all are resident together; "
             "budget one for each SM (108 on A100, 132 on H100 SXM)."
         )
-    if shape.collective in ROOTED:
+    root = request.root_of(shape)
+    if shape.collective in ROOTED and shape.root not in (None, root):
         support.notes.append(
-            f"Verified for root {request.root}. Runtimes ignore the root when they select a file, "
+            f"Judged for root {root}, but the file says that it is for --root {shape.root}."
+        )
+    elif shape.collective in ROOTED:
+        support.notes.append(
+            f"Verified for root {root}. Runtimes ignore the root when they select a file, "
             "so a call with another root would give wrong data."
         )

@@ -46,6 +46,15 @@ class Boundaries:
                 problem = "and that rank's kernel can end before it is done"
                 self._report(Kind.EXIT, visit, place, writes, problem)
 
+    def check_barrier(self) -> None:
+        """Counts balance in each launch, so a signal never stands in for a later launch's."""
+        everyone = (1 << len(self._exits)) - 1
+        for rank, end in enumerate(self._exits):
+            if unheard := everyone & ~self._started[end]:
+                late = (unheard & -unheard).bit_length() - 1
+                message = f"rank {rank} can leave the barrier before rank {late} has entered it"
+                self._findings.add(Kind.RESULT, message)
+
     def check_scratch(self, double: bool) -> list[str]:
         """A cell is safe if some kernel both ends after its last use and, in the launch that uses
         it next, starts before its first. Returns notes."""

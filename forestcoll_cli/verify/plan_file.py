@@ -3,7 +3,9 @@
 import logging
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from fractions import Fraction
 from itertools import count, islice
+from math import ceil
 from typing import BinaryIO, NamedTuple
 
 from forestcoll_cli.errors import InputError
@@ -137,7 +139,7 @@ def _sizes(
     plan: PlanReader, shape: Shape, census: Census, runtime: PlanRuntime, support: Support
 ) -> Sizes:
     header = plan.header
-    scale = 1 if shape.collective == "allgather" else shape.chunks // shape.input_chunks
+    scale = Fraction(shape.chunks, shape.measured_chunks)
     multiple = shape.chunks * header.alignment
     chunk, cause = _largest_chunk(plan, shape, census, runtime)
     safe = chunk * shape.chunks // multiple * multiple
@@ -148,7 +150,7 @@ def _sizes(
         message = f"max_message_size allows {claimed:,} bytes, but above {safe:,} {cause}"
         support.findings.add(Kind.LIMIT, message)
     most = safe if claimed is None else min(claimed, safe)
-    return Sizes.within(header.min_bytes * scale, most, multiple)
+    return Sizes.within(ceil(header.min_bytes * scale), most, multiple)
 
 
 def _largest_chunk(
@@ -160,7 +162,7 @@ def _largest_chunk(
     scratch = 0 if header.shares_scratch else max(plan.scratch_chunks) * copies
     addressable = runtime.addressable_bytes
     return min(
-        (addressable // max(shape.chunks, scratch), "its 32-bit offsets overflow"),
+        (addressable // max(shape.longest, scratch), "its 32-bit offsets overflow"),
         ((addressable - 1) // census.longest_operand, "its 32-bit sizes overflow"),
         *(
             (runtime.pipeline_passes * unit // chunks, "its 16-bit count of passes overflows")

@@ -1,5 +1,6 @@
 """What each collective starts from, and must end with."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import islice
 
@@ -20,6 +21,9 @@ _SPOILED = {
 }
 _RANKS_SHOWN = 8
 
+Run = tuple[int, int, int]
+"""The set of ranks whose inputs are summed, the first chunk there, and the number of chunks."""
+
 
 class Results:
     def __init__(self, shape: Shape, root: int, layout: Layout, memory: Memory) -> None:
@@ -27,6 +31,12 @@ class Results:
         self._root = root
         self._layout = layout
         self._memory = memory
+        self._shards = shape.shards or (shape.chunks // shape.gpus,) * shape.gpus
+        self._incoming: dict[int, list[Run]] = defaultdict(list)
+        sent = [0] * shape.gpus
+        for sender, receiver, chunks in shape.sends:
+            self._incoming[receiver].append((1 << sender, sent[sender], chunks))
+            sent[sender] += chunks
 
     def load_inputs(self) -> None:
         everyone = range(self._shape.gpus)
@@ -39,7 +49,10 @@ class Results:
         notes = set()
         for rank in range(self._shape.gpus):
             has_output = rank == self._root or self._shape.collective not in _TO_ROOT
-            if has_output:
+            if self._shape.collective == "barrier":
+                for buffer in (Buffer.INPUT, Buffer.OUTPUT):
+                    self._check_intact(self._layout.cells_of(rank, buffer), findings)
+            elif has_output:
                 self._check_output(rank, findings)
             if not in_place:
                 self._check_untouched(rank, Buffer.INPUT, "the caller still owns", findings)
@@ -52,21 +65,34 @@ class Results:
             self._check_packets(rank, findings)
         return list(notes)
 
-    def _expected(self, rank: int, inputs: int, outputs: int) -> list[Value]:
-        """The rank's output, given the lengths of the buffers in cells."""
-        gpus, collective = self._shape.gpus, self._shape.collective
-        if collective in ("allgather", "gather", "alltoall"):
-            shard = outputs // gpus
-            first = rank * shard % inputs
-            owners = [1 << owner for owner in range(gpus)]
-            return [(n, owner) for owner in owners for n in range(first, first + shard)]
-        ranks = 1 << self._root if collective in _FROM_ROOT else (1 << gpus) - 1
-        first = rank * outputs % inputs
-        return [(n, ranks) for n in range(first, first + outputs)]
+    def _expected(self, rank: int) -> list[Value]:
+        cells = self._layout.per_chunk
+        return [
+            (n, ranks)
+            for ranks, first, chunks in self._runs(rank)
+            for n in range(first * cells, (first + chunks) * cells)
+        ]
+
+    def _runs(self, rank: int) -> list[Run]:
+        """What the rank's output is made of, in order."""
+        shape, shards = self._shape, self._shards
+        if shape.sends:
+            return self._incoming[rank]
+        if shape.collective in ("allgather", "gather"):
+            return [(1 << owner, 0, chunks) for owner, chunks in enumerate(shards)]
+        own = sum(shards[:rank]), shards[rank]
+        if shape.collective == "alltoall":
+            return [(1 << sender, *own) for sender in range(shape.gpus)]
+        ranks = 1 << self._root if shape.collective in _FROM_ROOT else (1 << shape.gpus) - 1
+        if shape.collective in ("reducescatter", "scatter"):
+            return [(ranks, *own)]
+        return [(ranks, 0, shape.chunks)]
 
     def _check_output(self, rank: int, findings: Findings) -> None:
         cells = self._layout.cells_of(rank, Buffer.OUTPUT)
-        expected = self._expected(rank, len(self._layout.cells_of(rank, Buffer.INPUT)), len(cells))
+        expected = self._expected(rank)
+        cells, padding = cells[: len(expected)], cells[len(expected) :]
+        self._check_intact(padding, findings)
         held = self._memory.values[cells.start : cells.stop]
         if held == expected:
             return
@@ -78,6 +104,13 @@ class Results:
             f"{self._describe(held[wrong])}, not {self._describe(expected[wrong])}; "
             + (f"{writer.where()} writes it last" if writer else "nothing writes it"),
         )
+
+    def _check_intact(self, cells: range, findings: Findings) -> None:
+        for cell in cells:
+            if writer := self._memory.writers[cell]:
+                message = f"{writer.where()} writes {self._layout.describe(cell)}"
+                findings.add(Kind.RESULT, f"{message}, which is no part of the result")
+                return
 
     def _written(self, rank: int, buffer: Buffer) -> Iterator[tuple[int, Visit]]:
         """The written cells of the input or output that are not also part of the other."""

@@ -40,14 +40,14 @@ def verify_runtime_file(
     size: int | None = None,
     box_of: Sequence[int] | None = None,
     max_blocks: int | None = None,
-    root: int = 0,
+    root: int | None = None,
     execute: bool = True,
 ) -> Verdict:
     """Judges a file for one runtime, or for every runtime of its format.
 
     `name` stands for the path in messages. `size`, in bytes of the full buffer, narrows the proof
     from every size the file claims to that one. `box_of` gives each rank's box. Without `execute`
-    only the static checks run.
+    only the static checks run. `root` is by default the one that the file names, or else 0.
 
     Raises InputError if the file cannot be read as either format, or does not suit the arguments.
     """
@@ -108,7 +108,7 @@ def _run_trials(
     for size, launch in support.trials:
         if launch not in outcomes:
             try:
-                outcomes[launch] = execute_launch(program, launch, request.root)
+                outcomes[launch] = execute_launch(program, launch, request.root_of(program.shape))
             except TooLargeError:
                 message = f"at {format_size(size)} it has too many chunks or passes to execute"
                 raise InputError(f"{message}; try a smaller size", request.name) from None
@@ -146,4 +146,5 @@ def _verdict(survey: Survey, checked: dict[str, tuple[int, ...]]) -> Verdict:
         checked_sizes=checked.get(nearest, ()),
         blocks=survey.blocks,
         traffic=survey.traffic,
+        shape=shape,
     )

@@ -34,6 +34,7 @@ class Verdict:
     blocks: int
     """The most on one GPU."""
     traffic: Traffic
+    shape: Shape
 
     @property
     def ok(self) -> bool:
@@ -50,8 +51,11 @@ class Request:
     size: int | None
     box_of: Sequence[int] | None
     max_blocks: int | None
-    root: int
+    root: int | None
     execute: bool
+
+    def root_of(self, shape: Shape) -> int:
+        return (shape.root or 0) if self.root is None else self.root
 
 
 @dataclass

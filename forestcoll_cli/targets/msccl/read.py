@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 
 from forestcoll_cli.errors import InputError
@@ -13,9 +13,9 @@ from forestcoll_cli.targets.msccl.steps import BlockReader, GpuContext, resolve_
 from forestcoll_cli.targets.msccl.syntax import check_syntax
 from forestcoll_cli.targets.program import Connection, Gpu, Program, Shape, Step, place_name
 from forestcoll_cli.targets.runtimes import FIFO_SLOTS, XmlRuntime
-from forestcoll_cli.targets.shapes import shape_of
+from forestcoll_cli.targets.shapes import PER_SHARD, shape_of
 
-_OPTIONAL_NUMBERS = ("outofplace", "minBytes", "maxBytes", "nthreads")
+_OPTIONAL_NUMBERS = ("outofplace", "minBytes", "maxBytes", "nthreads", "root")
 _NUMBERS = ("nchannels", "nchunksperloop", "ngpus", "inplace")
 
 
@@ -88,8 +88,8 @@ class _Reader:
         if numbers["inplace"] not in (0, 1) or numbers.get("outofplace", 0) not in (0, 1):
             raise FaultError(Kind.INVALID, "inplace and outofplace are 0 or 1")
         collective = header["coll"].replace("reduce_scatter", "reducescatter")
-        per_rank = collective in ("gather", "scatter")
-        return shape_of(collective, gpus, chunks * gpus if per_rank else chunks)
+        shape = shape_of(collective, gpus, chunks * gpus if collective in PER_SHARD else chunks)
+        return replace(shape, root=numbers.get("root"))
 
     def _bounded(self, element: Element, key: str, most: int) -> int:
         value = self._integers[element.attributes[key]]

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from forestcoll_cli.targets.findings import Findings, Kind
-from forestcoll_cli.targets.mscclpp.document import Json, field
+from forestcoll_cli.targets.mscclpp.document import Json, MalformedError, field, items
+from forestcoll_cli.targets.program import Sends
 from forestcoll_cli.targets.runtimes import PlanRuntime
 
 _NO_MAXIMUM = (1 << 64) - 1
@@ -20,6 +21,10 @@ class Header:
     alignment: int
     min_bytes: int
     max_bytes: int | None
+    root: int | None
+    """This and the next two define the collective. They are ours, and the loader ignores them."""
+    shards: tuple[int, ...]
+    sends: Sends
 
 
 def read_header(plan: Json, limits: PlanRuntime, findings: Findings) -> Header:
@@ -50,4 +55,14 @@ def read_header(plan: Json, limits: PlanRuntime, findings: Findings) -> Header:
         alignment=alignment,
         min_bytes=min_bytes,
         max_bytes=None if max_bytes in (_NO_MAXIMUM, -1) else max_bytes,
+        root=field(plan, "root", int) if "root" in plan else None,
+        shards=tuple(items(plan, "shards", int, optional=True)),
+        sends=tuple(map(_send, items(plan, "sends", list, optional=True))),
     )
+
+
+def _send(entry: list[object]) -> tuple[int, int, int]:
+    match entry:
+        case [int(sender), int(receiver), int(chunks)]:
+            return sender, receiver, chunks
+    raise MalformedError("each entry of 'sends' must be a sender, a receiver and their chunks")

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from forestcoll_cli.errors import InputError
 from forestcoll_cli.targets import bounds
@@ -75,11 +76,14 @@ class PlanReader:
         if not self.findings:
             self._check_groups()
         with self._reading("the plan"):
-            shape = shape_of(self.header.collective, len(self.peers), max(self._lengths))
+            header, gpus, chunks = self.header, len(self.peers), max(self._lengths)
+            shape = shape_of(header.collective, gpus, chunks, header.shards, header.sends)
+            if header.in_place and not shape.is_regular:
+                raise FaultError(Kind.INVALID, f"{shape.name} has no definition in place")
             if self._lengths != (expected := (shape.input_chunks, shape.output_chunks)):
                 message = f"input and output have {self._lengths} chunks, not {expected}"
                 raise FaultError(Kind.INVALID, message)
-            return shape
+            return replace(shape, root=header.root)
         return None
 
     @property

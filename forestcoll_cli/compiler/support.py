@@ -1,0 +1,69 @@
+"""Refuses a job that its runtime cannot run, or would run wrongly."""
+
+from forestcoll_cli.collectives import Collective
+from forestcoll_cli.compiler.options import Options
+from forestcoll_cli.errors import InfeasibleError
+from forestcoll_cli.forest.job import Job
+from forestcoll_cli.targets.runtimes import Runtime, XmlRuntime
+from forestcoll_cli.targets.shapes import PER_SHARD
+from forestcoll_cli.topology.model import Topology
+
+
+def require_support(job: Job, topology: Topology, runtime: Runtime, options: Options) -> None:
+    obstacle = _obstacle(job, options)
+    if isinstance(runtime, XmlRuntime):
+        obstacle = _xml_obstacle(job, topology, runtime, options) or obstacle
+    if obstacle:
+        raise InfeasibleError(obstacle)
+
+
+def trips_the_proxy(collective: Collective, topology: Topology) -> bool:
+    """Whether an XML runtime's network proxy would miscount the FIFO steps of Simple."""
+    return collective in (Collective.BROADCAST, Collective.REDUCE) and len(topology.boxes) > 1
+
+
+def _obstacle(job: Job, options: Options) -> str | None:
+    collective = job.collective
+    if options.in_place and collective is Collective.ALLTOALL:
+        return (
+            "in place, an all-to-all would overwrite blocks that it has yet to send; "
+            "use --out-of-place"
+        )
+    if options.in_place and not job.is_regular:
+        return "unequal shards are padded to the longest, so cannot be in place; use --out-of-place"
+    if options.in_place and options.zero_copy and collective.is_personal:
+        return (
+            f"in place, the root of a {collective} has one tensor inside the other, and with "
+            "--zero-copy each must start its allocation; leave out one of the two"
+        )
+    if collective is Collective.BARRIER:
+        for_data = {
+            "--protocol packets": options.protocol == "packets",
+            "--pipeline-unit": options.pipeline_unit,
+            "--zero-copy": options.zero_copy,
+            "--size": options.size,
+        }
+        if flag := next((flag for flag, given in for_data.items() if given), None):
+            return f"a barrier moves no data; leave out {flag}"
+    return None
+
+
+def _xml_obstacle(
+    job: Job, topology: Topology, runtime: XmlRuntime, options: Options
+) -> str | None:
+    collective, name = job.collective, runtime.name
+    if collective is Collective.BARRIER:
+        return f"{name} has no barrier call to run a file for; choose --target mscclpp or forest"
+    if not job.is_regular:
+        return (
+            f"{name} gives every rank an equal part of a file's buffer, and these sizes are given "
+            "one by one; choose --target mscclpp or forest"
+        )
+    if collective in PER_SHARD and collective not in runtime.more_collectives:
+        return f"{name} loads no {collective} file; choose --target rccl, mscclpp or forest"
+    if options.protocol == "Simple" and trips_the_proxy(collective, topology):
+        return (
+            f"between boxes, {name}'s network proxy miscounts the steps of a {collective} with "
+            "Simple; choose --protocol LL128 or LL, or --target mscclpp"
+        )
+    return None
