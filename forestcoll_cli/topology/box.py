@@ -30,7 +30,7 @@ def preset_names() -> list[str]:
 
 def load_box(name: str, place: Place) -> Box:
     """The preset or box file that is named at `place`."""
-    path = _find_box_file(name, place)
+    path = find_box_file(name, place)
     root = Place(str(path), read_text(path))
     return build_box(validate(BoxSpec, parse_yaml(root.text, root.file), root), root)
 
@@ -45,7 +45,7 @@ def build_box(box: BoxSpec, place: Place) -> Box:
     return Box(graph, declared_nics(box.nics, graph, place), box.hosts_per_box)
 
 
-def _find_box_file(name: str, place: Place) -> Path:
+def find_box_file(name: str, place: Place) -> Path:
     presets = preset_names()
     if "." not in name and "/" not in name:
         if preset := match_keyword(name, presets):

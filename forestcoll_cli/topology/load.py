@@ -32,17 +32,20 @@ def parse_topology(text: str, name: str = "<text>") -> Topology:
 
     Errors cite that file, a box file is looked for beside it, and its stem is the default name.
     """
-    place = Place(name, text)
     with collector_paused():
-        data = parse_yaml(text, name)
-        spec = validate(_form_of(data, place), data, place)
-        wiring, blame = _wire(spec, place)
-        topology = wiring.finish(spec.name or Path(name).stem)
-        if changes := Changes(spec.dead, spec.slow, spec.only, spec.order):
-            return _changed(topology, changes, place)
-        if stranded := find_stranded_gpu(topology):
-            raise blame(*stranded)
-        return topology
+        return build_topology(parse_yaml(text, name), Place(name, text))
+
+
+def build_topology(data: Value, place: Place) -> Topology:
+    """The same, from YAML that is already parsed and that was written at `place`."""
+    spec = validate(_form_of(data, place), data, place)
+    wiring, blame = _wire(spec, place)
+    topology = wiring.finish(spec.name or Path(place.file).stem)
+    if changes := Changes(spec.dead, spec.slow, spec.only, spec.order):
+        return _changed(topology, changes, place)
+    if stranded := find_stranded_gpu(topology):
+        raise blame(*stranded)
+    return topology
 
 
 def _form_of(data: Value, place: Place) -> type[GraphFile | BoxFile | ClusterSpec]:

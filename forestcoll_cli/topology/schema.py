@@ -14,7 +14,7 @@ from forestcoll_cli.topology.cluster_spec import ClusterSpec
 from forestcoll_cli.topology.spec import BoxFile, GraphFile
 
 
-class _WithoutNulls(GenerateJsonSchema):
+class WithoutNulls(GenerateJsonSchema):
     """A file leaves an optional key out; it cannot set it to null."""
 
     def nullable_schema(self, schema: core_schema.NullableSchema) -> JsonSchemaValue:
@@ -32,9 +32,9 @@ class _WithoutNulls(GenerateJsonSchema):
 def topology_schema() -> dict[str, Any]:
     forms: TypeAdapter[object] = TypeAdapter(ClusterSpec | GraphFile | BoxFile)
     return {
-        "$schema": _WithoutNulls.schema_dialect,
+        "$schema": WithoutNulls.schema_dialect,
         "title": "ForestColl topology",
-        **forms.json_schema(schema_generator=_WithoutNulls),
+        **forms.json_schema(schema_generator=WithoutNulls),
     }
 
 

@@ -1,0 +1,57 @@
+"""Results under the keys that `--json` and the rows of a sweep give them."""
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from forestcoll_cli.compiler.compilation import Compilation
+    from forestcoll_cli.simulate.prediction import Prediction
+    from forestcoll_cli.solve.bound import Bound
+
+_OF_A_DEPLOYMENT = (
+    "algorithm in_place protocol cross_box nvls chunks blocks pipeline_unit size_multiple min_size "
+    "max_size conditions"
+)
+
+
+def bound_fields(bound: "Bound") -> dict[str, Any]:
+    return {
+        "gpus": bound.gpus,
+        "collective": bound.collective.value,
+        "root": bound.root,
+        "groups": bound.groups,
+        "bound": bound.algbw and float(bound.algbw),
+        "bound_exact": bound.algbw and str(bound.algbw),
+        "bound_busbw": bound.busbw and float(bound.busbw),
+        "tree_bound": bound.tree_algbw and float(bound.tree_algbw),
+        "tree_bound_exact": bound.tree_algbw and str(bound.tree_algbw),
+        "simple_bound": bound.simple_algbw and float(bound.simple_algbw),
+        "bound_rounds": bound.rounds,
+        "bound_seconds": bound.seconds and float(bound.seconds),
+        "bound_assumes": list(bound.assumptions),
+        "bottleneck": list(bound.bottleneck),
+        "bottleneck_links": bound.explanation,
+    }
+
+
+def file_fields(result: "Compilation", path: str | None, proved: bool) -> dict[str, Any]:
+    fields = {
+        "target": result.target,
+        "algbw": result.algbw,
+        "busbw": result.busbw,
+        "trees_per_root": result.trees_per_root,
+        "depth": result.depth,
+        "notes": result.notes,
+        "file": path,
+        "verified": path and ("full" if proved else "static"),
+        "predicted": result.prediction and prediction_fields(result.prediction),
+    }
+    if deployment := result.deployment:
+        fields |= {name: getattr(deployment, name) for name in _OF_A_DEPLOYMENT.split()}
+        fields["usage"] = path and deployment.instructions(path)
+    return fields
+
+
+def prediction_fields(prediction: "Prediction") -> dict[str, Any]:
+    shown = "size seconds algbw busbw limit explanation critical_path extrapolated"
+    fields = {name: getattr(prediction, name) for name in shown.split()}
+    return fields | {"links": [link._asdict() for link in prediction.links]}

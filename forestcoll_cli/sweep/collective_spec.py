@@ -1,0 +1,117 @@
+"""The settings of a case that bounds, compiles or simulates a collective."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from forestcoll_cli.collectives import Collective
+from forestcoll_cli.compiler import options
+from forestcoll_cli.errors import InputError
+from forestcoll_cli.sweep.spec import Size, scalar
+from forestcoll_cli.topology.fields import Count, Spec, SpecError, Text, match_keyword, suggest
+from forestcoll_cli.topology.spec import Texts
+
+STAGES = ("bound", "compile", "simulate")
+_Whole = Annotated[int, Field(ge=0, le=10**18)]
+
+
+def _one_of(choices: Sequence[str]) -> Any:
+    by_letters = {"".join(filter(str.isalnum, each)).lower(): each for each in choices}
+
+    def choose(word: str) -> str:
+        if letters := match_keyword(word, by_letters):
+            return by_letters[letters]
+        raise ValueError(f"'{word:.80}' is unknown{suggest(word, choices)}")
+
+    return scalar(choose, Literal[*choices])
+
+
+def _collective(word: str) -> str:
+    try:
+        return Collective.parse(word).value
+    except InputError as error:
+        raise SpecError(str(error)) from None
+
+
+def _trees(word: str) -> int | str:
+    if word.lower() == "exact":
+        return "exact"
+    if not (word.isdecimal() and len(word) < 100):
+        raise ValueError("must be a whole number, or exact")
+    return int(word)
+
+
+class FaultSpec(Spec):
+    """How many parts of each kind fail. The seed chooses which."""
+
+    gpus: _Whole = 0
+    nics: _Whole = 0
+    boxes: _Whole = 0
+    switches: _Whole = Field(default=0, description="Of the fabric.")
+    links: _Whole = Field(default=0, description="Inside boxes, or from chip to chip.")
+    fabric_links: _Whole = Field(default=0, description="Between two switches of the fabric.")
+    speed: Text | None = Field(
+        default=None, description="They only slow down, to 50% or to 100 Gb/s."
+    )
+
+
+class CompileSpec(Spec):
+    """The flags of `forestcoll compile`, under the names that `Options` has for them."""
+
+    target: Annotated[str, _one_of(options.TARGETS)] | None = None
+    algorithm: Annotated[str, _one_of(options.ALGORITHM_NAMES)] | None = None
+    trees: Annotated[int | str, scalar(_trees, int | Literal["exact"])] | None = None
+    cross_box: Annotated[str, _one_of(options.CROSS_BOX)] | None = None
+    max_depth: Count | None = None
+    nvls: Annotated[str, _one_of(options.NVLS)] | None = None
+    in_place: bool | None = None
+    zero_copy: bool | None = None
+    protocol: Annotated[str, _one_of(options.PROTOCOLS)] | None = None
+    pipeline_unit: Size | None = None
+    max_blocks: Count | None = None
+
+
+class CollectiveSpec(CompileSpec):
+    """A collective on a topology."""
+
+    collective: Annotated[str, scalar(_collective, Collective)] = "allgather"
+    root: _Whole | None = None
+    groups: Texts = Field([], description="Process groups that run at once; only for a bound.")
+    stage: Annotated[str, _one_of(STAGES)] | None = Field(
+        None, description="By default simulate if there is a size, compile if a flag of it is set."
+    )
+    size: Size | None = Field(default=None, description="Of the full buffer, such as 64 MiB.")
+    tune: bool = Field(False, description="Tune the file for the size. This is far slower.")
+    faults: FaultSpec = Field(default_factory=FaultSpec)
+    seed: _Whole = Field(default=0, description="Chooses the faults.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_lists(cls, data: Any) -> Any:
+        for key, value in data.items():
+            if isinstance(value, list) and key != "groups":
+                raise SpecError(f"'{key}' takes one value; to try several, use 'vary'", key)
+        return data
+
+    @property
+    def flags(self) -> dict[str, Any]:
+        given = {key: getattr(self, key) for key in CompileSpec.model_fields}
+        return {key: value for key, value in given.items() if value is not None}
+
+    @property
+    def last_stage(self) -> str:
+        if self.stage:
+            return self.stage
+        return "simulate" if self.size else "compile" if self.flags or self.tune else "bound"
+
+    def checked(self) -> Self:
+        """For a whole case; what a file fixes may be completed by what it varies."""
+        stage = self.last_stage
+        if not self.size and (stage == "simulate" or (self.tune and stage == "compile")):
+            raise InputError("to simulate or tune, set or vary 'size'")
+        if self.groups and stage != "bound":
+            raise InputError("'groups' is only for the stage 'bound'")
+        if self.target == "forest" and stage == "simulate":
+            raise InputError("a forest has no timing; choose a runtime, or exclude this case")
+        return self
