@@ -12,12 +12,13 @@ from forestcoll_cli.collectives import Collective, Flow
 from forestcoll_cli.compiler.forests import Solved, solve
 from forestcoll_cli.compiler.nvls import nvls_abilities
 from forestcoll_cli.compiler.options import Options
+from forestcoll_cli.compiler.spreading import as_spread
 from forestcoll_cli.errors import InfeasibleError
 from forestcoll_cli.forest.job import Job
 from forestcoll_cli.lower.chunking import lower
 from forestcoll_cli.lower.multicast import use_multicast
 from forestcoll_cli.lower.schedule import Medium, Schedule, traffic_of
-from forestcoll_cli.solve.problem import Problem
+from forestcoll_cli.solve.problem import Problem, pose
 from forestcoll_cli.solve.shapes import Pattern, Shape
 from forestcoll_cli.targets.runtimes import MIB
 from forestcoll_cli.topology.routing import Routing
@@ -61,6 +62,9 @@ class Candidates:
     def __init__(self, problem: Problem, options: Options) -> None:
         self.problem, self._options = problem, options
         self.routing = Routing(problem.topology)
+        # The solver of paths allows for the fabric's spreading by itself.
+        views = [] if problem.job.collective.is_personal else as_spread(problem.topology)
+        self.as_spread = [pose(view, problem.job, runtime_routes=True) for view in views]
         self.abilities = nvls_abilities(options, problem.job.collective, self.routing)
 
     def shapes(self) -> list[Shape]:
@@ -95,8 +99,15 @@ class Candidates:
 
     def cuttings(self, shape: Shape, trees: int) -> Iterator[Candidate]:
         """One forest, cut into more and more chunks for as long as that helps."""
-        topology = self.problem.topology
-        solved = solve(self.problem, trees, [shape], self._options)
+        if not self.as_spread:
+            return self._cuttings(self.problem, shape, trees)
+        problems = self.problem, *self.as_spread
+        rivals = [list(self._cuttings(problem, shape, trees)) for problem in problems]
+        return iter(max(rivals, key=lambda cuttings: max(each.algbw for each in cuttings)))
+
+    def _cuttings(self, problem: Problem, shape: Shape, trees: int) -> Iterator[Candidate]:
+        topology = problem.topology
+        solved = solve(problem, trees, [shape], self._options)
         forest, ceiling = solved.forest.expanded(), solved.forest.algbw(topology)
         pieces = self.problem.job.units * solved.trees_per_root
         for chunks in self._chunk_counts(pieces):

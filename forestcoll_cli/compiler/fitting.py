@@ -76,7 +76,7 @@ class Fitter:
             return None
 
     def _explain(self, chosen: Candidate) -> Iterator[str]:
-        yield from explain_schedule(self._candidates.problem, chosen, self._options)
+        yield from explain_schedule(self._candidates, chosen, self._options)
         for better, error in self._obstacles:
             if better.algbw > chosen.algbw:
                 yield f"A schedule of {format_bandwidth(better.algbw)} does not fit: {error}."

@@ -4,25 +4,34 @@ from collections.abc import Iterator
 from fractions import Fraction
 
 from forestcoll_cli.baselines.catalogue import ALGORITHMS
-from forestcoll_cli.compiler.candidate import NEAR_ENOUGH, Candidate
+from forestcoll_cli.compiler.candidate import NEAR_ENOUGH, Candidate, Candidates
 from forestcoll_cli.compiler.forest_target import explain_losses
 from forestcoll_cli.compiler.options import Options
-from forestcoll_cli.solve.problem import Problem
 
 
-def explain_schedule(problem: Problem, chosen: Candidate, options: Options) -> Iterator[str]:
+def explain_schedule(candidates: Candidates, chosen: Candidate, options: Options) -> Iterator[str]:
     if not chosen.solved:
         yield f"This is a baseline: {ALGORITHMS[chosen.algorithm].description}."
         return
+    problem = candidates.problem
     bound, forest = problem.bound.reachable, chosen.solved.forest.algbw(problem.topology)
     if bound is None or forest is None:
         return
     plain, algbw = chosen.plain_algbw, chosen.algbw
+    if candidates.as_spread and plain < NEAR_ENOUGH * bound:
+        yield (
+            "The fabric spreads traffic over its spines blind to a slower link further on, and "
+            f"a file cannot steer it. Allowing for that costs {_loss(plain, bound)}; a very slow "
+            "link is better taken out of service."
+        )
+        return
     if _is_below(algbw, bound):
-        yield from explain_losses(problem, chosen.solved, forest)
+        # A forest of paths names one route for each pair, where the fabric uses several.
+        planned = plain if problem.job.collective.is_personal else forest
+        yield from explain_losses(problem, chosen.solved, planned)
         if options.trees is None and algbw >= NEAR_ENOUGH * bound:
             yield "This is the fewest trees that divide powers of two and come within 3%."
-    if _is_below(plain, min(forest, bound)):
+    if _is_below(plain, min(forest, bound)) and not problem.job.collective.is_personal:
         trees = problem.job.units * chosen.solved.trees_per_root
         cause = (
             f"Dealing {chosen.schedule.chunks} chunks, a power of two, to {trees} trees"
@@ -32,7 +41,7 @@ def explain_schedule(problem: Problem, chosen: Candidate, options: Options) -> I
         yield f"{cause} costs {_loss(plain, forest)}."
     if _is_below(algbw, plain):
         yield f"NVLS costs {_loss(algbw, plain)}: a multicast also echoes to its sender."
-    if _is_below(max(plain, float(problem.bound.algbw or bound)), algbw):
+    if chosen.nvls_flows and _is_below(max(plain, float(problem.bound.algbw or bound)), algbw):
         yield "This beats the bound, which assumes switches that only forward, by using NVLS."
 
 
