@@ -32,6 +32,8 @@ class Settings(NamedTuple):
     """Scales the number of thread blocks that are thought to keep up."""
     duplex: bool | None = None
     """Whether a plan sends and receives in different blocks; by default, if it has passes."""
+    staged: bool = False
+    """Whether a plan's blocks do one step after another, so that the earlier one goes faster."""
     band: tuple[int, int] | None = None
     """The least and the most bytes to claim, where other files serve the rest."""
     pair_rates: Mapping[tuple[int, int], float] = MappingProxyType({})
@@ -82,6 +84,8 @@ class Emission(NamedTuple):
     """Of a plan's pipelines."""
     largest_unit: int | None = None
     """The largest that the same blocks could be written with."""
+    saturated: bool = False
+    """Whether more effort, or a little less, would give the same blocks."""
 
 
 def require_within(count: int, limit: int, what: str, remedy: str) -> None:

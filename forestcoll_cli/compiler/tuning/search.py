@@ -17,7 +17,7 @@ from forestcoll_cli.compiler.tuning.trials import Choice, Result, Source, Trials
 from forestcoll_cli.parallel import ordered_map
 from forestcoll_cli.solve.shapes import Pattern, Shape
 from forestcoll_cli.targets.msccl.write import ELEMENT_BYTES
-from forestcoll_cli.targets.runtimes import KIB, PlanRuntime
+from forestcoll_cli.targets.runtimes import KIB, MIB, PlanRuntime
 from forestcoll_cli.units import format_size
 
 _log = logging.getLogger(__name__)
@@ -25,24 +25,26 @@ Number = TypeVar("Number", int, float)
 MOST_HOPS = 1 << 17
 """In a schedule that is worth simulating: an allreduce of 512 chunks on 128 GPUs, or so."""
 _BUDGET = 650_000
-_COST_OF_ANY_TRIAL = 4000
+_COST_OF_ANY_TRIAL = 20_000
 _BATCH = 2
 _GOOD_ENOUGH = 0.96
 """The share of the best floor at which the search stops."""
 _A_GAIN = 0.997
 _CONTENDER = 1.5
 """A protocol whose first try is within this of the best is climbed from as well."""
-_SMALLEST_PIECE = 8 * KIB
+_SMALLEST_PIECE = 4 * KIB
+_BRIEF = 256 * MIB
 _MOST_GPUS_REGROWN = 64
 _FEW_BOXES = 3
 _EFFORTS = (0.5, 0.7, 1, 1.4, 2, 4)
-_SLACKS = (0.7, 1, 1.3)
+_SLACKS = (0.55, 0.7, 0.85, 1, 1.3)
 _SHARDED = (Collective.ALLGATHER, Collective.REDUCESCATTER, Collective.ALLREDUCE)
 
 
 class Search:
-    def __init__(self, trials: Trials, size: int) -> None:
-        self._trials, self._size = trials, size
+    def __init__(self, trials: Trials, size: int, thrift: float = 1) -> None:
+        """`thrift` is the share of the usual effort to spend."""
+        self._trials, self._size, self._budget = trials, size, thrift * _BUDGET
         emitter = trials.emitter
         self._options, self._job = emitter.options, emitter.whole.job
         self._is_plan = isinstance(emitter.runtime, PlanRuntime)
@@ -75,7 +77,7 @@ class Search:
 
     def _climb(self, current: Result) -> None:
         while True:
-            moves = list(dict.fromkeys(self._moves(current.choice)))
+            moves = list(dict.fromkeys(self._moves(current)))
             while moves := [move for move in moves if self._is_worth_trying(move)]:
                 best = min(self._try_all(moves[:_BATCH]), key=_seconds, default=current)
                 if _seconds(best) < _A_GAIN * _seconds(current):
@@ -91,6 +93,8 @@ class Search:
     def _try_all(self, choices: list[Choice]) -> list[Result]:
         choices = [choice for choice in choices if self._is_worth_trying(choice)]
         _log.info("tuning for %s: %d files simulated", format_size(self._size), self.tried)
+        for choice in choices:
+            self._trials.prepare(choice)
         run = partial(self._trials.run, size=self._size)
         results = list(ordered_map(run, choices, in_parallel=len(choices) > 1))
         for choice, result in zip(choices, results, strict=True):
@@ -117,7 +121,7 @@ class Search:
         best = _seconds(self._best)
         hopeful = self._trials.floor(choice, self._size) < _A_GAIN * best
         unfinished = self._floor < _GOOD_ENOUGH * best or choice.source.nvls != "none"
-        return hopeful and unfinished and self._spent + hops <= _BUDGET
+        return hopeful and unfinished and self._spent + hops <= self._budget
 
     def _hops(self, choice: Choice) -> int:
         candidate = self._trials.candidate(choice.source)
@@ -132,12 +136,11 @@ class Search:
             chunks = candidate.schedule.chunks
             wanted = min((256 if self._is_plan else 512), self._size // _SMALLEST_PIECE)
             lanes = 1 << max(wanted // chunks, 1).bit_length() - 1
-            duplex = self._is_plan and self._size > chunks * lanes * 128 * KIB
+            # A brief job is bound by its handshakes, which more blocks do side by side.
+            effort = 2 if self._is_plan and self._size < _BRIEF else 1
             for protocol in self._trials.emitter.protocols:
-                if protocol == "Simple":
-                    yield Choice(source, protocol, lanes, duplex=duplex)
-                elif source.nvls == "none":
-                    yield Choice(source, protocol, lanes)
+                if protocol == "Simple" or source.nvls == "none":
+                    yield Choice(source, protocol, lanes, effort, self._is_plan, self._can_stage())
 
     def _sources(self) -> Iterator[Source]:
         options, candidates = self._options, self._trials.candidates
@@ -150,7 +153,7 @@ class Search:
         for nvls in ["none"] * (options.nvls != "on") + ["all"] * bool(candidates.abilities):
             yield Source("forest", shape, trees, nvls)
         is_free = (options.trees, options.cross_box, options.max_depth) == (None, "auto", None)
-        if is_free and options.nvls != "on" and self._job.gpus <= _MOST_GPUS_REGROWN:
+        if is_free and not self._is_plan and self._job.gpus <= _MOST_GPUS_REGROWN:
             yield Source("ring")
 
     def _shapes(self) -> list[Shape]:
@@ -178,20 +181,27 @@ class Search:
                 return count
         return counts[-1]
 
-    def _moves(self, choice: Choice) -> Iterator[Choice]:
+    def _moves(self, result: Result) -> Iterator[Choice]:
         """The likeliest to gain come first."""
+        choice = result.choice
         source, lanes = choice.source, choice.lanes
         if choice.regrowth:
             yield from (choice._replace(regrowth=s) for s in _beside(_SLACKS, choice.regrowth))
         elif source.shape and not self._is_plan and self._can_regrow():
             yield choice._replace(regrowth=1)
-        yield from (choice._replace(effort=effort) for effort in _beside(_EFFORTS, choice.effort))
+        if self._can_stage():
+            yield choice._replace(staged=not choice.staged)
+            yield choice._replace(
+                staged=not choice.staged, lanes=lanes // 2 if choice.staged else 2 * lanes
+            )
+        for effort in () if result.saturated else _beside(_EFFORTS, choice.effort):
+            yield choice._replace(effort=effort)
         if source.shape:
             for shape in self._shapes():
                 yield choice._replace(source=source._replace(shape=shape))
         yield choice._replace(lanes=2 * lanes)
         yield choice._replace(lanes=lanes // 2)
-        if self._is_plan and choice.protocol == "Simple":
+        if self._is_plan:
             yield choice._replace(duplex=not choice.duplex)
             other = lanes // 2 if choice.duplex else 2 * lanes
             yield choice._replace(duplex=not choice.duplex, lanes=other)
@@ -201,6 +211,11 @@ class Search:
                 yield choice._replace(source=source._replace(trees=trees), lanes=same)
         if source.nvls == "all" and len(self._job.collective.flows) > 1:
             yield choice._replace(source=source._replace(nvls="store"))
+
+    def _can_stage(self) -> bool:
+        """Among few boxes, the step that the network waits for is much of a brief job."""
+        few = 1 < len(self._trials.emitter.topology.boxes) <= _FEW_BOXES
+        return self._is_plan and few and self._size < _BRIEF
 
     def _can_regrow(self) -> bool:
         """Only where GPUs are wired to each other; a switch's trees have work for every link."""

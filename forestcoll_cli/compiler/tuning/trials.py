@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 from itertools import islice
-from math import inf, log
+from math import log
 from typing import NamedTuple
 
 from forestcoll_cli.collectives import Flow
@@ -23,8 +23,9 @@ from forestcoll_cli.targets.emission import DoesNotFitError, Emission, Settings,
 from forestcoll_cli.targets.rereading import program_of
 from forestcoll_cli.targets.runtimes import KIB, PAYLOAD
 
-_UNITS = (128 * KIB, 64 * KIB, 32 * KIB, 16 * KIB), (256 * KIB, 512 * KIB, 1024 * KIB)
-"""The pipeline units to try: downwards and then upwards, for as long as that helps."""
+_UNITS = [16 * KIB << power for power in range(11)]
+_LIKELY_UNIT = 128 * KIB
+_BUDGET_FOR_A_GLANCE = 6_000_000
 _NVLS_FLOWS = {"none": frozenset(), "all": frozenset(Flow), "store": frozenset({Flow.BROADCAST})}
 
 
@@ -44,6 +45,7 @@ class Choice(NamedTuple):
     lanes: int
     effort: float = 1
     duplex: bool = False
+    staged: bool = False
     regrowth: float = 0
     """If not zero, the trees are grown again in time, with this much slack in each hop."""
 
@@ -54,6 +56,7 @@ class Result(NamedTuple):
     """What the file was laid out for."""
     unit: int | None
     blocks: int
+    saturated: bool
     sizes: SizeRange
     prediction: Prediction
 
@@ -66,6 +69,12 @@ class Trials:
         problem = pose(emitter.delivered.topology, emitter.whole.job, runtime_routes=True)
         self.candidates = Candidates(problem, emitter.options)
         self.candidate = cache(self._find_candidate)
+        self._regrown = lru_cache(maxsize=8)(self._regrow)
+
+    def prepare(self, choice: Choice) -> None:
+        """Do here what later choices can share, since a worker's results die with it."""
+        if choice.regrowth:
+            self._regrown(choice.source, choice.lanes, choice.regrowth)
 
     def floor(self, choice: Choice, size: int) -> float:
         """In seconds, what the links do not let a choice beat."""
@@ -83,33 +92,34 @@ class Trials:
         except DoesNotFitError:
             return None
         simulator = self._simulator(emission, choice)
-        unit, prediction = None, simulator.run(size)
+        unit = None
         if emission.largest_unit and not self.emitter.options.pipeline_unit:
-            chunk = size // emission.chunks
-            for units in _UNITS:
-                for other in (u for u in units if u < 2 * chunk and u <= emission.largest_unit):
-                    trial = prediction if other == emission.unit else simulator.run(size, other)
-                    if trial.seconds > prediction.seconds:
-                        break
-                    unit, prediction = other, trial
-        return Result(choice, size, unit, emission.blocks, emission.sizes, prediction)
+            unit = _best_unit(
+                simulator, size, min(emission.largest_unit, 2 * size // emission.chunks - 1)
+            )
+        prediction = simulator.run(size, unit)
+        return Result(
+            choice, size, unit, emission.blocks, emission.saturated, emission.sizes, prediction
+        )
 
-    def seconds_at(self, result: Result, sizes: Sequence[int]) -> list[float]:
-        """What the same file takes at other sizes; infinite where it could not serve one."""
+    def predictions(self, result: Result, sizes: Sequence[int]) -> dict[int, Prediction]:
+        """Of the same file at those other sizes that it could be cut for."""
         written = self._schedule_and_settings(result.choice, result.size, result.unit)
         simulator = self._simulator(self.emitter.emit(*written), result.choice)
-        multiple = result.sizes.multiple
-        return [inf if size % multiple else simulator.run(size).seconds for size in sizes]
+        return {size: simulator.run(size) for size in sizes if not size % result.sizes.multiple}
 
     def written(self, choice: Choice, size: int, unit: int | None) -> tuple[Candidate, Settings]:
         candidate = self.candidate(choice.source)
         assert candidate
         settings = self.emitter.settings(candidate, choice.protocol)._replace(
-            size=size, lanes=choice.lanes, effort=choice.effort, duplex=choice.duplex
+            size=size,
+            lanes=choice.lanes,
+            effort=choice.effort,
+            duplex=choice.duplex,
+            staged=choice.staged,
         )
         if choice.regrowth:
-            finer = candidate.plain.subdivided(choice.lanes)
-            schedule = regrown(finer, self.emitter.delivered, choice.regrowth)
+            schedule = self._regrown(choice.source, choice.lanes, choice.regrowth)
             candidate, settings = replace(candidate, schedule=schedule), settings._replace(lanes=1)
         return candidate, settings._replace(pipeline_unit=unit or settings.pipeline_unit)
 
@@ -130,6 +140,11 @@ class Trials:
                 amounts[rank] /= self.emitter.topology.timing.nvls_efficiency
         return self.emitter.delivered.algbw(self.emitter.delivered.loads(traffic))
 
+    def _regrow(self, source: Source, lanes: int, slack: float) -> Schedule:
+        candidate = self.candidate(source)
+        assert candidate
+        return regrown(candidate.plain.subdivided(lanes), self.emitter.delivered, slack)
+
     def _find_candidate(self, source: Source) -> Candidate | None:
         if source.nvls != "none":
             if not (plain := self.candidate(source._replace(nvls="none"))):
@@ -143,6 +158,18 @@ class Trials:
                 islice(self.candidates.baselines(source.algorithm), source.trees, None), None
             )
         return None
+
+
+def _best_unit(simulator: Simulator, size: int, largest: int) -> int | None:
+    """Walks from a likely unit, downwards and then upwards, for as long as that helps."""
+    if not (units := [unit for unit in _UNITS if unit <= largest]):
+        return None
+    seconds = cache(lambda place: simulator.run(size, units[place], _BUDGET_FOR_A_GLANCE).seconds)
+    place = sum(unit < _LIKELY_UNIT for unit in units[:-1])
+    for step in (-1, 1):
+        while 0 <= place + step < len(units) and seconds(place + step) < seconds(place):
+            place += step
+    return units[place]
 
 
 def _coarsely(candidate: Candidate) -> int:

@@ -13,6 +13,7 @@ from forestcoll_cli.compiler.tuning.search import MOST_HOPS, Search
 from forestcoll_cli.compiler.tuning.trials import Choice, Result, Trials
 from forestcoll_cli.errors import InfeasibleError
 from forestcoll_cli.parallel import ordered_map
+from forestcoll_cli.simulate.prediction import Prediction
 from forestcoll_cli.targets.runtimes import PlanRuntime
 from forestcoll_cli.units import format_exact_size
 
@@ -53,13 +54,14 @@ def tune_bands(emitter: Emitter, sizes: Sequence[int]) -> list[Fit]:
     winners = list(tune_each(trials, sizes))
     tuned = [winner.size for winner in winners]
 
-    def row(place: int) -> list[float]:
+    def row(place: int) -> dict[int, Prediction]:
         _log.info("trying the file for %s at other sizes", format_exact_size(tuned[place]))
-        first, end = max(place - _REACH, 0), place + _REACH + 1
-        near = trials.seconds_at(winners[place], tuned[first:end])
-        return [inf] * first + near + [inf] * (len(tuned) - end)
+        return trials.predictions(
+            winners[place], tuned[max(place - _REACH, 0) : place + _REACH + 1]
+        )
 
-    seconds = list(ordered_map(row, range(len(winners)), in_parallel=True))
+    rows = list(ordered_map(row, range(len(winners)), in_parallel=True))
+    seconds = [[row[size].seconds if size in row else inf for size in tuned] for row in rows]
     edges, runtime = edges_of(tuned), emitter.runtime
     edges[0], edges[-1] = min(edges[0], sizes[0]), sizes[-1] + 1
 
@@ -80,15 +82,19 @@ def tune_bands(emitter: Emitter, sizes: Sequence[int]) -> list[Fit]:
             f"no set of files that {runtime.name} can load covers this range; narrow it"
         )
     return [
-        _fit(trials, winners[band.file], (edges[band.first], edges[band.end] - 1)) for band in bands
+        replace(
+            _fit(trials, winners[file], (edges[first], edges[end] - 1)),
+            prediction=rows[file][tuned[end - 1]],
+        )
+        for first, end, file in bands
     ]
 
 
-def tune_each(trials: Trials, sizes: Sequence[int]) -> Iterator[Result]:
+def tune_each(trials: Trials, sizes: Sequence[int], thrift: float = 1) -> Iterator[Result]:
     """The best file for each size, which is rounded down until it can be cut into chunks."""
     hints: list[Choice] = []
     for size in dict.fromkeys(_divisible(trials, size) for size in sizes):
-        if not (best := Search(trials, size).run(hints)):
+        if not (best := Search(trials, size, thrift).run(hints)):
             options = replace(trials.emitter.options, size=size)
             Fitter(Emitter(trials.emitter.whole, trials.emitter.runtime, options)).fit()
             raise InfeasibleError(

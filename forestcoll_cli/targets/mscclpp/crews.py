@@ -48,6 +48,9 @@ class Stream:
         outside = ops_outside_tasks(min(most_peers, self._channels), runtime)
         self._room = runtime.ops_per_block - outside
 
+    def most_blocks(self, staged: bool) -> int:
+        return self._widest_step if staged else len(self.rounds)
+
     def wanted_blocks(self, chunks: int, unit: float, settings: Settings) -> float:
         """Those that keep up: what a pass would take one block, over the time it may take."""
         timing, networked = settings.timing, self.medium is Medium.NETWORK

@@ -95,7 +95,7 @@ class _Plan:
         unit = min(_PIPELINE_UNIT, (settings.size or inf) / schedule.chunks)
         self._wanted = [s.wanted_blocks(schedule.chunks, unit, settings) for s in self._streams]
         self._widths = [
-            min(ceil(wanted) or 1, len(stream.rounds))
+            min(ceil(wanted) or 1, stream.most_blocks(settings.staged))
             for stream, wanted in zip(self._streams, self._wanted, strict=True)
         ]
 
@@ -145,6 +145,10 @@ class _Plan:
             fixed_scratch=self._runtime.shared_scratch_bytes * self._shares_scratch,
             port_channels=ports,
             unit=unit,
+            saturated=all(
+                wanted > 1.4 * stream.most_blocks(self._settings.staged)
+                for stream, wanted in zip(self._streams, self._wanted, strict=True)
+            ),
             largest_unit=unit and largest_unit,
         )
 
