@@ -168,7 +168,9 @@ def _rows(topology: "Topology", written: Written) -> Iterator[common.Row]:
     yield from common.bound_rows(result.bound)
     if result.algbw:
         yield "Links allow", common.share_of_bound(result.algbw, result.bound)
-    if prediction := result.prediction:
+    if (prediction := result.prediction) and not prediction.size:
+        yield "Predicted", format_time(prediction.seconds)
+    elif prediction:
         time = f"{format_time(prediction.seconds)} for {format_size(prediction.size)}"
         yield "Predicted", f"{time}: {common.throughput(prediction.algbw, result.bound)}"
         yield "Predicted", f"limited by {prediction.explanation}"

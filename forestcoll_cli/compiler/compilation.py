@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
+from forestcoll_cli.collectives import Collective
 from forestcoll_cli.collector import collector_paused
 from forestcoll_cli.compiler.forest_target import PlannedForest, plan_forest
 from forestcoll_cli.compiler.options import Options
@@ -126,6 +127,8 @@ def best_fit(emitter: "Emitter") -> "Fit":
     from forestcoll_cli.compiler.fitting import Fitter
     from forestcoll_cli.compiler.tuning.tuner import tune
 
+    if emitter.whole.job.collective is Collective.BARRIER:
+        return emitter.timed(Fitter(emitter).fit())
     size = emitter.options.size
     return tune(emitter, size) if size else Fitter(emitter).fit()
 

@@ -1,23 +1,26 @@
 """Hands a schedule to the emitter of its runtime."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf
 
 from forestcoll_cli.collectives import Collective
 from forestcoll_cli.compiler.candidate import Candidate, algbw_of
 from forestcoll_cli.compiler.options import Options
-from forestcoll_cli.compiler.support import require_support, trips_the_proxy
+from forestcoll_cli.compiler.support import allows_packets, require_support, trips_the_proxy
 from forestcoll_cli.errors import InfeasibleError
 from forestcoll_cli.lower.rates import pair_rates
 from forestcoll_cli.lower.schedule import Schedule, traffic_of
 from forestcoll_cli.simulate.costs import delivering
+from forestcoll_cli.simulate.files import simulator_for
 from forestcoll_cli.simulate.prediction import Prediction
 from forestcoll_cli.solve.problem import Problem, pose
 from forestcoll_cli.targets.emission import Emission, Settings
 from forestcoll_cli.targets.hardware import describe_limit, resident_blocks, usable_by
 from forestcoll_cli.targets.msccl.write import emit_xml
 from forestcoll_cli.targets.mscclpp.write import emit_plan
+from forestcoll_cli.targets.rereading import program_of
 from forestcoll_cli.targets.runtimes import PAYLOAD, PlanRuntime, Runtime
+from forestcoll_cli.targets.shapes import PER_SHARD
 from forestcoll_cli.topology.reach import find_stranded_gpu
 from forestcoll_cli.topology.routing import Routing
 from forestcoll_cli.units import format_bandwidth
@@ -66,7 +69,8 @@ class Emitter:
             return [options.protocol]
         if isinstance(self.runtime, PlanRuntime):
             pipelined = options.zero_copy or options.pipeline_unit or options.nvls_pairs
-            return ["Simple"] if pipelined or options.nvls == "on" else ["Simple", "packets"]
+            plain = pipelined or options.nvls == "on" or not allows_packets(self.whole.job)
+            return ["Simple"] if plain else ["Simple", "packets"]
         return ["Simple", "LL128", "LL"][
             trips_the_proxy(self.whole.job.collective, self.topology) :
         ]
@@ -74,10 +78,13 @@ class Emitter:
     def settings(self, candidate: Candidate, protocol: str) -> Settings:
         options, schedule = self.options, candidate.schedule
         algbw = algbw_of(schedule, self.delivered)
+        in_place = (
+            schedule.collective in _IN_PLACE if options.in_place is None else options.in_place
+        )
+        # Such a file is written out of place, and claims both placements.
+        either = schedule.collective in PER_SHARD and not isinstance(self.runtime, PlanRuntime)
         settings = Settings(
-            in_place=schedule.collective in _IN_PLACE
-            if options.in_place is None
-            else options.in_place,
+            in_place=in_place and not either,
             protocol=protocol,
             max_blocks=options.max_blocks or resident_blocks(self.topology),
             algbw=0 if algbw == inf else algbw,
@@ -97,6 +104,13 @@ class Emitter:
         if isinstance(self.runtime, PlanRuntime):
             return emit_plan(schedule, self.runtime, settings)
         return emit_xml(schedule, self.runtime, settings)
+
+    def timed(self, barrier: Fit) -> Fit:
+        """With its predicted time, which is the only figure that a barrier has."""
+        program, runtime = program_of(barrier.emission, self.runtime), self.runtime
+        simulator = simulator_for(program, self.whole.topology, runtime, barrier.settings.protocol)
+        prediction = simulator.run(barrier.emission.sizes.multiple)
+        return replace(barrier, prediction=replace(prediction, size=0))
 
     def fit(self, candidate: Candidate, settings: Settings, notes: list[str]) -> Fit:
         """Raises DoesNotFitError."""

@@ -4,7 +4,7 @@ from forestcoll_cli.collectives import Collective
 from forestcoll_cli.compiler.options import Options
 from forestcoll_cli.errors import InfeasibleError
 from forestcoll_cli.forest.job import Job
-from forestcoll_cli.targets.runtimes import Runtime, XmlRuntime
+from forestcoll_cli.targets.runtimes import PlanRuntime, Runtime, XmlRuntime
 from forestcoll_cli.targets.shapes import PER_SHARD
 from forestcoll_cli.topology.model import Topology
 
@@ -22,6 +22,13 @@ def trips_the_proxy(collective: Collective, topology: Topology) -> bool:
     return collective in (Collective.BROADCAST, Collective.REDUCE) and len(topology.boxes) > 1
 
 
+def allows_packets(job: Job) -> bool:
+    """Packets have no handshake, so only hearing from all keeps a rank from running far ahead."""
+    return (
+        job.is_regular and not job.collective.has_root and job.collective is not Collective.BARRIER
+    )
+
+
 def _obstacle(job: Job, options: Options) -> str | None:
     collective = job.collective
     if options.in_place and collective is Collective.ALLTOALL:
@@ -29,6 +36,8 @@ def _obstacle(job: Job, options: Options) -> str | None:
             "in place, an all-to-all would overwrite blocks that it has yet to send; "
             "use --out-of-place"
         )
+    if not job.is_regular and (job.size or 0) // job.units % PlanRuntime.alignment:
+        return f"MSCCL++ moves only multiples of {PlanRuntime.alignment} bytes; pad each size to one, or use --target forest"
     if options.in_place and not job.is_regular:
         return "unequal shards are padded to the longest, so cannot be in place; use --out-of-place"
     if options.in_place and options.zero_copy and collective.is_personal:
@@ -45,6 +54,11 @@ def _obstacle(job: Job, options: Options) -> str | None:
         }
         if flag := next((flag for flag, given in for_data.items() if given), None):
             return f"a barrier moves no data; leave out {flag}"
+    if options.protocol == "packets" and not allows_packets(job):
+        return (
+            f"in this {collective} a rank need not hear from all the others, so its next launches "
+            "could overwrite packets that are still unread; use --protocol Simple"
+        )
     return None
 
 

@@ -70,14 +70,14 @@ def verify_file(
     *,
     target: str | None = None,
     size: int | None = None,
-    root: int = 0,
+    root: int | None = None,
     static: bool = False,
 ) -> Report:
     """Judge a forest, MSCCL XML or MSCCL++ JSON file. Raises InputError if it is none of these.
 
     Without `target`, a file passes if any runtime would run it correctly. `size` narrows the proof
-    to one message size, and `root` is that of a rooted collective. `static` leaves out the
-    execution, which for the largest plans takes too much memory.
+    to one message size, and `root` is by default the one that the file names, or else 0. `static`
+    leaves out the execution, which for the largest plans takes too much memory.
     """
     if target not in (None, "forest", *RUNTIMES):
         raise InputError(f"unknown target '{target}'{did_you_mean(target or '', RUNTIMES)}")
@@ -139,7 +139,7 @@ def _judge(algbw: Fraction, proofs: Sequence[Proof]) -> tuple[bool, str]:
     return False, f"its {name} allows {float(limit):.2f} GB/s, {gap}, so does not prove it optimal"
 
 
-def _report_runtime_file(verdict: Verdict, topology: Topology | None, root: int) -> Report:
+def _report_runtime_file(verdict: Verdict, topology: Topology | None, root: int | None) -> Report:
     report = Report(
         verdict.format,
         verdict.collective,
@@ -167,8 +167,14 @@ def _report_runtime_file(verdict: Verdict, topology: Topology | None, root: int)
     if not accepted:
         return replace(report, findings=unroutable[verdict.runtime])
     if report.collective in tuple(Collective) and report.gpus == topology.gpu_count:
-        job = make_job(report.gpus, report.collective, root)
-        report = replace(report, bound=_bound(topology, job))
+        shape = verdict.shape
+        root = shape.root if root is None else root
+        job = make_job(
+            shape.gpus, shape.collective, root, shape.shards or None, None, shape.sends or None
+        )
+        # The file gives proportions, not bytes.
+        bound = _bound(topology, job)
+        report = replace(report, bound=bound and replace(bound, size=None))
     return _weighed(report, *weighed[0])
 
 

@@ -6,7 +6,6 @@ a schedule overlaps its own stages by having many chunks.
 
 from functools import partial
 
-from forestcoll_cli.collectives import Collective
 from forestcoll_cli.lower.schedule import Schedule
 from forestcoll_cli.targets.emission import (
     DoesNotFitError,
@@ -21,6 +20,7 @@ from forestcoll_cli.targets.msccl.blocks import SMALLER, Blocks
 from forestcoll_cli.targets.msccl.text import xml_text
 from forestcoll_cli.targets.msccl.timetable import Hop
 from forestcoll_cli.targets.runtimes import GIB, XmlRuntime
+from forestcoll_cli.targets.shapes import PER_SHARD
 
 ELEMENT_BYTES = 4
 _LARGEST_MESSAGE = 64 * GIB
@@ -60,8 +60,7 @@ def _emit(schedule: Schedule, blocks: Blocks, runtime: XmlRuntime, settings: Set
     sizes = sizes.narrowed(settings.band)
     name = f"forestcoll-{schedule.collective}-{schedule.gpu_count}"
     collective = schedule.collective
-    # A gather or scatter counts its chunks and its sizes by the shard.
-    scale = schedule.gpu_count if collective in (Collective.GATHER, Collective.SCATTER) else 1
+    scale = schedule.gpu_count if collective in PER_SHARD else 1
     header = {
         "name": name,
         "proto": settings.protocol,
@@ -69,11 +68,14 @@ def _emit(schedule: Schedule, blocks: Blocks, runtime: XmlRuntime, settings: Set
         "nchunksperloop": schedule.chunks // scale,
         "ngpus": schedule.gpu_count,
         "coll": collective.replace("reducescatter", runtime.reduce_scatter_spelling),
-        "inplace": int(settings.in_place),
+        # Each rank judges its own placement, and here only the root has one to speak of.
+        "inplace": int(settings.in_place or collective in PER_SHARD),
         "outofplace": int(not settings.in_place),
         "minBytes": -(-sizes.least // scale),
         "maxBytes": sizes.largest // scale + runtime.original,
     }
+    if collective.has_root:
+        header |= {"name": (name := f"{name}-root-{schedule.root}"), "root": schedule.root}
     most_blocks = max(map(len, blocks.by_rank))
     text = partial(xml_text, header, blocks)
     return Emission(name, text, schedule.chunks, sizes, most_blocks, scratch)

@@ -28,9 +28,10 @@ class PlanContext(NamedTuple):
 
     runtime: PlanRuntime
     pipeline_unit: int | None
-    """None for a plan of packets, which carry their own flags and are not pipelined."""
+    """None for a barrier, and for packets, which carry their own flags and are not pipelined."""
     place: Callable[[Task, int, Slot], Slot]
     """Finds the real slot that a task means on a given GPU."""
+    is_barrier: bool
 
 
 class Channel(NamedTuple):
@@ -122,11 +123,12 @@ class _Block:
         self._channels: defaultdict[int, int] = _numbering()
         self._buffers: defaultdict[int, int] = _numbering()
         self._teams: defaultdict[int, int] = _numbering()
-        self._signalled = gpu.plan.pipeline_unit is not None
+        self._signalled = gpu.plan.pipeline_unit is not None or gpu.plan.is_barrier
 
     def spell(self) -> Json:
-        ops = [op for task in self._tasks for op in self._rendezvous(task)]
-        if self._signalled:
+        spell = self._signals if self._gpu.plan.is_barrier else self._rendezvous
+        ops = [op for task in self._tasks for op in spell(task)]
+        if self._gpu.plan.pipeline_unit:
             loop = {"unit_size": self._gpu.plan.pipeline_unit, "num_chunks": 1}
             pipeline = {"name": "pipeline", "iter_context": loop, "ops": ops}
             ops = [*self._greeting(), pipeline, *self._farewell()]
@@ -168,6 +170,14 @@ class _Block:
         yield from self._semaphores("sem_release", [(task, later) for later in task.feeds])
         if self._role is Role.RECEIVER:
             yield from self._sync("rlxsignal", task.senders)
+
+    def _signals(self, task: Task) -> Iterator[Json]:
+        """A round of a barrier needs no mailbox, and so no word that the receiver is ready."""
+        acquire = self._semaphores("sem_acquire", [(earlier, task) for earlier in task.needs])
+        release = self._semaphores("sem_release", [(task, later) for later in task.feeds])
+        yield from (*acquire, _NOP, *self._sync("signal", task.receivers))
+        yield from self._sync("wait", task.senders)
+        yield from (_NOP, *release) if release else ()
 
     def _greeting(self) -> Iterator[Json]:
         """A receiving block says that its mailboxes are empty, and again as it empties each."""

@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 _GPUS_OPEN = b'"gpus":['
 _REQUIRED = {"name", "collective", "protocol", "inplace"}
-_LONGEST_HEADER = 1 << 16
+_LONGEST_HEADER = 1 << 26
 _CLOSE = re.compile(rb"\s*\]\s*\}\s*")
 _TYPE_NAMES = {
     int: "an integer",

@@ -16,7 +16,7 @@ from enum import IntEnum
 from itertools import chain
 from typing import NamedTuple, cast
 
-from forestcoll_cli.collectives import Flow
+from forestcoll_cli.collectives import Collective, Flow
 from forestcoll_cli.lower.multicast import Team
 from forestcoll_cli.lower.schedule import Medium, Schedule, Transfer
 from forestcoll_cli.targets.buffers import Buffers, Slot
@@ -25,6 +25,7 @@ from forestcoll_cli.targets.mscclpp.rounds import Round, signalled_pairs
 
 MAILBOX, OUTBOX = "mailbox", "outbox"
 """Scratch that is given a place later. The slot's offset names the sender, or the receiver."""
+_MOST_KEPT = 16
 
 
 class Far(NamedTuple):
@@ -87,6 +88,8 @@ class TaskBuilder:
         self._in_place, self._gpus = settings.in_place, schedule.gpu_count
         self._latest: list[dict[int, tuple[Slot, Task]]] = [{} for _ in range(schedule.gpu_count)]
         self._echoed: set[int] = set()
+        self._is_barrier = schedule.collective is Collective.BARRIER
+        self._signalled: dict[int, dict[int, list[Task]]] = defaultdict(dict)
 
     def build(self, number: int, transfers: Round) -> list[Task]:
         """The tasks of the next round."""
@@ -106,7 +109,9 @@ class TaskBuilder:
         for sender, receiver in pairs:
             sending[sender].receivers.append(receiver)
             receiving[receiver].senders.append(sender)
-        for transfer in transfers:
+        if self._is_barrier:
+            self._pass_on_signals(transfers[0].step, tasks)
+        for transfer in () if self._is_barrier else transfers:
             if flow is Flow.BROADCAST:
                 self._broadcast(transfer, sending[transfer.hub], receiving)
             elif medium is Medium.SWITCH:
@@ -120,13 +125,27 @@ class TaskBuilder:
                 earlier.feeds.append(task)
         return tasks
 
-    def keep_own_chunks(self, rank: int, tasks: list[Task]) -> None:
-        """Spread a GPU's own copies over its tasks, sparing those that feed a NIC."""
+    def keep_own_chunks(self, rank: int, tasks: list[Task]) -> list[Task]:
+        """Spread a GPU's own copies over its tasks, sparing those that feed a NIC.
+
+        Returns further tasks, if it has too few for that, or none: a kernel needs a block.
+        """
         hosts = [task for task in tasks if task.medium is not Medium.NETWORK] or tasks
         chunks = [chunk for chunk in self.buffers.kept(rank) if chunk not in self._echoed]
+        wanted = max(-(-len(chunks) // _MOST_KEPT), 1)
+        further = [Task(rank, -1, Medium.BOX) for _ in range(wanted - len(hosts))]
+        hosts = hosts + further
         for place, chunk in enumerate(chunks):
             copy = Move("copy", (self.buffers.input(chunk),), (self.buffers.output(chunk),))
             hosts[place * len(hosts) // len(chunks)].keep.append(copy)
+        return further
+
+    def _pass_on_signals(self, step: int, tasks: list[Task]) -> None:
+        """Each waits for its GPU's latest earlier step, and so for all before that."""
+        for task in tasks:
+            steps = self._signalled[task.rank]
+            steps.setdefault(step, []).append(task)
+            task.needs = dict.fromkeys(steps.get(max(filter(step.__gt__, steps), default=-1), ()))
 
     def _broadcast(self, transfer: Transfer, hub: Task, receiving: Tasks) -> None:
         chunk, source = transfer.chunk, self._read(hub, transfer.chunk)

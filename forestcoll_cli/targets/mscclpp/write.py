@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from hashlib import blake2b
+from itertools import starmap, zip_longest
 from math import ceil, inf
 
 import orjson
@@ -42,6 +43,8 @@ _NETWORK_LANES = 2
 
 def emit_plan(schedule: Schedule, runtime: PlanRuntime, settings: Settings) -> Emission:
     """The plan with the most parallel blocks that fits. Raises DoesNotFitError if none does."""
+    if schedule.collective is Collective.BARRIER:
+        return _Plan(schedule, runtime, settings).emit()
     has_passes = (settings.size or inf) > schedule.chunks * _PIPELINE_UNIT
     if settings.duplex is None and settings.protocol == "Simple" and has_passes:
         with suppress(DoesNotFitError):
@@ -63,11 +66,7 @@ class _Plan:
     def __init__(self, schedule: Schedule, runtime: PlanRuntime, settings: Settings) -> None:
         self._schedule, self._runtime, self._settings = schedule, runtime, settings
         self._packets, self._band = settings.protocol == "packets", settings.band
-        # An allgather's own scratch would be sized as GPUs x the input's whole allocation.
-        # Reductions cannot share scratch, since `re` mislays all but its first source in it.
-        self._shares_scratch = schedule.collective is Collective.ALLGATHER and not (
-            settings.zero_copy or self._packets or schedule.gpu_count == 1
-        )
+        self._is_barrier = schedule.collective is Collective.BARRIER
         builder = TaskBuilder(schedule, settings)
         self._buffers = builder.buffers
         self._tasks: list[list[Task]] = [[] for _ in range(schedule.gpu_count)]
@@ -81,17 +80,21 @@ class _Plan:
             steps[flow, medium].append(step)
             for task in tasks:
                 self._tasks[task.rank].append(task)
-        if schedule.gpu_count == 1:
-            self._tasks[0].append(Task(0, 0, Medium.BOX))
-            by_stream[Flow.BROADCAST, Medium.BOX].append(self._tasks[0])
-            steps[Flow.BROADCAST, Medium.BOX].append(0)
-        for rank, tasks in enumerate(self._tasks):
-            if tasks:
-                builder.keep_own_chunks(rank, tasks)
+        further = list(starmap(builder.keep_own_chunks, enumerate(self._tasks)))
+        for tasks, own in zip(self._tasks, further, strict=True):
+            tasks += own
         self._streams = [
             Stream(rounds, steps[key], schedule.gpu_count, runtime)
             for key, rounds in by_stream.items()
         ]
+        if local := [list(filter(None, tasks)) for tasks in zip_longest(*further)]:
+            self._streams.append(Stream(local, [0] * len(local), schedule.gpu_count, runtime))
+        # Scratch of a plan's own is sized by the input's whole allocation, and needs a context for
+        # each. But in shared scratch `re` mislays all but its first source, and a pass would
+        # overwrite what the one before has yet to relay.
+        holds_data = Flow.REDUCE in schedule.collective.flows or any(self._buffers.scratch_chunks)
+        has_mailboxes = bool(schedule.kinds) and not (settings.zero_copy or self._packets)
+        self._shares_scratch = has_mailboxes and not holds_data
         unit = min(_PIPELINE_UNIT, (settings.size or inf) / schedule.chunks)
         self._wanted = [s.wanted_blocks(schedule.chunks, unit, settings) for s in self._streams]
         self._widths = [
@@ -113,7 +116,7 @@ class _Plan:
     def emit(self) -> Emission:
         mailboxes = self._lay_out()
         slots = self._padded(mailboxes.scratch_chunks)
-        unit = None if self._packets else self._pipeline_unit(slots)
+        unit = None if self._packets or self._is_barrier else self._pipeline_unit(slots)
         # Packets take twice the room, and alternate between two halves.
         scratch = slots / self._schedule.chunks * (4 if self._packets else 1)
         sizes = self._sizes(unit, 0 if self._shares_scratch else scratch)
@@ -126,7 +129,7 @@ class _Plan:
         )
         ports = self._count_ports()
 
-        context = PlanContext(self._runtime, unit, mailboxes.place)
+        context = PlanContext(self._runtime, unit, mailboxes.place, self._is_barrier)
         lines = list(self._gpu_lines(context, slots))
         header = self._header(sizes)
         digest = blake2b(orjson.dumps(header), digest_size=6)
@@ -200,7 +203,8 @@ class _Plan:
         runtime, chunks = self._runtime, self._schedule.chunks
         multiple = chunks * runtime.alignment
         addressable = runtime.addressable_bytes
-        largest = min(int(addressable / max(scratch, 1)), (addressable - 1) * chunks)
+        longest = max(scratch, self._buffers.shape.longest / chunks)
+        largest = min(int(addressable / longest), (addressable - 1) * chunks)
         if unit:
             largest = min(largest, runtime.pipeline_passes * unit * chunks)
         else:
@@ -221,16 +225,23 @@ class _Plan:
         return channels
 
     def _header(self, sizes: SizeRange) -> dict[str, object]:
+        schedule, shape = self._schedule, self._buffers.shape
+        # The loader ignores these, which tell the verifier and the caller what the plan does.
+        definition: dict[str, object] = (
+            {"root": schedule.root} if schedule.collective.has_root else {}
+        )
+        definition |= {key: parts for key in ("shards", "sends") if (parts := getattr(shape, key))}
         return {
-            "collective": self._schedule.collective,
+            "collective": shape.name,
+            **definition,
             "protocol": "LL" if self._packets else "Simple",
             "inplace": self._settings.in_place,
             "reuse_resources": self._shares_scratch,
             "use_double_scratch_buffer": self._packets,
             "buffer_alignment": self._runtime.alignment,
             "num_threads_per_block": 1024,
-            "min_message_size": sizes.least,
-            "max_message_size": sizes.largest,
+            "min_message_size": -(-sizes.least * shape.measured_chunks // shape.chunks),
+            "max_message_size": sizes.largest * shape.measured_chunks // shape.chunks,
         }
 
     def _gpu_lines(self, context: PlanContext, slots: int) -> Iterator[bytes]:
