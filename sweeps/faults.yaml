@@ -1,8 +1,11 @@
-# How does throughput fall as NICs die at random? Twenty trials for each count.
+# How does allgather fall as NICs die, or slow down, at random? Twenty trials for each count.
 version: 1
-name: Dead NICs, on 256 H100s
-topology: {box: dgx-h100, boxes: 32}
+name: Faulty NICs, on 256 H100s
+topology: {box: dgx-h100, boxes: 32, fabric: rail-optimized}
+variants:
+  - name: dead
+  - name: at half speed
+    faults.speed: 50%
 vary:
-  fabric: [switch, rail-only]
   faults.nics: [0, 1, 2, 4, 8, 16, 32, 64]
   seed: 1..20

@@ -6,6 +6,6 @@ variants:
   - name: fat-tree
     fabric: {kind: fat-tree, boxes_per_leaf: 4, oversubscription: [1, 2, 4, 8, 16, 32]}
   - name: rail-only
-    fabric: rail-only
+    fabric: {kind: rail-only}
 vary:
   collective: [allgather, allreduce, alltoall]

@@ -197,7 +197,8 @@ def _show_report(planned: "Sweep", report: "Report", output: str, as_json: bool)
         ("Ran", f"{report.ran:,}" + f"; {report.reused:,} already stored" * bool(report.reused)),
     ]
     for row in summary.failures[:_FAILURES_PRINTED]:
-        case = ", ".join(f"{key} {row[key]}" for key in planned.axes if row[key] is not None)
+        keys = (key for key in planned.telling_keys if row[key] is not None)
+        case = ", ".join(f"{key} {row[key]}" for key in keys)
         rows.append(("Failed", f"{case or 'the only case'}: {row['reason']}"))
     if (more := summary.failed - _FAILURES_PRINTED) > 0:
         rows.append(("Failed", f"and {more:,} more"))

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import orjson
 
 from forestcoll_cli.errors import InputError
-from forestcoll_cli.sweep.axes import Axis, Choice, Exclusion
+from forestcoll_cli.sweep.axes import Axis, Choice, Exclusion, Label
 from forestcoll_cli.sweep.kinds import Kind
 from forestcoll_cli.sweep.spec import SweepSpec
 from forestcoll_cli.sweep.tasks import Outcome, Status, Task, compiler_identity
@@ -49,14 +49,22 @@ class Sweep:
         return self.spec.name or self.path.stem
 
     @cached_property
-    def axes(self) -> dict[str, Axis]:
+    def axes(self) -> dict[str, list[Label]]:
         """Each varied key with its values in all variants, in the order of the columns."""
-        keys = dict.fromkeys(axis[0].key for grid in self.grids for axis in grid)
-        choices = [choice for grid in self.grids for axis in grid for choice in axis]
-        return {
-            key: list({each.label: each for each in choices if each.key == key}.values())
-            for key in keys
-        }
+        places: dict[str, int] = {}
+        labels: dict[str, dict[Label, None]] = {}
+        for grid in self.grids:
+            for place, axis in enumerate(grid):
+                key = axis[0].key
+                places[key] = max(place, places.get(key, 0))
+                labels.setdefault(key, {}).update((choice.label, None) for choice in axis)
+        return {key: list(labels[key]) for key in sorted(places, key=places.__getitem__)}
+
+    @cached_property
+    def telling_keys(self) -> list[str]:
+        """Without those that have one value in each variant, and so only repeat its name."""
+        moving = {axis[0].key for grid in self.grids for axis in grid if len(axis) > 1}
+        return [key for key in self.axes if key in moving or key == "variant"]
 
     @property
     def combinations(self) -> int:

@@ -7,17 +7,17 @@ import shutil
 import sys
 import threading
 import zlib
-from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 from pkgutil import resolve_name
+from tempfile import TemporaryDirectory
 from typing import NoReturn
 
 from forestcoll_cli.errors import InfeasibleError, InputError
-from forestcoll_cli.sweep.kinds import Context, Figures
+from forestcoll_cli.sweep.kinds import Context
 from forestcoll_cli.sweep.tasks import NOWHERE, Outcome, Status, Task
-from forestcoll_cli.topology.fields import Spec, validate
+from forestcoll_cli.topology.fields import validate
 
 _IDLE_SECONDS = 60
 """A Dask worker outlives a sweep that was killed, and this process should not."""
@@ -26,17 +26,17 @@ _IDLE_SECONDS = 60
 def serve(connection: Connection, scratch: Path) -> None:
     while connection.poll(_IDLE_SECONDS):
         task: Task = connection.recv()
-        function = resolve_name(task.function)
+        resolve_name(task.function)
         connection.send(None)  # The clock starts now, so that imports do not count.
-        (folder := scratch / "case").mkdir()
-        outcome = _outcome(function, task, folder)
-        shutil.rmtree(folder)
+        with TemporaryDirectory(dir=scratch) as folder:
+            outcome = outcome_of(task, Path(folder))
         connection.send(outcome)
 
 
-def _outcome(function: Callable[[Spec, Context], Figures], task: Task, folder: Path) -> Outcome:
+def outcome_of(task: Task, folder: Path) -> Outcome:
     try:
         settings = validate(task.model, task.settings, NOWHERE)
+        function = resolve_name(task.function)
         figures = function(settings, Context(task.topology, folder, task.keep_as))
         if not figures.get("file"):
             return Outcome(Status.OK, None, figures)

@@ -19,7 +19,7 @@ from forestcoll_cli.topology.model import Topology
 
 @collector_paused()
 def run_collective(settings: CollectiveSpec, context: Context) -> Figures:
-    stage = settings.checked().last_stage
+    stage = settings.last_stage(keeps_file=bool(context.keep_as))
     assert context.topology is not None
     whole = build_topology(context.topology, NOWHERE)
     faulty = draw_faults(whole, settings.faults, settings.seed)
@@ -30,17 +30,19 @@ def run_collective(settings: CollectiveSpec, context: Context) -> Figures:
         )
         found = figures.bound_fields(bound)
     else:
-        found = _compiled(topology, settings, context)
+        found = _compiled(topology, settings, stage, context)
     return found | ({"faulty": faulty} if "faults" in settings.model_fields_set else {})
 
 
-def _compiled(topology: Topology, settings: CollectiveSpec, context: Context) -> Figures:
+def _compiled(
+    topology: Topology, settings: CollectiveSpec, stage: str, context: Context
+) -> Figures:
     options = Options(**settings.flags, size=settings.size if settings.tune else None)
     result = compile_collective(topology, settings.collective, options, root=settings.root)
     suffix = ".json" if isinstance(options.runtime, PlanRuntime | None) else ".xml"
     kept = context.keep_as and context.keep_as + suffix
     path = context.folder / Path(kept or f"schedule{suffix}").name
-    simulates = settings.last_stage == "simulate" and not result.prediction
+    simulates = stage == "simulate" and not result.prediction
     proved = bool(kept or simulates) and result.write(path)
     found = figures.bound_fields(result.bound) | figures.file_fields(result, kept, proved)
     if simulates:

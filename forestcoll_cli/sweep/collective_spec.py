@@ -1,7 +1,7 @@
 """The settings of a case that bounds, compiles or simulates a collective."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, model_validator
 
@@ -79,7 +79,7 @@ class CollectiveSpec(CompileSpec):
     root: _Whole | None = None
     groups: Texts = Field([], description="Process groups that run at once; only for a bound.")
     stage: Annotated[str, _one_of(STAGES)] | None = Field(
-        None, description="By default simulate if there is a size, compile if a flag of it is set."
+        None, description="By default, as far as the other keys ask."
     )
     size: Size | None = Field(default=None, description="Of the full buffer, such as 64 MiB.")
     tune: bool = Field(False, description="Tune the file for the size. This is far slower.")
@@ -99,19 +99,14 @@ class CollectiveSpec(CompileSpec):
         given = {key: getattr(self, key) for key in CompileSpec.model_fields}
         return {key: value for key, value in given.items() if value is not None}
 
-    @property
-    def last_stage(self) -> str:
-        if self.stage:
-            return self.stage
-        return "simulate" if self.size else "compile" if self.flags or self.tune else "bound"
-
-    def checked(self) -> Self:
-        """For a whole case; what a file fixes may be completed by what it varies."""
-        stage = self.last_stage
+    def last_stage(self, keeps_file: bool) -> str:
+        """Raises InputError unless the settings suit it, which only a whole case can tell."""
+        compiles = self.flags or self.tune or keeps_file
+        stage = self.stage or ("simulate" if self.size else "compile" if compiles else "bound")
         if not self.size and (stage == "simulate" or (self.tune and stage == "compile")):
             raise InputError("to simulate or tune, set or vary 'size'")
         if self.groups and stage != "bound":
             raise InputError("'groups' is only for the stage 'bound'")
         if self.target == "forest" and stage == "simulate":
             raise InputError("a forest has no timing; choose a runtime, or exclude this case")
-        return self
+        return stage

@@ -97,6 +97,8 @@ class DaskWorkers:
 
 
 def run_case(sweep: str, identity: str, task: bytes) -> Outcome:
+    if sweep not in _sandboxes:
+        compiler_identity.cache_clear()  # It may have been upgraded under this worker.
     if identity != compiler_identity():
         raise ForestCollError(
             f"a worker has forestcoll {compiler_identity()}, and this is {identity}; "

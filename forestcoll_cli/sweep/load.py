@@ -115,7 +115,7 @@ class _GridReader:
     def grids(self, spec: SweepSpec, listed: list[Axis]) -> list[list[Axis]]:
         place = self._place.at("vary")
         common = self._grid(listed, spec.vary, place)
-        grids, names = [], []
+        grids, names, count = [], [], 0
         for number, variant in enumerate(spec.variants):
             place = self._place.at("variants", number)
             name = variant.get("name", str(number + 1))
@@ -123,7 +123,7 @@ class _GridReader:
             own = {key: value for key, value in variant.items() if key != "name"}
             whole = self._grid(common, own, place)
             grids.append([*listed, names[-1:], *whole[len(common) :], *common[len(listed) :]])
-            self._check_count(sum(prod(map(len, grid)) for grid in grids), place)
+            self._check_count(count := count + prod(map(len, whole)), place)
         axes.check_distinct(names, place)
         return grids or [common]
 

@@ -37,7 +37,7 @@ def _plots(sweep: Sweep, plots: Plots) -> Iterator[Content]:
 
 
 def _tables(sweep: Sweep, summary: Summary) -> Iterator[Html]:
-    keys = list(sweep.axes)
+    keys = sweep.telling_keys
     if summary.failures:
         caption = _caption("Cases that failed", len(summary.failures), summary.failed)
         yield _table(caption, [*keys, "status", "reason"], summary.failures, text_columns=2)

@@ -14,7 +14,9 @@ from forestcoll_cli.units import parse_bandwidth, parse_latency, parse_ratio, pa
 
 REPEATS = "seed"
 """The key whose values are trials of one thing, and so are averaged."""
-MOST_PLOTS = 12
+_NAMES = ("variant", "topology", "collective", "target", "box", "fabric", "fabric.kind")
+"""Keys whose values speak for themselves."""
+_MOST_PLOTS = 12
 _MOST_LINES = 16
 _MOST_POINTS = 200
 _COLOURS = 8
@@ -36,11 +38,7 @@ _Line = dict[Label | None, _Point]
 
 class Plots:
     def __init__(self, sweep: Sweep) -> None:
-        chosen = sweep.spec.plot
-        labels = {key: [choice.label for choice in axis] for key, axis in sweep.axes.items()}
-        # A key with one value in each variant says no more than the variant's name.
-        moving = {axis[0].key for grid in sweep.grids for axis in grid if len(axis) > 1}
-        keys = [key for key in labels if key in moving or key == "variant"]
+        chosen, labels, keys = sweep.spec.plot, sweep.axes, sweep.telling_keys
         self.x = chosen.x or _best_x([key for key in keys if key != REPEATS] or keys, labels)
         self.averages = REPEATS in keys and REPEATS not in (self.x, chosen.lines)
         rest = [key for key in keys if key != self.x and not (key == REPEATS and self.averages)]
@@ -63,7 +61,7 @@ class Plots:
         for column in self._titles:
             if not isinstance(value := row.get(column), int | float):
                 continue
-            if not self._has_room(self._plots, title, MOST_PLOTS):
+            if not self._has_room(self._plots, title, _MOST_PLOTS):
                 return
             lines = self._plots.setdefault(title, {}).setdefault(column, {})
             if self._has_room(lines, name, _MOST_LINES):
@@ -104,11 +102,9 @@ class Plots:
 
 
 def _named(row: Row, keys: list[str]) -> str:
-    """A word speaks for itself; a number needs its key."""
     given = ((key, str(row[key])) for key in keys if row[key] is not None)
-    words = ("variant", "topology", "collective", "target", "box")
     return ", ".join(
-        text if key in words and not text.isdecimal() else f"{key} {text}" for key, text in given
+        text if key in _NAMES and not text.isdecimal() else f"{key} {text}" for key, text in given
     )
 
 

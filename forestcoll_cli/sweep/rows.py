@@ -55,7 +55,7 @@ def rows_of(sweep: Sweep, store: Store) -> Iterator[Row]:
         for key, figure in (figures or {}).items():
             if key not in labels:
                 row[key] = figure
-            elif _letters(figure) != _letters(labels[key]):
+            elif figure is not None and _letters(figure) != _letters(labels[key]):
                 # Such as the protocol that `auto` led to.
                 row.setdefault("chosen", {})[key] = figure
         yield row

@@ -1,0 +1,31 @@
+"""How a sweep of bounds scales with its workers, and its memory with its cases."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from tempfile import mkdtemp
+
+from benchmarks.measure import run_once
+
+_CASES_PER_SEED = 100
+_SWEEP = """
+topology: {{box: dgx-h100}}
+faults: {{nics: 2}}
+vary:
+  boxes: [2, 4, 6, 8, 12, 16, 20, 24, 28, 32]
+  fabric: [switch, fat-tree, rail-optimized, rail-only, dragonfly]
+  collective: [allgather, reducescatter]
+  seed: 1..{seeds}
+"""
+
+
+def table(folder: Path) -> Iterator[tuple[object, ...]]:
+    yield "Bounds", "Workers", "Seconds", "Against one worker", "Largest process, MB", "Again, s"
+    seconds_each = None
+    for cases, workers in ((1000, 1), (1000, 2), (10_000, 2)):
+        (path := folder / "sweep.yaml").write_text(_SWEEP.format(seeds=cases // _CASES_PER_SEED))
+        command = "sweep", path, "-o", mkdtemp(dir=folder), "--workers", workers
+        done, again = run_once(*command), run_once(*command)
+        seconds_each = seconds_each or done.seconds / cases
+        speed = f"{seconds_each * cases / done.seconds:.2f}x"
+        figures = f"{done.seconds:.1f}", speed, round(done.megabytes), f"{again.seconds:.1f}"
+        yield f"{done.result['ran']:,}", workers, *figures
