@@ -4,7 +4,9 @@ import logging
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import combinations
+from pathlib import Path
 from typing import NamedTuple, Unpack
 
 from forestcoll_cli.collector import collector_paused
@@ -30,6 +32,7 @@ from forestcoll_cli.targets.runtimes import PAYLOAD, PlanRuntime, Runtime
 from forestcoll_cli.topology.model import Topology
 from forestcoll_cli.topology.routing import Routing
 from forestcoll_cli.topology.surgery import job_of
+from forestcoll_cli.verify.forest import verify_forest_file
 
 _log = logging.getLogger(__name__)
 
@@ -73,6 +76,7 @@ def compile_groups(
             else:
                 problem = pose(part.topology, part.job)
                 planned = plan_forest(problem, options, of_group=True)
+                planned = planned._replace(check=partial(_check_in_cluster, topology))
                 compilation, own = as_forest(problem, planned), planned.forest.link_loads()
         except InfeasibleError as error:
             raise InfeasibleError(f"in group {part.name}: {error}") from None
@@ -80,6 +84,10 @@ def compile_groups(
         loads.append(own)
     notes = tuple(_cautions(sharing.parts, runtime)) if runtime else ()
     return Groups(sharing.bound, float(sharing.algbw(loads)), notes, tuple(groups))
+
+
+def _check_in_cluster(topology: Topology, draft: Path) -> tuple[list[str], bool]:
+    return list(map(str, verify_forest_file(draft, topology).findings)), True
 
 
 def _for_runtime(

@@ -37,7 +37,10 @@ def _obstacle(job: Job, options: Options) -> str | None:
             "use --out-of-place"
         )
     if not job.is_regular and (job.size or 0) // job.units % PlanRuntime.alignment:
-        return f"MSCCL++ moves only multiples of {PlanRuntime.alignment} bytes; pad each size to one, or use --target forest"
+        return (
+            f"MSCCL++ moves only multiples of {PlanRuntime.alignment} bytes; pad each size to one, "
+            "or use --target forest"
+        )
     if options.in_place and not job.is_regular:
         return "unequal shards are padded to the longest, so cannot be in place; use --out-of-place"
     if options.in_place and options.zero_copy and collective.is_personal:

@@ -10,6 +10,7 @@ from math import ceil
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from forestcoll_cli.lower.schedule import Medium
 from forestcoll_cli.targets.emission import Settings, require_within
@@ -31,15 +32,17 @@ class Stream:
         self._widest_step = max(Counter(steps).values())
         self._ops = np.zeros((len(rounds), len(Role) * gpus), np.int32)
         peers: dict[int, set[int]] = defaultdict(set)
-        copies: Counter[int] = Counter()
+        copies = np.zeros(len(Role) * gpus, np.int64)
         for row, tasks in zip(self._ops, rounds, strict=True):
             places = [task.role * gpus + task.rank for task in tasks]
             row[places] = [most_ops(task, runtime) for task in tasks]
             for task in tasks:
                 peers[task.rank].update(task.senders, task.receivers)
                 moves = (*task.prepare, *task.load, *task.send, *task.keep, *task.unload)
-                copies[task.rank] += sum([len(move.sources) for move in moves])
-        self._copies = max(copies.values())
+                copies[task.role * gpus + task.rank] += sum([len(move.sources) for move in moves])
+        self._copies = int(copies.reshape(-1, gpus).sum(axis=0).max())
+        turns = np.maximum(np.count_nonzero(self._ops, axis=0), 1)
+        self._heaviest_task = float((copies / turns).max())
         most_peers = max(map(len, peers.values()))
         # A port's farewell greets all its peers in one op.
         networked = self.medium is Medium.NETWORK
@@ -51,12 +54,19 @@ class Stream:
     def most_blocks(self, staged: bool) -> int:
         return self._widest_step if staged else len(self.rounds)
 
-    def wanted_blocks(self, chunks: int, unit: float, settings: Settings) -> float:
-        """Those that keep up: what a pass would take one block, over the time it may take."""
+    def wanted_blocks(self, chunks: int, unit: float, settings: Settings, lopsided: bool) -> float:
+        """Those that keep up: what a pass would take one block, over the time it may take.
+
+        In a `lopsided` schedule a GPU sits most rounds out, or only sends or only receives. It then
+        has few of the blocks, so each round needs enough for the heaviest task.
+        """
         timing, networked = settings.timing, self.medium is Medium.NETWORK
         hop = timing.network_latency if networked else timing.box_latency
         waiting = len(self.rounds) * (2 * hop + FENCES["Simple"][networked])
-        copying = self._copies * (timing.operation_latency + unit / timing.block_rate / 1e9)
+        copies: float = self._copies
+        if lopsided:
+            copies = self._heaviest_task * len(self.rounds) * self.blocks_per_crew
+        copying = copies * (timing.operation_latency + unit / timing.block_rate / 1e9)
         return _SLACK * settings.effort * (waiting + copying) * settings.algbw * 1e9 / chunks / unit
 
     def deal(self, blocks: int) -> list[int]:
@@ -80,6 +90,14 @@ class Stream:
             crews.append(crew)
         return crews
 
+    def blocks_by_rank(self, crews: list[int]) -> NDArray[np.int64]:
+        """A GPU has a block only in those crews that have a task for it."""
+        staffed = np.zeros((max(crews) + 1, self._ops.shape[1]), bool)
+        for crew, ops in zip(crews, self._ops, strict=True):
+            staffed[crew] |= ops > 0
+        blocks: NDArray[np.int64] = staffed.sum(axis=0).reshape(len(Role), -1).sum(axis=0)
+        return blocks
+
     def _meet(self, met: dict[tuple[int, int], set[int]], crew: int, number: int) -> bool:
         """Add a round's peers to a crew's, and say whether each block has channels for them."""
         for task in self.rounds[number]:
@@ -92,7 +110,7 @@ def assign_crews(streams: list[Stream], widths: list[int], settings: Settings) -
     """Give every task its crew, narrowing the streams until the blocks fit."""
     while True:
         dealt = [stream.deal(width) for stream, width in zip(streams, widths, strict=True)]
-        blocks = sum((max(c) + 1) * s.blocks_per_crew for s, c in zip(streams, dealt, strict=True))
+        blocks = int(np.sum(list(map(Stream.blocks_by_rank, streams, dealt)), axis=0).max())
         if blocks <= settings.max_blocks or max(widths) == 1:
             break
         widths = [max(width * 9 // 10, 1) for width in widths]

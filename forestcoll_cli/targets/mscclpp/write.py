@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from hashlib import blake2b
 from itertools import starmap, zip_longest
-from math import ceil, inf
+from math import ceil, inf, log
 
 import orjson
 
@@ -56,10 +56,20 @@ def emit_plan(schedule: Schedule, runtime: PlanRuntime, settings: Settings) -> E
     if settings.lanes:
         return _Plan(schedule.subdivided(settings.lanes), runtime, settings).emit()
     coarse = _Plan(schedule, runtime, settings)
-    for lanes in lane_counts(coarse.wanted_lanes(), schedule.chunks, settings)[:-1]:
+    counts = lane_counts(coarse.wanted_lanes(), schedule.chunks, settings)
+    for lanes in _dividing(counts, schedule.chunks * runtime.alignment, settings.size)[:-1]:
         with suppress(DoesNotFitError):
             return _Plan(schedule.subdivided(lanes), runtime, settings).emit()
     return coarse.emit()
+
+
+def _dividing(counts: list[int], multiple: int, size: int | None) -> list[int]:
+    """The nearest counts that suit the size, which need be no power of two: a gigabyte is not."""
+    if not size or size % multiple:
+        return counts
+    suitable = [n for n in range(1, 2 * counts[0]) if not size // multiple % n]
+    nearest = (min(suitable, key=lambda n: abs(log(n / lanes))) for lanes in counts)
+    return list(dict.fromkeys(nearest))
 
 
 class _Plan:
@@ -96,7 +106,10 @@ class _Plan:
         has_mailboxes = bool(schedule.kinds) and not (settings.zero_copy or self._packets)
         self._shares_scratch = has_mailboxes and not holds_data
         unit = min(_PIPELINE_UNIT, (settings.size or inf) / schedule.chunks)
-        self._wanted = [s.wanted_blocks(schedule.chunks, unit, settings) for s in self._streams]
+        lopsided = schedule.collective.has_root or not schedule.is_regular
+        self._wanted = [
+            s.wanted_blocks(schedule.chunks, unit, settings, lopsided) for s in self._streams
+        ]
         self._widths = [
             min(ceil(wanted) or 1, stream.most_blocks(settings.staged))
             for stream, wanted in zip(self._streams, self._wanted, strict=True)
