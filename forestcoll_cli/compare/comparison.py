@@ -2,46 +2,55 @@
 
 import logging
 from collections.abc import Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
-from functools import cached_property
+from typing import get_args
 
 from forestcoll_cli.baselines.catalogue import ALGORITHMS
 from forestcoll_cli.collector import collector_paused
-from forestcoll_cli.compare.contenders import OURS, Absentee, Contender, Footprint
+from forestcoll_cli.compare.contenders import OURS, Absentee, Contender, Footprint, Kind
 from forestcoll_cli.compare.nccl import stock_contenders
-from forestcoll_cli.compare.tuning import Effort, Run, fastest, run_files
-from forestcoll_cli.compiler.emitting import Emitter, Fit
+from forestcoll_cli.compare.tuning import Entrant, Run, fastest, run_files
+from forestcoll_cli.compiler.candidate import Candidate
+from forestcoll_cli.compiler.deployment import Deployment, describe_deployment
+from forestcoll_cli.compiler.emitting import Emitter
 from forestcoll_cli.compiler.fitting import Fitter
 from forestcoll_cli.compiler.options import Options
-from forestcoll_cli.compiler.tuning.trials import Trials
+from forestcoll_cli.compiler.tuning.trials import Source, Trials
 from forestcoll_cli.compiler.tuning.tuner import _divisible, is_tunable
 from forestcoll_cli.errors import InfeasibleError, InputError
 from forestcoll_cli.forest.job import make_job
-from forestcoll_cli.lower.schedule import Schedule, traffic_of
+from forestcoll_cli.lower.schedule import traffic_of
 from forestcoll_cli.simulate.costs import delivering
 from forestcoll_cli.simulate.stock import STOCK_ALGORITHMS
 from forestcoll_cli.solve.bound import Bound
 from forestcoll_cli.solve.problem import Problem, pose
+from forestcoll_cli.targets.runtimes import MIB
 from forestcoll_cli.topology.model import Topology
 
 _log = logging.getLogger(__name__)
 _FEW_GPUS = 32
-_FULL_EFFORT = Effort(1, 1)
-_BASELINE_EFFORT = Effort(3, 0.1)
-TOO_LARGE = "too large to simulate"
+_THRIFT = 0.3
+_MOST_SHARDS_FOR_BASELINES = 128
+_LARGEST_SMALL_SIZE = 16 * MIB
+"""Up to here a baseline is also written with the protocols for small messages."""
+_TOO_LARGE = "too large to simulate"
 
 
 @dataclass(frozen=True)
 class Comparison:
     problem: Problem
     options: Options
+    delivered_bound: Bound
+    """The bound at the simulator's link efficiencies."""
     sizes: tuple[int, ...] = ()
     """Those asked for, each rounded down until a file can cut it into chunks."""
     contenders: tuple[Contender, ...] = ()
     absentees: tuple[Absentee, ...] = ()
-    fit: Fit | None = None
-    """Our file for the largest size that it serves."""
-    emitter: Emitter | None = None
+    candidate: Candidate | None = None
+    """Our schedule for the largest size that we serve."""
+    deployment: Deployment | None = None
+    """Its file's; None past what can be simulated, where no file is laid out."""
 
     @property
     def topology(self) -> Topology:
@@ -51,17 +60,19 @@ class Comparison:
     def bound(self) -> Bound:
         return self.problem.bound
 
-    @cached_property
-    def delivered_bound(self) -> Bound:
-        """The bound at the simulator's link efficiencies."""
-        return pose(delivering(self.topology), self.problem.job).bound
-
     @property
     def ours(self) -> Contender | None:
         return next(iter(self.of_kind("ours")), None)
 
-    def of_kind(self, kind: str) -> list[Contender]:
+    def of_kind(self, kind: Kind) -> list[Contender]:
         return [each for each in self.contenders if each.kind == kind]
+
+    def joined(self, *entries: Contender | Absentee) -> "Comparison":
+        """With these as well: ours first, then stock NCCL, then the baselines."""
+        contenders = [*self.contenders, *(e for e in entries if isinstance(e, Contender))]
+        contenders.sort(key=lambda each: get_args(Kind).index(each.kind))
+        absentees = *self.absentees, *(e for e in entries if isinstance(e, Absentee))
+        return replace(self, contenders=tuple(contenders), absentees=absentees)
 
 
 @collector_paused()
@@ -77,76 +88,97 @@ def compare(
         raise InputError("a forest cannot be simulated; choose a runtime as --target")
     problem = pose(topology, make_job(topology.gpu_count, collective, root=root), True)
     _log.info("finding the bound")
+    comparison = Comparison(problem, options, pose(delivering(topology), problem.job).bound)
     if not problem.bound.algbw:
-        return Comparison(problem, options)
-    emitter, fit = None, None
-    entries: list[Contender | Absentee]
+        return comparison
+    comparison = replace(comparison, sizes=tuple(sizes))
     try:
-        emitter = Emitter(problem, runtime, options)
-        trials = Trials(emitter) if is_tunable(emitter) else None
-        if trials:
-            sizes = list(dict.fromkeys(_divisible(trials, size) for size in sizes))
-        fit, entries = _files(emitter, trials, sizes)
+        comparison = _with_files(comparison, Emitter(problem, runtime, options))
     except InfeasibleError as error:
-        entries = [Absentee(OURS, str(error))]
-    entries[1:1] = stock_contenders(problem, sizes)
-    contenders = tuple(each for each in entries if isinstance(each, Contender))
-    absentees = tuple(each for each in entries if isinstance(each, Absentee))
-    comparison = Comparison(problem, options, tuple(sizes), contenders, absentees, fit, emitter)
-    comparison.delivered_bound  # noqa: B018 - found now, while progress is shown.
-    return comparison
+        comparison = comparison.joined(Absentee(OURS, str(error)))
+    return comparison.joined(*stock_contenders(problem, comparison.sizes))
 
 
-def _files(
-    emitter: Emitter, trials: Trials | None, sizes: Sequence[int]
-) -> tuple[Fit, list[Contender | Absentee]]:
-    """Ours first, and then the baselines that are written for the same runtime."""
-    names = [
-        name
+def _with_files(comparison: Comparison, emitter: Emitter) -> Comparison:
+    """Adds ours, and the baselines that are written for the same runtime."""
+    absent = {
+        name: _TOO_LARGE
         for name, algorithm in ALGORITHMS.items()
         if emitter.whole.job.collective in algorithm.collectives and name not in STOCK_ALGORITHMS
-    ]
-    absent = dict.fromkeys(names, TOO_LARGE)
-    runs = run_files(_entrants(trials, sizes, absent), sizes) if trials else []
+    }
+    runs = []
+    if is_tunable(emitter):
+        trials = Trials(emitter)
+        sizes = tuple(dict.fromkeys(_divisible(trials, size) for size in comparison.sizes))
+        comparison = replace(comparison, sizes=sizes)
+        runs = run_files(list(_entrants(trials, sizes, absent)))
 
     def best(algorithm: str) -> dict[int, Run]:
         return fastest(run for run in runs if run.trials.emitter.options.algorithm == algorithm)
 
-    if ours := best("forest"):
-        _, file, prediction = largest = ours[max(ours)]
-        written = largest.trials.written(file.choice, file.size, file.unit)
-        fit = replace(emitter.fit(*written, []), prediction=prediction)
-    else:
-        options = replace(emitter.options, size=sizes[-1] if trials else None)
-        fit = Fitter(Emitter(emitter.whole, emitter.runtime, options)).fit()
-    points = {size: run.point for size, run in ours.items()}
-    footprint = _footprint(emitter, fit.candidate.schedule)
+    ours = best("forest")
+    comparison = (
+        _with_ours(comparison, emitter, ours) if ours else _unsimulated(comparison, emitter)
+    )
+    return comparison.joined(
+        *(_baseline(n, found) if (found := best(n)) else Absentee(n, absent[n]) for n in absent)
+    )
+
+
+def _with_ours(comparison: Comparison, emitter: Emitter, runs: dict[int, Run]) -> Comparison:
+    trials, file, _ = runs[max(runs)]
+    fit = emitter.fit(*trials.written(file.choice, file.size, file.unit), [])
+    deployment = describe_deployment(fit, emitter.topology, emitter.runtime)
+    points = {size: run.point for size, run in runs.items()}
     description = f"the fastest file found for {emitter.runtime.name}"
-    entries: list[Contender | Absentee] = [Contender(OURS, "ours", description, footprint, points)]
-    for name in names:
-        found = best(name)
-        entries.append(_baseline(name, found) if found else Absentee(name, absent[name]))
-    return fit, entries
+    ours = Contender(OURS, "ours", description, _footprint(emitter, fit.candidate), points)
+    return replace(comparison, candidate=fit.candidate, deployment=deployment).joined(ours)
 
 
-def _entrants(ours: Trials, sizes: Sequence[int], absent: dict[str, str]) -> dict[Trials, Effort]:
+def _unsimulated(comparison: Comparison, emitter: Emitter) -> Comparison:
+    """Laying out a file this large takes far longer than all the rest, so it is left undone."""
+    if is_tunable(emitter):
+        # Raises the reason, if the trouble is that no file serves these sizes.
+        sized = replace(emitter.options, size=comparison.sizes[-1])
+        Fitter(Emitter(emitter.whole, emitter.runtime, sized)).fit()
+    candidate = _Fitter(emitter).favourite()
+    description = f"what compile would try first; it may not fit {emitter.runtime.name}"
+    ours = Contender(OURS, "ours", description, _footprint(emitter, candidate), {})
+    return replace(comparison, candidate=candidate).joined(ours)
+
+
+class _Fitter(Fitter):
+    def favourite(self) -> Candidate:
+        return next(self._in_order())
+
+
+def _entrants(ours: Trials, sizes: Sequence[int], absent: dict[str, str]) -> Iterator[Entrant]:
     """Notes in `absent` why each of its baselines might have no figures."""
-    emitter = ours.emitter
-    effort = Effort(6, 0.3) if emitter.topology.gpu_count <= _FEW_GPUS else Effort(4, 0.3)
-    entrants = {ours: effort if len(sizes) > 1 else _FULL_EFFORT}
-    for name in absent:
-        for factors in _factorings(name, emitter.topology):
-            _log.info("building the %s baseline", name)
-            options = replace(emitter.options, algorithm=name, factors=factors)
-            trials = Trials(Emitter(emitter.whole, emitter.runtime, options))
-            try:
-                next(trials.candidates.baselines(name))
-            except InfeasibleError as error:
-                absent[name] = str(error)
-            else:
-                absent[name] = f"its files are {TOO_LARGE}, or do not fit {emitter.runtime.name}"
-                entrants[trials] = _BASELINE_EFFORT
-    return entrants
+    emitter, job = ours.emitter, ours.emitter.whole.job
+    yield Entrant(ours, sizes, 6 if job.gpus <= _FEW_GPUS else 4, _THRIFT if sizes[1:] else 1)
+    for name in absent if job.units <= _MOST_SHARDS_FOR_BASELINES else ():
+        _log.info("building the %s baseline", name)
+        try:
+            for factors in _factorings(name, emitter.topology):
+                options = replace(emitter.options, algorithm=name, factors=factors)
+                yield from _baseline_entrants(emitter, options, sizes)
+        except InfeasibleError as error:
+            absent[name] = str(error)
+        else:
+            absent[name] = f"its files are {_TOO_LARGE}, or do not fit {emitter.runtime.name}"
+
+
+def _baseline_entrants(ours: Emitter, options: Options, sizes: Sequence[int]) -> Iterator[Entrant]:
+    """Raises InfeasibleError where it does not apply."""
+    small = [size for size in sizes if size <= _LARGEST_SMALL_SIZE]
+    plans = [(sizes, 2), *[(small, 1)] * (len(ours.protocols) - 1) * bool(small)]
+    shared = Trials(Emitter(ours.whole, ours.runtime, options))
+    if not shared.candidate(Source(options.algorithm)):
+        next(shared.candidates.baselines(options.algorithm))
+    for protocol, (served, files) in zip(ours.protocols, plans, strict=False):
+        trials = copy(shared)
+        trials.emitter = Emitter(ours.whole, ours.runtime, replace(options, protocol=protocol))
+        yield Entrant(trials, served, files, 0)
 
 
 def _factorings(name: str, topology: Topology) -> Iterator[tuple[int, ...] | None]:
@@ -166,14 +198,14 @@ def _prime_factors(number: int) -> list[int]:
 
 def _baseline(name: str, runs: dict[int, Run]) -> Contender:
     trials, file, _ = runs[max(runs)]
-    schedule = trials.written(file.choice, file.size, file.unit)[0].schedule
+    candidate, _ = trials.written(file.choice, file.size, file.unit)
     description = ALGORITHMS[name].description
     if factors := trials.emitter.options.factors:
         description += f", with --factors {'x'.join(map(str, factors))}"
     points = {size: run.point for size, run in runs.items()}
-    return Contender(name, "baseline", description, _footprint(trials.emitter, schedule), points)
+    return Contender(name, "baseline", description, _footprint(trials.emitter, candidate), points)
 
 
-def _footprint(emitter: Emitter, schedule: Schedule) -> Footprint:
-    traffic = traffic_of(schedule.kinds, schedule.chunks)
+def _footprint(emitter: Emitter, candidate: Candidate) -> Footprint:
+    traffic = traffic_of(candidate.schedule.kinds, candidate.schedule.chunks)
     return Footprint.of(traffic, emitter.nominal, emitter.delivered)

@@ -9,6 +9,7 @@ from forestcoll_cli.topology.routing import Loads, Routing
 from forestcoll_cli.topology.traffic import Traffic
 
 OURS = "ours"
+Kind = Literal["ours", "stock", "baseline"]
 
 
 class Point(NamedTuple):
@@ -43,7 +44,7 @@ class Footprint(NamedTuple):
 @dataclass(frozen=True)
 class Contender:
     name: str
-    kind: Literal["ours", "stock", "baseline"]
+    kind: Kind
     description: str
     footprint: Footprint
     """Of its schedule for the largest size."""

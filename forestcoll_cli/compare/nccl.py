@@ -44,5 +44,5 @@ def _contender(problem: Problem, algorithm: str, sizes: Sequence[int]) -> Conten
     stock = _Stock(problem.topology, job.collective, algorithm, job.root or 0)
     runs = ordered_map(stock.fastest, sizes, in_parallel=job.gpus >= _FEWEST_GPUS_IN_PARALLEL)
     points = {run.size: Point(run, protocol) for protocol, run in runs}
-    description = "a model of stock NCCL's kernels, under their fastest protocol"
+    description = "stock NCCL, modelled with its fastest protocol"
     return Contender(name, "stock", description, stock.footprint(), points)

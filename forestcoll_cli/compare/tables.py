@@ -61,6 +61,8 @@ def notes(comparison: Comparison) -> Iterator[str]:
         yield "Inter-box is what the average box sends to the others, in full buffers."
     if ours and ours.points and comparison.of_kind("stock"):
         yield "Needed is the speedup that outlasts the simulator's typical error at that size."
+    if comparison.of_kind("stock"):
+        yield "The model of NCCL leaves out its NVLS, CollNet, PAT and PXN."
     if ours and any(point.nvls for point in ours.points.values()):
         yield "Ours uses NVLS at some sizes, and may then pass the bound."
     if ours and (blocks := [point.blocks for point in ours.points.values() if point.blocks]):

@@ -14,11 +14,13 @@ from forestcoll_cli.simulate.prediction import Prediction
 _log = logging.getLogger(__name__)
 
 
-class Effort(NamedTuple):
+class Entrant(NamedTuple):
+    trials: Trials
+    sizes: Sequence[int]
     files: int
     """At how many of the sizes a file is tuned."""
     thrift: float
-    """The share of `compile`'s search that each gets."""
+    """The share of `compile`'s search that each gets. With none, the first that fits is taken."""
 
 
 class Run(NamedTuple):
@@ -42,16 +44,16 @@ class _Task(NamedTuple):
     neighbours: Sequence[int] = ()
 
 
-def run_files(entrants: dict[Trials, Effort], sizes: Sequence[int]) -> list[Run]:
+def run_files(entrants: Sequence[Entrant]) -> list[Run]:
     """Every file that was tuned, at every size that it was tried at."""
-    runs = _run_tasks(task for each in entrants.items() for task in _spread(*each, sizes))
+    runs = _run_tasks(task for entrant in entrants for task in _spread(entrant))
     served = {(run.trials, run.prediction.size) for run in runs}
     # A size that its neighbours' files cannot serve gets one of its own.
     return runs + _run_tasks(
-        _Task(trials, size, 0)
-        for trials in entrants
-        for size in sizes
-        if (trials, size) not in served
+        _Task(entrant.trials, size, 0)
+        for entrant in entrants
+        for size in entrant.sizes
+        if (entrant.trials, size) not in served
     )
 
 
@@ -61,13 +63,13 @@ def fastest(runs: Iterable[Run]) -> dict[int, Run]:
     return {run.prediction.size: run for run in in_order}
 
 
-def _spread(trials: Trials, effort: Effort, sizes: Sequence[int]) -> Iterable[_Task]:
-    """From the largest size down to the least, in even steps."""
-    last = len(sizes) - 1
-    step = ceil(last / max(effort.files - 1, 1)) or 1
-    for place in dict.fromkeys([*range(last, 0, -step), 0]):
+def _spread(entrant: Entrant) -> Iterable[_Task]:
+    """From the largest size down, in even steps."""
+    trials, sizes, files, thrift = entrant
+    step = ceil(len(sizes) / files)
+    for place in range(len(sizes) - 1, -1, -step):
         near = sizes[max(place - step + 1, 0) : place + step]
-        yield _Task(trials, sizes[place], effort.thrift, [s for s in near if s != sizes[place]])
+        yield _Task(trials, sizes[place], thrift, [s for s in near if s != sizes[place]])
 
 
 def _run_tasks(waiting: Iterable[_Task]) -> list[Run]:
@@ -83,6 +85,6 @@ def _run_tasks(waiting: Iterable[_Task]) -> list[Run]:
 def _tune(task: _Task) -> list[tuple[Result, Prediction]]:
     if not (file := Search(task.trials, task.size, task.thrift).run()):
         return []
-    served = [size for size in task.neighbours if size in file.sizes]
+    served = [size for size in task.neighbours if file.sizes.least <= size <= file.sizes.largest]
     others = task.trials.predictions(file, served).values() if served else ()
     return [(file, prediction) for prediction in (file.prediction, *others)]

@@ -11,11 +11,11 @@ from forestcoll_cli.collectives import Collective
 from forestcoll_cli.compare.comparison import Comparison
 from forestcoll_cli.compare.contenders import OURS, Contender
 from forestcoll_cli.targets.runtimes import GIB, MIB
-from forestcoll_cli.units import format_size
+from forestcoll_cli.units import format_bandwidth, format_size
 
 TYPICAL_ERRORS = {MIB: 0.5, 32 * MIB: 0.2, GIB: 0.1}
 """The mean error of time in the held-out rows of docs/accuracy.md, rounded up, by size."""
-_AT_THE_BOUND = 0.97
+_AS_MUCH = 0.97
 
 Advice = Literal["switch", "measure", "keep", "none"]
 
@@ -72,8 +72,7 @@ def judge(comparison: Comparison) -> Verdict:
 
 def _by_predictions(comparison: Comparison, duels: list[Duel]) -> tuple[Advice, str, list[str]]:
     wins = [duel for duel in duels if duel.outcome == "win"]
-    full, room = _room(comparison)
-    reasons = [room]
+    reasons = [_room(comparison)]
     if losses := [duel for duel in duels if duel.outcome == "loss"]:
         reasons.append(f"NCCL is predicted to be faster at {_spans(comparison, losses)}.")
     if not wins:
@@ -90,10 +89,10 @@ def _by_predictions(comparison: Comparison, duels: list[Duel]) -> tuple[Advice, 
             "these switches NCCL can sum with NVLS, which is faster and is not modelled."
         )
         return "measure", "Keep NCCL, unless a measurement shows ours ahead of its NVLS.", reasons
-    if full:
+    if all(_leaves_no_room(comparison, duel.opponent) for duel in wins):
         reasons.append(
             f"Ours is predicted at {gain} NCCL's speed at {where}, but only by cutting latency. "
-            "The simulator is least sure of that, and leaves out NCCL's PAT and NVLS."
+            "That is what the simulator is least sure of."
         )
         return "measure", f"Keep NCCL, unless latency at {where} matters; then measure.", reasons
     if len(wins) < len(comparison.sizes):
@@ -102,35 +101,32 @@ def _by_predictions(comparison: Comparison, duels: list[Duel]) -> tuple[Advice, 
 
 
 def _by_links(comparison: Comparison, ours: Contender) -> tuple[Advice, str, list[str]]:
-    best = _widest(comparison)
-    gain = ours.footprint.delivered / best.footprint.delivered
+    size, allowed = comparison.sizes[-1], ours.footprint.delivered
+    predicted = max(each.points[size].prediction.algbw for each in comparison.of_kind("stock"))
+    gain, at = allowed / predicted, f"at {format_size(size)}"
     reasons = [
-        _room(comparison)[1],
-        f"Our file is too large to simulate. The links allow it {gain:.2f}x what they allow the "
-        f"{best.name}: a limit for large sizes, not a prediction, and silent on latency.",
+        _room(comparison),
+        f"Ours is too large to simulate. The links allow it {format_bandwidth(allowed)}, which is "
+        f"a limit and no prediction; NCCL is predicted at {format_bandwidth(predicted)} {at}.",
     ]
-    if gain <= margin(GIB):
-        return "keep", "Keep NCCL for large sizes: the links allow ours little or no more.", reasons
-    if _has_own_nvls(comparison):
-        reasons.append("On these switches NCCL can sum with NVLS, which is not modelled.")
-    return "measure", f"Worth measuring: the links allow ours {gain:.2f}x NCCL's speed.", reasons
+    if gain <= margin(size):
+        return "keep", f"Keep NCCL {at}: the links leave no room for a clear gain.", reasons
+    return "measure", f"Measure first: {at}, ours has room for at most {gain:.2f}x.", reasons
 
 
-def _room(comparison: Comparison) -> tuple[bool, str]:
-    """Whether stock NCCL leaves no bandwidth to gain, and that in words."""
-    best, ours = _widest(comparison), comparison.ours
-    assert ours and comparison.delivered_bound.algbw
-    share = best.footprint.delivered / comparison.delivered_bound.algbw
-    if share < _AT_THE_BOUND:
-        return False, f"The links allow the {best.name} only {share:.0%} of the bound."
-    # The bound is for switches that only forward, so NVLS can pass it.
-    if best.footprint.delivered < _AT_THE_BOUND * ours.footprint.delivered:
-        return False, f"The {best.name} can meet the bound, which only NVLS can pass."
-    return True, f"The {best.name} can already meet the bound, so there is no bandwidth to gain."
+def _room(comparison: Comparison) -> str:
+    bound, stock = comparison.delivered_bound.algbw, comparison.of_kind("stock")
+    assert bound
+    shares = (f"the {each.name} {each.footprint.delivered / bound:.0%}" for each in stock)
+    is_full = all(_leaves_no_room(comparison, each.name) for each in stock)
+    conclusion = ", so ours has no more bandwidth to draw on" * is_full
+    return f"The links allow {' and '.join(shares)} of the bound{conclusion}."
 
 
-def _widest(comparison: Comparison) -> Contender:
-    return max(comparison.of_kind("stock"), key=lambda each: each.footprint.delivered)
+def _leaves_no_room(comparison: Comparison, name: str) -> bool:
+    """Whether the links allow this contender as much as they allow ours."""
+    delivered = {each.name: each.footprint.delivered for each in comparison.contenders}
+    return delivered[name] >= _AS_MUCH * delivered[OURS]
 
 
 def _has_own_nvls(comparison: Comparison) -> bool:
