@@ -2,6 +2,8 @@
 
 import sys
 from collections.abc import Callable, Iterator
+from functools import partial
+from importlib import import_module
 from math import ceil, log2
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,6 +14,14 @@ from benchmarks.measure import Run, baseline_seconds, run, run_once
 
 Row = tuple[object, ...]
 _COLLECTIVES = ("allgather", "reducescatter", "allreduce")
+_ELSEWHERE = {
+    "tuning": "tuning:speed",
+    "tuned": "tuning:reach",
+    "accuracy": "accuracy:table",
+    "collectives": "collectives:table",
+    "failures": "failures:table",
+    "importing": "importing:table",
+}
 
 
 class Bench:
@@ -141,12 +151,14 @@ def _share(done: Run) -> str:
 
 
 def main(names: list[str]) -> None:
-    with TemporaryDirectory() as folder:
-        bench = Bench(Path(folder))
-        tables = {
-            table.__name__: table
-            for table in (bench.speed, bench.depth, bench.growth, bench.files, bench.verify)
-        }
+    with TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        bench = Bench(folder)
+        own = bench.speed, bench.depth, bench.growth, bench.files, bench.verify
+        tables: dict[str, Callable[[], Iterator[Row]]] = {table.__name__: table for table in own}
+        for name, place in _ELSEWHERE.items():
+            module, function = place.split(":")
+            tables[name] = partial(getattr(import_module(f"benchmarks.{module}"), function), folder)
         if not set(names) <= set(tables):
             sys.exit(f"the tables are {', '.join(tables)}")
         for name in names or tables:

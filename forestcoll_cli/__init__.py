@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING
 from forestcoll_cli.errors import ForestCollError, InfeasibleError, InputError
 
 if TYPE_CHECKING:
-    from forestcoll_cli.compiler.compilation import Compilation, compile_collective
+    from forestcoll_cli.compiler.compilation import Compilation, compile_bands, compile_collective
     from forestcoll_cli.compiler.options import Options
+    from forestcoll_cli.simulate.files import FileSimulator
+    from forestcoll_cli.simulate.prediction import Prediction
     from forestcoll_cli.solve.bound import Bound, find_bound
     from forestcoll_cli.topology.load import load_topology, parse_topology
     from forestcoll_cli.topology.model import Topology
@@ -20,12 +22,15 @@ __version__ = "0.1.0"
 __all__ = [
     "Bound",
     "Compilation",
+    "FileSimulator",
     "ForestCollError",
     "InfeasibleError",
     "InputError",
     "Options",
+    "Prediction",
     "Report",
     "Topology",
+    "compile_bands",
     "compile_collective",
     "find_bound",
     "load_topology",
@@ -35,8 +40,10 @@ __all__ = [
 
 # Imported on first use, so that each command pays only for the libraries it needs.
 _MODULES = {
-    "compiler.compilation": ("Compilation", "compile_collective"),
+    "compiler.compilation": ("Compilation", "compile_bands", "compile_collective"),
     "compiler.options": ("Options",),
+    "simulate.files": ("FileSimulator",),
+    "simulate.prediction": ("Prediction",),
     "solve.bound": ("Bound", "find_bound"),
     "topology.load": ("load_topology", "parse_topology"),
     "topology.model": ("Topology",),

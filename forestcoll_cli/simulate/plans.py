@@ -4,6 +4,7 @@ from collections import Counter as Tally
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
+from itertools import pairwise
 
 from forestcoll_cli.simulate.costs import Errand
 from forestcoll_cli.simulate.recorder import REPEAT, Recorder, Strand
@@ -69,14 +70,16 @@ class PlanRecorder:
             own.append(recorder.post(bell))
             ports[port] += recorder.take(bell), *words
 
-        for op in ops:
+        for previous, op in pairwise((None, *ops)):
             if type(op) is Move:
                 scale = (1 if pipelined else op.chunks / op.share[1]) * (1 + op.packets)
                 if op.port:
                     errand = Errand(op.name, self._rank, scale, 0, writes=(op.port.receiver,))
                     queue(op.port, recorder.work(errand), *self._packets_sent(op, op.targets))
                 else:
-                    own += self._move(op, scale)
+                    own += self._move(
+                        op, scale, type(previous) is Move and previous.step == op.step
+                    )
             elif type(op) is Take:
                 own += self._takes(op.counters)
             elif type(op) is Post and op.counters and op.counters[0].kind == "port":
@@ -91,7 +94,7 @@ class PlanRecorder:
                     queue(port, recorder.post(flushed, 2 * self._costs.latency(*port[1:3])))
                 own += [recorder.take(("flush", port, self._block)) for port in op.ports]
             elif type(op) is Barrier:
-                own += self._copies("barrier", self._rank, 0, 1, (), (), False)
+                own += self._copies(Errand("barrier", self._rank, 0))
                 own.append(recorder.meet(("barrier", self._rank, op.number), op.blocks))
             elif type(op) is Pipeline:
                 loop = recorder.loop(op.chunks, op.unit)
@@ -100,13 +103,15 @@ class PlanRecorder:
                     code += loop, *inner, REPEAT
         return own, ports
 
-    def _move(self, op: Move, scale: float) -> list[int]:
+    def _move(self, op: Move, scale: float, continues: bool) -> list[int]:
         rank, nvls = self._rank, op.via > Via.PORT
         summed = op.via is Via.SWITCH_SUM
         reads = tuple([owner for owner, _, _ in op.sources if summed or owner != rank])
         writes = tuple([owner for owner, _, _ in op.targets if nvls or owner != rank])
         operands = 1 if nvls else max(len(op.sources), len(op.targets))
-        copies = self._copies(op.name, rank, scale, operands, reads, writes, nvls)
+        copies = self._copies(
+            Errand(op.name, rank, scale, operands, reads, writes, nvls, continues)
+        )
         if not op.packets:
             return copies
         words = [
@@ -125,21 +130,12 @@ class PlanRecorder:
             for reader in self._readers[slot]:
                 yield self._recorder.post(("packets", slot, reader), delay)
 
-    def _spell_copies(
-        self,
-        name: str,
-        rank: int,
-        scale: float,
-        operands: int,
-        reads: tuple[int, ...],
-        writes: tuple[int, ...],
-        nvls: bool,
-    ) -> list[int]:
-        errands = [Errand(name, rank, scale, operands, reads, writes, nvls)]
-        if name in _ONE_AFTER_ANOTHER and len(writes) == operands:
+    def _spell_copies(self, errand: Errand) -> list[int]:
+        errands = [errand]
+        if errand.name in _ONE_AFTER_ANOTHER and len(errand.writes) == errand.operands:
             errands = [
-                Errand(name, rank, scale, writes=(peer,), continues=place > 0)
-                for place, peer in enumerate(writes)
+                errand._replace(operands=1, writes=(peer,), continues=errand.continues or place > 0)
+                for place, peer in enumerate(errand.writes)
             ]
         return list(map(self._recorder.work, errands))
 

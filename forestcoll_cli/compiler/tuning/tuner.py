@@ -9,7 +9,8 @@ from forestcoll_cli.baselines.catalogue import ALGORITHMS
 from forestcoll_cli.compiler.emitting import Emitter, Fit
 from forestcoll_cli.compiler.fitting import Fitter
 from forestcoll_cli.compiler.tuning.bands import Band, choose_bands, edges_of
-from forestcoll_cli.compiler.tuning.search import MOST_HOPS, Search
+from forestcoll_cli.compiler.tuning.search import Search
+from forestcoll_cli.compiler.tuning.space import MOST_HOPS
 from forestcoll_cli.compiler.tuning.trials import Choice, Result, Trials
 from forestcoll_cli.errors import InfeasibleError
 from forestcoll_cli.parallel import ordered_map

@@ -1,0 +1,57 @@
+"""The simulator's and the tuner's speed, and what tuned files are predicted to reach."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.clusters import preset
+from benchmarks.measure import run, run_once
+from forestcoll_cli import Options, compile_collective, find_bound, parse_topology
+from forestcoll_cli.simulate.costs import delivering
+from forestcoll_cli.simulate.stock import Stock
+from forestcoll_cli.units import format_size, parse_sizes
+
+_COLLECTIVES = ("allgather", "reducescatter", "allreduce")
+_CLUSTERS = (
+    ("2x8 A100", preset("dgx-a100", 16), "mscclpp"),
+    ("16x8 H100", preset("dgx-h100", 128), "mscclpp"),
+    ("2x16 MI250", preset("mi250", 32), "rccl"),
+)
+
+
+def speed(folder: Path) -> Iterator[tuple[object, ...]]:
+    yield "128 H100s at 1 GiB", "Tune, s (goal 60)", "MB", "Simulate, s (goal 5)", "MB"
+    topology, file = folder / "topology.yaml", folder / "tuned"
+    topology.write_text(preset("dgx-h100", 128))
+    for target in ("mscclpp", "msccl"):
+        for collective in ("allgather", "allreduce"):
+            flags = "-c", collective, "--target", target, "--size", "1GiB"
+            tuned = run_once("compile", topology, *flags, "-o", file)
+            simulated = run("simulate", file, "--topology", topology, "--size", "1GiB")
+            figures = (
+                (f"{each.seconds:.1f}", round(each.megabytes)) for each in (tuned, simulated)
+            )
+            yield f"{collective}, {target}", *(figure for pair in figures for figure in pair)
+
+
+def reach(_: Path) -> Iterator[tuple[object, ...]]:
+    """Each cell is the stock ring's predicted time over the tuned file's."""
+    sizes = parse_sizes("1MiB..1GiB")
+    yield (
+        "Cluster",
+        "Collective",
+        *(format_size(size).replace("iB", "") for size in sizes),
+        "Of bound",
+    )
+    for name, text, target in _CLUSTERS:
+        topology = parse_topology(text)
+        for collective in _COLLECTIVES:
+            ring = Stock(topology, collective, "ring")
+            speedups = []
+            for size in sizes:
+                options = Options(target=target, size=size)
+                tuned = compile_collective(topology, collective, options).prediction
+                assert tuned
+                speedups.append(f"{ring.run(size).seconds / tuned.seconds:.2f}")
+            bound = find_bound(delivering(topology), collective).algbw
+            assert tuned and bound
+            yield f"{name}, {target}", collective, *speedups, f"{tuned.algbw / bound:.1%}"
