@@ -58,18 +58,24 @@ def flattened(
             yield key, value, place.at(step)
 
 
+def count_values(key: str, written: Value, place: Place) -> int:
+    """Without spelling them out."""
+    with place.blamed():
+        return sum(len(_expanded(key, item)) for item in _listed(written))
+
+
 def values_of(key: str, written: Value, place: Place) -> list[Value]:
     """A list or a single value, with its ranges spelled out."""
-    values: list[Value] = []
-    for item in written if isinstance(written, list) else [written]:
-        with place.blamed():
-            more = _expanded(key, item)
-        if len(values) + len(more) > MOST_CASES:
-            raise place.error(f"'{key}' has more values than the limit of {MOST_CASES:,} cases")
-        values += (str(value) if isinstance(value, int) else value for value in more)
-    if not values or written in ("", {}):
+    if not written:
         raise place.error(f"'{key}' has no values; list some, as in [a, b], or remove it")
-    return values
+    if count_values(key, written, place) > MOST_CASES:
+        raise place.error(f"'{key}' has more values than the limit of {MOST_CASES:,} cases")
+    values = (value for item in _listed(written) for value in _expanded(key, item))
+    return [str(value) if isinstance(value, int) else value for value in values]
+
+
+def _listed(written: Value) -> list[Value]:
+    return written if isinstance(written, list) else [written]
 
 
 def _expanded(key: str, item: Value) -> "Sequence[Value | int]":

@@ -128,12 +128,15 @@ class _GridReader:
         return grids or [common]
 
     def _grid(self, start: list[Axis], written: dict[str, Any], place: Place) -> list[Axis]:
-        grid = list(start)
-        for key, values, where in axes.flattened(written, place, lambda _: False):
+        grid, count = list(start), prod(map(len, start))
+        entries = list(axes.flattened(written, place, lambda _: False))
+        for key, values, where in entries:
+            self._check_count(count := count * axes.count_values(key, values, where), where)
+        for key, values, where in entries:
             if any(axis[0].key == key for axis in grid):
                 raise where.error(f"'{key}' is varied in two places; keep one")
             grid.append(self._axis(key, values, where))
-            self._check_count(prod(map(len, grid)), where)
+            self._check_count(prod(map(len, grid)), where)  # A glob is counted only now.
         return grid
 
     def _axis(self, key: str, written: Value, place: Place) -> Axis:
