@@ -68,6 +68,9 @@ def values_of(key: str, written: Value, place: Place) -> list[Value]:
     """A list or a single value, with its ranges spelled out."""
     if not written:
         raise place.error(f"'{key}' has no values; list some, as in [a, b], or remove it")
+    takes_commas = key.rpartition(".")[2] in (*_TAKE_RANGES_OF_IDS, "name", "notes")
+    if isinstance(written, str) and "," in written and not takes_commas:
+        raise place.error(f"put the values of '{key}' in brackets, as in [{written:.80}]")
     if count_values(key, written, place) > MOST_CASES:
         raise place.error(f"'{key}' has more values than the limit of {MOST_CASES:,} cases")
     values = (value for item in _listed(written) for value in _expanded(key, item))

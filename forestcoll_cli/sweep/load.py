@@ -14,14 +14,10 @@ from forestcoll_cli.sweep.axes import MOST_CASES, Axis, Choice, Exclusion, label
 from forestcoll_cli.sweep.cases import Sweep
 from forestcoll_cli.sweep.kinds import DEFAULT_KIND, KINDS, Kind
 from forestcoll_cli.sweep.spec import VERSION, SweepSpec
-from forestcoll_cli.sweep.topologies import Topologies
+from forestcoll_cli.sweep.topologies import TOPOLOGY_MODELS, Topologies
 from forestcoll_cli.text import read_text
-from forestcoll_cli.topology.cluster_spec import ClusterSpec
 from forestcoll_cli.topology.document import Place, Value, parse_yaml
 from forestcoll_cli.topology.fields import keys_of, match_keyword, suggest, validate
-from forestcoll_cli.topology.spec import BoxFile
-
-_TOPOLOGY_MODELS = (ClusterSpec, BoxFile)
 
 
 def load_sweep(path: str | os.PathLike[str]) -> Sweep:
@@ -76,7 +72,7 @@ def _check_keys(data: dict[str, Value], kind: Kind, place: Place) -> None:
     known = [*keys_of(SweepSpec), *keys_of(kind.settings), *["topology"] * kind.needs_topology]
     for key, value in data.items():
         if key not in known:
-            is_misplaced = any(key in keys_of(model) for model in _TOPOLOGY_MODELS)
+            is_misplaced = any(key in keys_of(model) for model in TOPOLOGY_MODELS)
             remedy = "; it belongs under 'topology'" if is_misplaced else suggest(key, known)
             raise place.at(key).error(f"unknown key '{key:.80}'{remedy}")
         lists = value if key in ("variants", "exclude") and isinstance(value, list) else []
@@ -92,7 +88,7 @@ class _GridReader:
     def __init__(self, kind: Kind, place: Place) -> None:
         self.topologies = Topologies(place)
         self._kind, self._place = kind, place
-        self._models = (kind.settings, *_TOPOLOGY_MODELS * kind.needs_topology)
+        self._models = (kind.settings, *TOPOLOGY_MODELS * kind.needs_topology)
 
     def topology(self, written: "Value | None") -> tuple["Value | None", list[Axis]]:
         """The one that is fixed, or else the axis of those that are listed."""
@@ -104,7 +100,7 @@ class _GridReader:
             return None, [axis]
         if isinstance(written, dict):
             for key, _, where in axes.flattened(written, place, lambda _: False):
-                axes.check_key(key, _TOPOLOGY_MODELS, where)
+                axes.check_key(key, TOPOLOGY_MODELS, where)
         self.topologies.data(written)
         return written, []
 

@@ -1,18 +1,24 @@
 """The topology of each case, as plain data that names no file."""
 
 import glob
+import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from os.path import isfile
 from pathlib import Path
 
 from forestcoll_cli.errors import InputError
-from forestcoll_cli.sweep.axes import Axis, Choice, label_of
+from forestcoll_cli.sweep.axes import Axis, Choice, check_key, label_of
 from forestcoll_cli.text import read_text
 from forestcoll_cli.topology.box import find_box_file
+from forestcoll_cli.topology.cluster_spec import ClusterSpec
 from forestcoll_cli.topology.document import Place, Value, parse_yaml
+from forestcoll_cli.topology.spec import BoxFile
 
+TOPOLOGY_MODELS = (ClusterSpec, BoxFile)
+"""Between them, these have every key of a topology."""
 _FILES_REMEMBERED = 16
+_NOT_TEXT = re.compile("[\x00-\x1f\ud800-\udfff]")
 
 
 class Topologies:
@@ -28,11 +34,15 @@ class Topologies:
         items = written if isinstance(written, list) else [written]
         if not items or not all(item and not isinstance(item, list) for item in items):
             raise place.error("'topology' takes a path, a glob, a topology, or a list of them")
-        return [
-            Choice("topology", label_of(_name_of(source)), source)
+        sources = [
+            source
             for item in items
             for source in (self._matches(item, place) if self.is_glob(item) else [item])
         ]
+        for source in sources:
+            if isinstance(source, str) and _NOT_TEXT.search(source):
+                raise place.error(f"the name {source!a:.200} is not plain text; rename the file")
+        return [Choice("topology", label_of(_name_of(source)), source) for source in sources]
 
     def is_glob(self, source: Value) -> bool:
         is_pattern = isinstance(source, str) and glob.escape(source) != source
@@ -64,6 +74,8 @@ class Topologies:
         data, place = self._parsed(self._folder / name)
         if not isinstance(data, dict):
             raise place.error("this is not a topology, which has keys such as 'box: dgx-h100'")
+        for key in data:
+            check_key(key, TOPOLOGY_MODELS, place.at(key))
         return self._with_boxes({"name": Path(name).stem[:200], **data}, place)
 
     def _box(self, name: str, place: Place) -> Value:

@@ -121,6 +121,8 @@ def test_exclusions_agree_with_brute_force(exclude):
         ("vary: {fabric.teirs: [2]}", "did you mean 'tiers'"),
         ("vary: {faults.nic: [2]}", "did you mean 'nics'"),
         ("vary: {seed.low: [2]}", "'seed' has no keys in it"),
+        ("vary: {boxes: '2, 4'}", "as in [2, 4]"),
+        ('vary: {topology: "a\\0"}', "not plain text"),
         ("vary: {boxes: []}", "has no values"),
         ("vary: {boxes: 8..2}", "never reaches its end"),
         ("vary: {boxes: 0..8 times 2}", "never reaches its end"),
@@ -165,6 +167,11 @@ def test_a_wrong_file_is_refused_with_its_line(text, message):
 def test_a_sweep_needs_a_topology_if_its_kind_does(text, message):
     answer = sweep(text)
     assert (answer["exit"], message in answer["error"]) == (2, True)
+
+
+def test_an_unknown_key_in_a_topology_file_is_refused_with_its_line():
+    Path("t.yaml").write_text("box: delta\nfabrik: switch")
+    assert sweep("topology: t.yaml")["error"].startswith("t.yaml:2: unknown key 'fabrik'")
 
 
 def test_wrong_flags_are_refused():
