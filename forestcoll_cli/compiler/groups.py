@@ -1,11 +1,12 @@
 """Compiles process groups that run at once: a file for each, on its slice of the links."""
 
 import logging
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from fractions import Fraction
 from functools import partial
-from itertools import combinations
+from itertools import chain, combinations
 from pathlib import Path
 from typing import NamedTuple, Unpack
 
@@ -27,14 +28,19 @@ from forestcoll_cli.lower.schedule import traffic_of
 from forestcoll_cli.solve.bound import Bound
 from forestcoll_cli.solve.concurrent import Loads, Part, share_links
 from forestcoll_cli.solve.problem import pose
+from forestcoll_cli.solve.search import with_bandwidths
 from forestcoll_cli.targets.hardware import resident_blocks, usable_by
 from forestcoll_cli.targets.runtimes import PAYLOAD, PlanRuntime, Runtime
 from forestcoll_cli.topology.model import Topology
+from forestcoll_cli.topology.reach import neighbours_of
 from forestcoll_cli.topology.routing import Routing
 from forestcoll_cli.topology.surgery import job_of
 from forestcoll_cli.verify.forest import verify_forest_file
 
 _log = logging.getLogger(__name__)
+_PARTS = 1024
+Names = tuple[str, str]
+"""The ids of a link's ends, which are the same in every group."""
 
 
 class Group(NamedTuple):
@@ -67,7 +73,7 @@ def compile_groups(
     sharing = share_links(topology, parse_groups(topology, collective, specs, **job), bool(runtime))
     memberships = Counter(rank for part in sharing.parts for rank in part.ranks)
     groups, loads = [], []
-    for part in sharing.parts:
+    for part in _widened(topology, sharing.parts) if runtime else sharing.parts:
         _log.info("compiling group %s", part.name)
         try:
             if runtime:
@@ -84,6 +90,31 @@ def compile_groups(
         loads.append(own)
     notes = tuple(_cautions(sharing.parts, runtime)) if runtime else ()
     return Groups(sharing.bound, float(sharing.algbw(loads)), notes, tuple(groups))
+
+
+def _widened(topology: Topology, parts: Sequence[Part]) -> Iterator[Part]:
+    """Deals out what the slices leave of each link. A thin slice would make for needless depth."""
+    claims = [dict(_claims(part.topology)) for part in parts]
+    ids = [node.id for node in topology.nodes]
+    whole = {(ids[a], ids[b]): speed for (a, b), speed in topology.bandwidths.items()}
+    claimed: dict[Names, Fraction] = defaultdict(Fraction)
+    for ends, speed in chain.from_iterable(own.items() for own in claims):
+        claimed[ends] += speed
+    for part, own in zip(parts, claims, strict=True):
+        nodes, speeds = part.topology.nodes, []
+        for (a, b), speed in part.topology.bandwidths.items():
+            ends = nodes[a].id, nodes[b].id
+            parts_of_link = speed * _PARTS // claimed[ends] if ends in own else 0
+            speeds.append(max(speed, whole[ends] * parts_of_link / _PARTS))
+        yield part._replace(topology=with_bandwidths(part.topology, speeds))
+
+
+def _claims(sliced: Topology) -> Iterator[tuple[Names, Fraction]]:
+    """A group's slices, but for links to a switch that leads it nowhere."""
+    nodes, neighbours = sliced.nodes, neighbours_of(sliced)
+    for (a, b), speed in sliced.bandwidths.items():
+        if all(end < sliced.gpu_count or len(neighbours[end]) > 1 for end in (a, b)):
+            yield (nodes[a].id, nodes[b].id), speed
 
 
 def _check_in_cluster(topology: Topology, draft: Path) -> tuple[list[str], bool]:

@@ -36,10 +36,12 @@ def _obstacle(job: Job, options: Options) -> str | None:
             "in place, an all-to-all would overwrite blocks that it has yet to send; "
             "use --out-of-place"
         )
-    if not job.is_regular and (job.size or 0) // job.units % PlanRuntime.alignment:
+    pieces = options.trees if isinstance(options.trees, int) else 1
+    if job.size and job.size // job.units % (grain := pieces * PlanRuntime.alignment):
+        cut = f", and --trees cuts each unit into {pieces}" * (pieces > 1)
         return (
-            f"MSCCL++ moves only multiples of {PlanRuntime.alignment} bytes; pad each size to one, "
-            "or use --target forest"
+            f"MSCCL++ moves only multiples of {PlanRuntime.alignment} bytes{cut}; pad each size to "
+            f"a multiple of {grain}, or use --target forest"
         )
     if options.in_place and not job.is_regular:
         return "unequal shards are padded to the longest, so cannot be in place; use --out-of-place"

@@ -18,6 +18,7 @@ from forestcoll_cli import (
     parse_topology,
     verify_file,
 )
+from forestcoll_cli.compiler.compilation import compile_bands
 from forestcoll_cli.simulate.files import FileSimulator
 
 ROOTED = ["broadcast", "reduce", "gather", "scatter"]
@@ -69,7 +70,7 @@ def test_random_clusters_on_every_runtime_that_takes_it(collective, seed, tmp_pa
     for target in takers(collective):
         flags = random_flags(rng, collective, target)
         result = written(topology, path, collective, {"root": root}, **flags)
-        report = verify_file(path, topology, target=target, root=root)
+        report = verify_file(path, topology, target=target)
         assert report.ok and report.collective == collective
         assert report.algbw == pytest.approx(result.algbw)
         if result.algbw and not result.deployment.nvls:
@@ -146,7 +147,7 @@ def test_padding_must_stay_intact(tmp_path):
 @pytest.mark.parametrize(
     "topology", [small_boxes(3, 3), small_boxes(4, 2, fabric="rail-only"), torus(3, 4)]
 )
-def test_a_barrier_needs_each_of_its_signals_that_is_the_only_news(topology, tmp_path):
+def test_a_barrier_is_proved_and_timed(topology, tmp_path):
     result = written(topology, path := tmp_path / "file", "barrier")
     assert result.depth >= result.bound.rounds
     assert result.prediction.seconds == FileSimulator(path, topology).run(16).seconds
@@ -186,6 +187,16 @@ def test_a_barrier_needs_each_of_its_signals_that_is_the_only_news(topology, tmp
 def test_refusals_name_the_cause(collective, job, flags, words):
     with pytest.raises(InfeasibleError, match=words):
         compile_collective(small_boxes(2, 2), collective, Options(**flags), **job)
+
+
+@pytest.mark.parametrize("target", ["mscclpp", "rccl"])
+def test_a_gathers_bands_are_read_back_as_they_were_claimed(target, tmp_path):
+    topology, options = small_boxes(1, 3), Options(target=target)
+    for band in compile_bands(topology, "gather", options, [3 * KIB, 6 * KIB, 12 * KIB], root=1):
+        assert band.write(tmp_path / "file")
+        served, claimed = FileSimulator(tmp_path / "file", topology).sizes, band.deployment
+        assert 0 <= served.min - claimed.min_size < claimed.size_multiple
+        assert 0 <= claimed.max_size - served.max < claimed.size_multiple
 
 
 def test_a_gather_on_rccl_counts_by_the_shard_and_serves_both_placements(tmp_path):

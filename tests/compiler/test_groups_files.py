@@ -44,6 +44,9 @@ def test_each_group_gets_a_file_at_the_common_rate(target, cluster, capsys):
             each["collective"],
             len(each["ranks"]),
         )
+    if target != "forest":
+        # No rail can use a box's own links, so the box keeps them whole: 300 GB/s x 3 / 2.
+        assert result["files"][0]["algbw"] >= 450
     assert any("one plan at a time" in note for note in result["notes"]) == (target == "mscclpp")
 
 
