@@ -57,7 +57,9 @@ def judge(comparison: Comparison) -> Verdict:
         return Verdict("none", "Nothing to compare: no data moves.", [], {})
     if not ours:
         reason = dict(comparison.absentees)[OURS]
-        return Verdict("keep", "Keep NCCL: we have no file for this job.", [_sentence(reason)], {})
+        return Verdict(
+            "keep", "Keep NCCL: we have no file for this job and runtime.", [_sentence(reason)], {}
+        )
     duels = _duels(ours, stock)
     if not stock:
         advice: Advice = "none"
@@ -117,7 +119,7 @@ def _by_links(comparison: Comparison, ours: Contender) -> tuple[Advice, str, lis
 def _room(comparison: Comparison) -> str:
     bound, stock = comparison.delivered_bound.algbw, comparison.of_kind("stock")
     assert bound
-    shares = (f"the {each.name} {each.footprint.delivered / bound:.0%}" for each in stock)
+    shares = (f"the {each.name} {each.footprint.delivered / float(bound):.0%}" for each in stock)
     is_full = all(_leaves_no_room(comparison, each.name) for each in stock)
     conclusion = ", so ours has no more bandwidth to draw on" * is_full
     return f"The links allow {' and '.join(shares)} of the bound{conclusion}."

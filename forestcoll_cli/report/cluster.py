@@ -7,9 +7,10 @@ from statistics import fmean
 from typing import Any
 
 from forestcoll_cli.compare.comparison import Comparison
-from forestcoll_cli.report.drawing import LOAD_STEPS, Marks, box_name, draw, name_of
-from forestcoll_cli.report.layout import Cluster, Layout
+from forestcoll_cli.report.drawing import LOAD_STEPS, Marks, draw, name_of
+from forestcoll_cli.report.layout import WIDTH, Layout, box_name
 from forestcoll_cli.report.page import Content, Html, data_block, section, table, tag
+from forestcoll_cli.report.placing import Cluster
 from forestcoll_cli.report.schedules import Shown, busy, packed
 from forestcoll_cli.topology.model import Topology
 from forestcoll_cli.topology.summary import link_kind
@@ -27,6 +28,8 @@ def picture_section(comparison: Comparison, shown: Shown | None) -> Html:
     if layout.shows_boxes:
         box = topology.nodes[min(marks.nodes, default=0)].box
         heading = f"Inside {box_name(box)}"
+        if marks.nodes >= set(topology.boxes[box]):
+            marks = marks._replace(nodes=set())
         inside = draw(topology, cluster.inside(box), marks, heading)
         parts.append(tag("div", tag("h3", heading), inside, class_="for-bottleneck for-loads"))
     if shown:
@@ -133,16 +136,16 @@ def _views(comparison: Comparison, shown: Shown, layout: Layout) -> Iterator[Htm
 def _tree_data(topology: Topology, shown: Shown, layout: Layout) -> dict[str, Any]:
     spots = [
         [
-            round(spot.at.real, 1),
-            round(spot.at.imag, 1),
-            round(spot.radius, 1),
+            *(round(figure, 1) for figure in (spot.at.real, spot.at.imag, spot.radius)),
             name_of(topology, spot),
+            topology.nodes[spot.nodes[0]].box,
         ]
         for spot in layout.spots
     ]
     ranks = [gpu.id for gpu in topology.gpus]
     unit = "box-to-box hop" if layout.shows_boxes else "hop"
-    facts = {"spots": spots, "ranks": ranks, "unit": unit, "shape": layout.shape}
+    facts: dict[str, Any] = {"spots": spots, "ranks": ranks, "unit": unit, "shape": layout.shape}
+    facts["near"] = round(min(layout.longest_step, WIDTH * 2))
     return facts | packed(shown.trees, layout, topology.gpu_count)
 
 
@@ -155,8 +158,9 @@ def _key(layout: Layout) -> Html:
     present = {spot.kind for spot in layout.spots}
     words = [text for kind, text in shapes.items() if kind in present]
     words.append("wider lines have more bandwidth")
-    words += ["stubs are links that wrap round"] * (layout.shape == "grid")
+    words += ["any stubs are links that wrap round"] * (layout.shape == "grid")
+    words += ["links between layers are drawn only at the bottleneck"] * bool(layout.layer_of)
     sentence = "; ".join(words)
     return tag(
-        "p", f"{sentence[0].upper()}{sentence[1:]}. Point at one for its name.", class_="faint"
+        "p", f"{sentence[0].upper()}{sentence[1:]}. Hover over a node for its name.", class_="faint"
     )

@@ -4,6 +4,7 @@ import logging
 import re
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Literal
 
 from forestcoll_cli.compare import tables
@@ -125,7 +126,8 @@ def _deployment(comparison: Comparison, verdict: Verdict, job: Sequence[str]) ->
     lead += "`compile` prints how to run and test the file that it writes"
     if deployment := comparison.deployment:
         lead += ", which may differ in detail from this one"
-        for key, text in deployment.instructions(path).items():
+        # A file's name ends in a hash of its content.
+        for key, text in replace(deployment, name="forestcoll-...").instructions(path).items():
             steps[_STEPS.get(key, key)] = tag("pre", text) if key in _SHELL else text
         steps["Conditions"] = _list(deployment.conditions)
     if len(sizes := verdict.wins or list(ours.points)) > 1:

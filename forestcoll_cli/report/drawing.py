@@ -6,7 +6,7 @@ from collections.abc import Iterator, Set
 from math import ceil, sqrt
 from typing import NamedTuple
 
-from forestcoll_cli.report.layout import WIDTH, Frame, Layout, Spot
+from forestcoll_cli.report.layout import WIDTH, Frame, Layout, Spot, box_name
 from forestcoll_cli.report.page import Html, scrolling, tag
 from forestcoll_cli.topology.model import Topology
 from forestcoll_cli.topology.routing import Loads
@@ -43,12 +43,8 @@ def name_of(topology: Topology, spot: Spot) -> str:
     return node.id + f" and {len(spot.nodes) - 1} like it" * (len(spot.nodes) > 1)
 
 
-def box_name(box: str | None) -> str:
-    return f"box {box}" if str(box).isdecimal() else str(box)
-
-
 def _frame(frame: Frame) -> Html:
-    corner, size, name = frame.corner, frame.size, box_name(frame.box)
+    corner, size, name = frame.corner, frame.size, frame.label
     outline = tag("rect", x=corner.real, y=corner.imag, width=size.real, height=size.imag, rx=10)
     label = _text(_short(name), corner + complex(12, size.imag - 14), "start")
     return tag("g", tag("title", name), outline, label, class_="frame")
@@ -72,6 +68,8 @@ def _links(topology: Topology, layout: Layout, marks: Marks) -> Iterator[Html]:
         step = next(place for place, (least, _) in enumerate(LOAD_STEPS) if load >= least)
         width = round(max(widest * sqrt(speeds[a, b] / fastest), 0.6), 1)
         is_marked = not marks.links.isdisjoint(links)
+        if layout.layer_of and layout.layer_of[a] != layout.layer_of[b] and not is_marked:
+            continue
         paths[is_marked, -step, width].append(_segment(layout, layout.spots[a], layout.spots[b]))
     for (is_marked, step, width), segments in sorted(paths.items()):
         kind = f"link load-{-step}" + " marked" * is_marked
@@ -80,11 +78,12 @@ def _links(topology: Topology, layout: Layout, marks: Marks) -> Iterator[Html]:
 
 def _segment(layout: Layout, one: Spot, other: Spot) -> str:
     start, span = one.at, other.at - one.at
-    if layout.shape == "grid" and abs(span) > layout.longest_step:
+    changes_layer = layout.layer_of and len({layout.layer_of[s.nodes[0]] for s in (one, other)}) > 1
+    if abs(span) > layout.longest_step and not changes_layer:
         # A link that wraps round would hide those along its way, so only its ends are drawn.
         stub = rect(2.4 * one.radius + 2, phase(span))
         return f"M{_point(start)}l{_point(-stub)}M{_point(other.at)}l{_point(stub)}"
-    if layout.shape == "row" and not span.imag and one.kind == other.kind:
+    if layout.shape == "row" and one.kind == other.kind == "switch" and not span.imag:
         return f"M{_point(start)}q{_point(span / 2 - 1j * min(abs(span) / 3, 50))} {_point(span)}"
     return f"M{_point(start)}l{_point(span)}"
 
@@ -117,16 +116,18 @@ def _spot(topology: Topology, spot: Spot, marks: Marks) -> Html:
 
 def _labels(topology: Topology, layout: Layout, marks: Marks) -> Iterator[Html]:
     """Ranks inside the GPUs that have room, and names round a wheel or over a row's fabric."""
-    for spot in layout.spots:
-        rank = str(spot.nodes[0])
-        if spot.kind == "gpu" and spot.radius >= 3.5 + 2.7 * len(rank):
-            yield _text(
-                rank, spot.at, "middle", "rank" + " marked" * (spot.nodes[0] in marks.nodes)
-            )
+    gpus = [spot for spot in layout.spots if spot.kind == "gpu"]
+    if all(spot.radius >= 3.5 + 2.7 * len(str(spot.nodes[0])) for spot in gpus):
+        for at, _, _, (rank,) in gpus:
+            yield _text(str(rank), at, "middle", "rank" + " marked" * (rank in marks.nodes))
     switches = [spot for spot in layout.spots if spot.kind == "switch"]
     if len(switches) <= 4:
         for spot in switches:
-            yield _text(_short(name_of(topology, spot), 24), spot.at + complex(15, -9), "start")
+            name = _short(name_of(topology, spot), 24)
+            if topology.nodes[spot.nodes[0]].box is None:
+                yield _text(name, spot.at + complex(15, -9), "start")
+            elif layout.shape == "row":
+                yield _text(name.rpartition("/")[2], spot.at + 20j, "middle")
     if layout.shape != "wheel":
         return
     rim = [spot for spot in layout.spots if spot.kind != "switch"]

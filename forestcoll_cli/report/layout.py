@@ -1,23 +1,11 @@
-"""Where each node is drawn: on a grid, in a row of open boxes, or round a wheel."""
+"""Where each node of a cluster is drawn."""
 
-import re
-from cmath import phase, rect
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from math import inf, pi, prod, tau
+from math import inf
 from typing import Literal, NamedTuple
 
-from forestcoll_cli.baselines.grids import find_axes
-from forestcoll_cli.topology.model import Topology
-
 WIDTH = 880
-_MOST_OPEN_BOXES = 4
-_MOST_GPUS_IN_AN_OPEN_BOX = 16
-_MOST_ON_A_PLAIN_RIM = 16
-"""On a larger wheel, switches with the same neighbours are drawn as one."""
-_TIER_HEIGHT = 84
 
 Kind = Literal["gpu", "box", "switch"]
 Group = tuple[int, ...]
@@ -32,7 +20,7 @@ class Spot(NamedTuple):
 
 
 class Frame(NamedTuple):
-    box: str | None
+    label: str
     corner: complex
     size: complex
 
@@ -45,6 +33,8 @@ class Layout:
     frames: list[Frame] = field(default_factory=list)
     longest_step: float = inf
     """On a grid, the longest line between neighbours."""
+    layer_of: list[int] | None = None
+    """For each spot of a grid that is drawn in layers."""
 
     @cached_property
     def spot_of(self) -> dict[int, int]:
@@ -55,178 +45,9 @@ class Layout:
         return self.spots[0].kind == "box"
 
 
-class Cluster:
-    def __init__(self, topology: Topology) -> None:
-        self._topology = topology
-        self._neighbours: dict[int, set[int]] = defaultdict(set)
-        for source, target in topology.bandwidths:
-            self._neighbours[source].add(target)
-            self._neighbours[target].add(source)
-        self._switches: dict[str | None, list[int]] = defaultdict(list)
-        for number, node in list(enumerate(topology.nodes))[topology.gpu_count :]:
-            self._switches[node.box if node.box in topology.boxes else None].append(number)
-
-    def layout(self) -> Layout:
-        topology, boxes = self._topology, self._topology.boxes
-        if places := _grid_places(topology):
-            return _grid(places)
-        if len(boxes) in (1, topology.gpu_count):
-            switches = range(topology.gpu_count, len(topology.nodes))
-            return self._large_wheel([(r,) for r in range(topology.gpu_count)], "gpu", switches)
-        is_small = max(map(len, boxes.values())) <= _MOST_GPUS_IN_AN_OPEN_BOX
-        if len(boxes) <= _MOST_OPEN_BOXES and is_small:
-            return self._row()
-        rim = [(*ranks, *self._switches[box]) for box, ranks in boxes.items()]
-        return self._large_wheel(rim, "box", self._switches[None])
-
-    def inside(self, box: str | None) -> Layout:
-        rim = [(rank,) for rank in self._topology.boxes[box]]
-        return self._large_wheel(rim, "gpu", self._switches[box])
-
-    def _large_wheel(self, rim: Sequence[Group], kind: Kind, switches: Iterable[int]) -> Layout:
-        radius = min(70 + 7 * len(rim), 290)
-        height = 2 * radius + 100
-        centre = complex(WIDTH, height) / 2
-        return Layout("wheel", height, self._wheel(rim, kind, switches, centre, radius))
-
-    def _wheel(
-        self,
-        rim: Sequence[Group],
-        kind: Kind,
-        switches: Iterable[int],
-        centre: complex,
-        radius: float,
-    ) -> list[Spot]:
-        """Each tier of switches is a smaller circle, turned to face what it joins."""
-        start = pi if len(rim) == 2 else -pi / 2
-        size = _size(tau * radius / len(rim))
-        spots = [
-            Spot(centre + rect(radius, start + tau * place / len(rim)), size, kind, nodes)
-            for place, nodes in enumerate(rim)
-        ]
-        tiers = self._tiers(rim, switches, merge=len(rim) > _MOST_ON_A_PLAIN_RIM)
-        has_hub = bool(tiers) and len(tiers[-1]) == 1
-        for depth, tier in enumerate(tiers, start=1):
-            reach = radius * (1 - depth / (len(tiers) + 0.7 * (not has_hub)))
-            pulls = self._pulls(tier, spots, centre)
-            tier.sort(key=lambda nodes: round((phase(pulls[nodes]) - start) % tau, 3))
-            turns = [rect(1, tau * place / len(tier)) for place in range(len(tier))]
-            facing = sum(pulls[nodes] / turn for nodes, turn in zip(tier, turns, strict=True))
-            first = rect(reach, phase(facing) if abs(facing) > 1 else start)
-            small = min(_size(tau * reach / len(tier)) if reach else size + 4, 8)
-            spots += [
-                Spot(centre + first * turn, small, "switch", nodes)
-                for nodes, turn in zip(tier, turns, strict=True)
-            ]
-        return spots
-
-    def _row(self) -> Layout:
-        boxes = self._topology.boxes
-        groups = [(*ranks, *self._switches[box]) for box, ranks in boxes.items()]
-        tiers = self._tiers(groups, self._switches[None], merge=False)
-        width, top = WIDTH / len(boxes), 28 + _TIER_HEIGHT * len(tiers)
-        wired = [box for box, ranks in boxes.items() if self._is_wired(ranks)]
-        depth = min(width - 16, 300) + 16 if wired else 190
-        layout = Layout("row", top + depth + 6, [])
-        for place, (box, ranks) in enumerate(boxes.items()):
-            frame = Frame(box, complex(place * width + 6, top), complex(width - 12, depth))
-            layout.frames.append(frame)
-            if box in wired:
-                centre, rim = frame.corner + frame.size / 2 - 10j, [(rank,) for rank in ranks]
-                radius = min(depth / 2 - 32, 24 + 9 * len(ranks))
-                layout.spots += self._wheel(rim, "gpu", self._switches[box], centre, radius)
-            else:
-                layout.spots += self._switched_box(frame, ranks)
-        for height, tier in enumerate(tiers, start=1):
-            pulls = self._pulls(tier, layout.spots, 0)
-            tier.sort(key=lambda nodes: pulls[nodes].real)
-            layout.spots += _line(tier, "switch", complex(0, top - height * _TIER_HEIGHT), WIDTH)
-        return layout
-
-    def _switched_box(self, frame: Frame, ranks: Sequence[int]) -> Iterable[Spot]:
-        """NICs and PCIe lie above the GPUs, on the way out, and the GPUs' own switches below."""
-        nodes, switches = self._topology.nodes, self._switches[frame.box]
-        lines: list[tuple[Kind, float, Sequence[int]]] = [
-            ("gpu", -30, ranks),
-            ("switch", -75, [switch for switch in switches if nodes[switch].role]),
-            ("switch", 40, [switch for switch in switches if not nodes[switch].role]),
-        ]
-        for kind, drop, members in lines:
-            start = frame.corner + complex(4, frame.size.imag / 2 + drop)
-            yield from _line([(node,) for node in members], kind, start, frame.size.real - 8)
-
-    def _is_wired(self, ranks: Sequence[int]) -> bool:
-        return len(ranks) > 2 and any(not self._neighbours[r].isdisjoint(ranks) for r in ranks)
-
-    def _tiers(
-        self, rim: Sequence[Group], switches: Iterable[int], merge: bool
-    ) -> list[list[Group]]:
-        """By their distance from the rim. Those that join all of it go last, to be its hub."""
-        left, tiers, below = set(switches), [], rim
-        hubs: list[Group] = []
-        while left and below:
-            place_of = {node: place for place, nodes in enumerate(below) for node in nodes}
-            alike = defaultdict(list)
-            for switch in sorted(left):
-                joined = frozenset(place_of[n] for n in self._neighbours[switch] if n in place_of)
-                if joined:
-                    alike[joined, None if merge else switch].append(switch)
-            tier = {tuple(nodes): len(joined) for (joined, _), nodes in alike.items()}
-            if below is rim and any(2 * count <= len(rim) for count in tier.values()):
-                hubs = [nodes for nodes, count in tier.items() if count == len(rim)]
-            left.difference_update(*(below := list(tier)))
-            tiers.append([nodes for nodes in tier if nodes not in hubs])
-        tiers += [hubs, [(switch,) for switch in sorted(left)]]
-        return list(filter(None, tiers))
-
-    def _pulls(self, tier: list[Group], spots: list[Spot], origin: complex) -> dict[Group, complex]:
-        """The mean place of each group's neighbours, among those already placed."""
-        at = {node: spot.at - origin for spot in spots for node in spot.nodes}
-        pulls = {}
-        for nodes in tier:
-            near = [at[other] for other in sorted(self._neighbours[nodes[0]]) if other in at]
-            mean = sum(near, 0j) / max(len(near), 1)
-            pulls[nodes] = mean if abs(mean) > 1 else 0j
-        return pulls
-
-
-def _size(room: float) -> float:
+def radius_for(room: float) -> float:
     return min(max(0.36 * room, 1.2), 12)
 
 
-def _line(groups: Sequence[Group], kind: Kind, start: complex, width: float) -> list[Spot]:
-    step = width / max(len(groups), 1)
-    size = min(_size(step), 12 if kind == "gpu" else 8)
-    return [Spot(start + step * (n + 0.5), size, kind, nodes) for n, nodes in enumerate(groups)]
-
-
-def _grid_places(topology: Topology) -> list[tuple[int, ...]] | None:
-    """Coordinates from ids such as `chip1-0-3`, which outlast damage, or else from the links."""
-    gpus = topology.gpu_count
-    if len(topology.nodes) > gpus or len(topology.boxes) not in (1, gpus):
-        return None
-    places = [tuple(map(int, re.findall("[0-9]{1,4}", gpu.id))) for gpu in topology.gpus]
-    if len(set(places)) < gpus or set(map(len, places)) not in ({2}, {3}):
-        axes = find_axes(topology) or []
-        places = [tuple(r // axis.stride % axis.length for axis in axes) for r in range(gpus)]
-    columns = [column for column in zip(*places, strict=True) if len(set(column)) > 1]
-    columns.sort(key=lambda column: min(column) - max(column))
-    if len(columns) not in (2, 3) or prod(max(c) - min(c) + 1 for c in columns) > 4 * gpus:
-        return None
-    return list(
-        zip(*([value - least for value in c] for c in columns for least in [min(c)]), strict=True)
-    )
-
-
-def _grid(places: list[tuple[int, ...]]) -> Layout:
-    """The longest axis runs across, and a third one obliquely within each cell."""
-    across, down, deep = (*(max(column) + 1 for column in zip(*places, strict=True)), 1)[:3]
-    cell = complex(min((WIDTH - 60) / across, 200 if deep > 1 else 100), 0)
-    cell += min(620 / down, cell.real * (1.3 if deep > 4 else 0.75)) * 1j
-    slant = 0.78 * cell / deep
-    size = _size(1.3 * abs(slant) / 2 if deep > 1 else cell.imag)
-    offsets = [complex(p[0] * cell.real, p[1] * cell.imag) + sum(p[2:]) * slant for p in places]
-    extent = complex(max(at.real for at in offsets), max(at.imag for at in offsets))
-    corner = complex((WIDTH - extent.real) / 2, 40)
-    spots = [Spot(corner + at, size, "gpu", (rank,)) for rank, at in enumerate(offsets)]
-    return Layout("grid", extent.imag + 80, spots, longest_step=1.01 * max(cell.real, cell.imag))
+def box_name(box: str | None) -> str:
+    return f"box {box}" if str(box).isdecimal() else str(box)

@@ -2,10 +2,9 @@
 (async () => {
   const byId = (id) => document.getElementById(id);
   const [root, choice, hops] = ["root", "choice", "hops"].map(byId);
-  const { spots, ranks, unit, shape, trees: listed, edges: deflated } = JSON.parse(byId("forest").text);
+  const { spots, ranks, unit, shape, near, trees: listed, edges: deflated } = JSON.parse(byId("forest").text);
   const layer = document.querySelector(".tree");
   const marks = [...document.querySelector(".spots").children];
-  const LONG_ON_A_GRID = 230;
 
   const bytes = Uint8Array.from(atob(deflated), (character) => character.charCodeAt(0));
   const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"));
@@ -48,11 +47,18 @@
     return element;
   }
 
-  // Bowed, so that it clears the spots in line with its ends.
+  // An arrow bows to clear the spots in line with its ends: in a row, upwards if it leaves its box.
+  function bowOf(length, isRightward, staysInBox) {
+    if (shape === "grid") return 0.1;
+    if (shape === "wheel") return Math.min(0.7, 45 / length);
+    const side = isRightward === staysInBox ? 1 : -1;
+    return side * Math.min(0.8, (staysInBox ? 70 : 170) / length + 0.15);
+  }
+
   function arrow({ from, to }) {
     const [[x0, y0], [x1, y1, radius]] = [spots[from], spots[to]];
     const length = Math.hypot(x1 - x0, y1 - y0);
-    const bow = { grid: 0.1, row: Math.min(0.6, 110 / length), wheel: Math.min(0.7, 45 / length) }[shape];
+    const bow = bowOf(length, x1 > x0, spots[from][4] === spots[to][4]);
     const [cx, cy] = [(x0 + x1) / 2 - bow * (y1 - y0), (y0 + y1) / 2 + bow * (x1 - x0)];
     const angle = Math.atan2(cy - y1, cx - x1);
     const back = (distance, turn = 0) =>
@@ -60,7 +66,7 @@
       `${y1 + radius * Math.sin(angle) + distance * Math.sin(angle + turn)}`;
     const size = Math.min(3 + 0.7 * radius, 10);
     const line = path(`M${x0} ${y0}Q${cx} ${cy} ${back(size / 2)}`, "edge");
-    line.classList.toggle("far", shape === "grid" && length > LONG_ON_A_GRID);
+    line.classList.toggle("far", length > near + 1);
     line.setAttribute("stroke-width", size / 5);
     return [line, path(`M${back(0)}L${back(size, 0.4)}L${back(size, -0.4)}z`, "head")];
   }
