@@ -13,19 +13,29 @@ faults: {{nics: 2}}
 vary:
   boxes: [2, 4, 6, 8, 12, 16, 20, 24, 28, 32]
   fabric: [switch, fat-tree, rail-optimized, rail-only, dragonfly]
-  collective: [allgather, reducescatter]
+  collective: [allgather, {other}]
   seed: 1..{seeds}
 """
 
 
+_RUNS = {
+    "reducescatter": ((1000, 1), (1000, 2), (10_000, 2)),
+    # Each of these bounds is a linear programme, so the sweep's own work counts for less.
+    "allreduce": ((1000, 1), (1000, 2)),
+}
+
+
 def table(folder: Path) -> Iterator[tuple[object, ...]]:
-    yield "Bounds", "Workers", "Seconds", "Against one worker", "Largest process, MB", "Again, s"
-    seconds_each = None
-    for cases, workers in ((1000, 1), (1000, 2), (10_000, 2)):
-        (path := folder / "sweep.yaml").write_text(_SWEEP.format(seeds=cases // _CASES_PER_SEED))
-        command = "sweep", path, "-o", mkdtemp(dir=folder), "--workers", workers
-        done, again = run_once(*command), run_once(*command)
-        seconds_each = seconds_each or done.seconds / cases
-        speed = f"{seconds_each * cases / done.seconds:.2f}x"
-        figures = f"{done.seconds:.1f}", speed, round(done.megabytes), f"{again.seconds:.1f}"
-        yield f"{done.result['ran']:,}", workers, *figures
+    yield "Allgather and", "Bounds", "Workers", "Seconds", "Speed", "MB, largest process", "Again"
+    for other, runs in _RUNS.items():
+        seconds_each = None
+        for cases, workers in runs:
+            path = folder / "sweep.yaml"
+            path.write_text(_SWEEP.format(other=other, seeds=cases // _CASES_PER_SEED))
+            command = "sweep", path, "-o", mkdtemp(dir=folder), "--workers", workers
+            done, again = run_once(*command), run_once(*command)
+            seconds_each = seconds_each or done.seconds / cases
+            speed = f"{seconds_each * cases / done.seconds:.2f}x"
+            resumed = f"{again.seconds:.1f} s, running {again.result['ran']:,}"
+            figures = f"{done.seconds:.1f}", speed, round(done.megabytes), resumed
+            yield other, f"{done.result['ran']:,}", workers, *figures
