@@ -1,22 +1,22 @@
 """Gathers the figures of our file, of stock NCCL and of each baseline that applies."""
 
 import logging
-from collections.abc import Iterator, Sequence
-from copy import copy
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import get_args
 
 from forestcoll_cli.baselines.catalogue import ALGORITHMS
 from forestcoll_cli.collector import collector_paused
 from forestcoll_cli.compare.contenders import OURS, Absentee, Contender, Footprint, Kind
+from forestcoll_cli.compare.entrants import entrants
 from forestcoll_cli.compare.nccl import stock_contenders
-from forestcoll_cli.compare.tuning import Entrant, Run, fastest, run_files
-from forestcoll_cli.compiler.candidate import Candidate
+from forestcoll_cli.compare.tuning import Run, fastest, run_files
+from forestcoll_cli.compiler.candidate import NEAR_ENOUGH, Candidate, Candidates
 from forestcoll_cli.compiler.deployment import Deployment, describe_deployment
 from forestcoll_cli.compiler.emitting import Emitter
 from forestcoll_cli.compiler.fitting import Fitter
 from forestcoll_cli.compiler.options import Options
-from forestcoll_cli.compiler.tuning.trials import Source, Trials
+from forestcoll_cli.compiler.tuning.trials import Trials
 from forestcoll_cli.compiler.tuning.tuner import _divisible, is_tunable
 from forestcoll_cli.errors import InfeasibleError, InputError
 from forestcoll_cli.forest.job import make_job
@@ -25,16 +25,10 @@ from forestcoll_cli.simulate.costs import delivering
 from forestcoll_cli.simulate.stock import STOCK_ALGORITHMS
 from forestcoll_cli.solve.bound import Bound
 from forestcoll_cli.solve.problem import Problem, pose
-from forestcoll_cli.targets.runtimes import MIB
 from forestcoll_cli.topology.model import Topology
 
 _log = logging.getLogger(__name__)
-_FEW_GPUS = 32
-_THRIFT = 0.3
-_MOST_SHARDS_FOR_BASELINES = 128
-_LARGEST_SMALL_SIZE = 16 * MIB
-"""Up to here a baseline is also written with the protocols for small messages."""
-_TOO_LARGE = "too large to simulate"
+_MOST_GPUS_SIMULATED = 256
 
 
 @dataclass(frozen=True)
@@ -99,19 +93,23 @@ def compare(
     return comparison.joined(*stock_contenders(problem, comparison.sizes))
 
 
+def can_simulate(emitter: Emitter) -> bool:
+    return emitter.topology.gpu_count <= _MOST_GPUS_SIMULATED and is_tunable(emitter)
+
+
 def _with_files(comparison: Comparison, emitter: Emitter) -> Comparison:
     """Adds ours, and the baselines that are written for the same runtime."""
     absent = {
-        name: _TOO_LARGE
+        name: "too large to simulate"
         for name, algorithm in ALGORITHMS.items()
         if emitter.whole.job.collective in algorithm.collectives and name not in STOCK_ALGORITHMS
     }
     runs = []
-    if is_tunable(emitter):
+    if can_simulate(emitter):
         trials = Trials(emitter)
         sizes = tuple(dict.fromkeys(_divisible(trials, size) for size in comparison.sizes))
         comparison = replace(comparison, sizes=sizes)
-        runs = run_files(list(_entrants(trials, sizes, absent)))
+        runs = run_files(list(entrants(trials, sizes, absent)))
 
     def best(algorithm: str) -> dict[int, Run]:
         return fastest(run for run in runs if run.trials.emitter.options.algorithm == algorithm)
@@ -136,64 +134,19 @@ def _with_ours(comparison: Comparison, emitter: Emitter, runs: dict[int, Run]) -
 
 
 def _unsimulated(comparison: Comparison, emitter: Emitter) -> Comparison:
-    """Laying out a file this large takes far longer than all the rest, so it is left undone."""
-    if is_tunable(emitter):
+    """One schedule, with no search and no file: at this size either would take minutes."""
+    if can_simulate(emitter):
         # Raises the reason, if the trouble is that no file serves these sizes.
         sized = replace(emitter.options, size=comparison.sizes[-1])
         Fitter(Emitter(emitter.whole, emitter.runtime, sized)).fit()
-    candidate = _Fitter(emitter).favourite()
-    description = f"what compile would try first; it may not fit {emitter.runtime.name}"
+    problem, candidates = emitter.problem, Candidates(emitter.problem, emitter.options)
+    counts, goal = candidates.tree_counts(), NEAR_ENOUGH * (problem.bound.reachable or 0)
+    trees = next((n for n in counts if (problem.algbw_with(n) or 0) >= goal), counts[-1])
+    *_, finest = candidates.cuttings(candidates.shapes()[0], trees)
+    candidate = candidates.with_nvls(finest)
+    description = f"one likely schedule, not checked to fit {emitter.runtime.name}"
     ours = Contender(OURS, "ours", description, _footprint(emitter, candidate), {})
     return replace(comparison, candidate=candidate).joined(ours)
-
-
-class _Fitter(Fitter):
-    def favourite(self) -> Candidate:
-        return next(self._in_order())
-
-
-def _entrants(ours: Trials, sizes: Sequence[int], absent: dict[str, str]) -> Iterator[Entrant]:
-    """Notes in `absent` why each of its baselines might have no figures."""
-    emitter, job = ours.emitter, ours.emitter.whole.job
-    yield Entrant(ours, sizes, 6 if job.gpus <= _FEW_GPUS else 4, _THRIFT if sizes[1:] else 1)
-    for name in absent if job.units <= _MOST_SHARDS_FOR_BASELINES else ():
-        _log.info("building the %s baseline", name)
-        try:
-            for factors in _factorings(name, emitter.topology):
-                options = replace(emitter.options, algorithm=name, factors=factors)
-                yield from _baseline_entrants(emitter, options, sizes)
-        except InfeasibleError as error:
-            absent[name] = str(error)
-        else:
-            absent[name] = f"its files are {_TOO_LARGE}, or do not fit {emitter.runtime.name}"
-
-
-def _baseline_entrants(ours: Emitter, options: Options, sizes: Sequence[int]) -> Iterator[Entrant]:
-    """Raises InfeasibleError where it does not apply."""
-    small = [size for size in sizes if size <= _LARGEST_SMALL_SIZE]
-    plans = [(sizes, 2), *[(small, 1)] * (len(ours.protocols) - 1) * bool(small)]
-    shared = Trials(Emitter(ours.whole, ours.runtime, options))
-    if not shared.candidate(Source(options.algorithm)):
-        next(shared.candidates.baselines(options.algorithm))
-    for protocol, (served, files) in zip(ours.protocols, plans, strict=False):
-        trials = copy(shared)
-        trials.emitter = Emitter(ours.whole, ours.runtime, replace(options, protocol=protocol))
-        yield Entrant(trials, served, files, 0)
-
-
-def _factorings(name: str, topology: Topology) -> Iterator[tuple[int, ...] | None]:
-    """By default HiCCL's root feeds every box itself, so the deepest tree is tried as well."""
-    yield None
-    boxes, gpus = len(topology.boxes), topology.gpu_count
-    if name == "hiccl" and len(set(map(len, topology.boxes.values()))) == 1:
-        primes = _prime_factors(boxes if boxes > 1 else gpus)
-        if len(primes) > 1:
-            yield (*primes, gpus // boxes) if boxes > 1 else tuple(primes)
-
-
-def _prime_factors(number: int) -> list[int]:
-    least = next((factor for factor in range(2, number + 1) if not number % factor), None)
-    return [least, *_prime_factors(number // least)] if least else []
 
 
 def _baseline(name: str, runs: dict[int, Run]) -> Contender:

@@ -63,6 +63,8 @@ def notes(comparison: Comparison) -> Iterator[str]:
         yield "Needed is the speedup that outlasts the simulator's typical error at that size."
     if comparison.of_kind("stock"):
         yield "The model of NCCL leaves out its NVLS, CollNet, PAT and PXN."
+    if comparison.of_kind("baseline"):
+        yield "The other baselines are files for the same runtime, tuned less than ours."
     if ours and any(point.nvls for point in ours.points.values()):
         yield "Ours uses NVLS at some sizes, and may then pass the bound."
     if ours and (blocks := [point.blocks for point in ours.points.values() if point.blocks]):

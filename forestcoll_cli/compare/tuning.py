@@ -1,5 +1,6 @@
 """Files at many sizes for the price of a few: each is tuned at one, and run at those around it."""
 
+import gc
 import logging
 from collections.abc import Iterable, Sequence
 from math import ceil
@@ -83,6 +84,7 @@ def _run_tasks(waiting: Iterable[_Task]) -> list[Run]:
 
 
 def _tune(task: _Task) -> list[tuple[Result, Prediction]]:
+    gc.collect()  # What the last task left, since the collector is paused.
     if not (file := Search(task.trials, task.size, task.thrift).run()):
         return []
     served = [size for size in task.neighbours if file.sizes.least <= size <= file.sizes.largest]

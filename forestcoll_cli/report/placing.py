@@ -82,7 +82,7 @@ class Cluster:
             tier.sort(key=lambda nodes: round((phase(pulls[nodes]) - start) % tau, 3))
             turns = [rect(1, tau * place / len(tier)) for place in range(len(tier))]
             facing = sum(pulls[nodes] / turn for nodes, turn in zip(tier, turns, strict=True))
-            first = rect(reach, phase(facing) if abs(facing) > 1 else start)
+            first = rect(reach, phase(facing) if abs(facing) > 1 else start + pi / len(tier))
             small = min(radius_for(tau * reach / len(tier)) if reach else size + 4, 8)
             spots += [
                 Spot(centre + first * turn, small, "switch", nodes)

@@ -10,6 +10,7 @@ from forestcoll_cli import Options, compile_collective, parse_topology
 from forestcoll_cli.cli.main import run
 from forestcoll_cli.compare import comparison as comparing
 from forestcoll_cli.compare.comparison import compare
+from forestcoll_cli.compare.entrants import _factorings
 from forestcoll_cli.compare.verdict import judge
 from forestcoll_cli.compiler.tuning import search
 from forestcoll_cli.simulate.files import FileSimulator
@@ -82,7 +83,7 @@ def test_every_baseline_runs_or_says_why_not():
 
 
 def test_hiccl_is_tried_with_a_deeper_tree_too():
-    default, deep = comparing._factorings("hiccl", preset("dgx-h100", 12))
+    default, deep = _factorings("hiccl", preset("dgx-h100", 12))
     assert (default, deep, prod(deep)) == (None, (2, 2, 3, 8), 96)
 
 
