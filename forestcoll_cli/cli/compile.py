@@ -176,10 +176,7 @@ def _compile_bands(
     with common.progress("reading the topology"):
         topology = load_changed(topology_path, changes)
         bands = compile_bands(topology, collective, options, sizes, **job)
-        files = [Written(band, None, False) for band in bands]
-        if folder is not None:
-            written = zip(bands, write_bands(folder, bands).items(), strict=True)
-            files = [Written(band, *place) for band, place in written]
+        files = _placed(bands, None if folder is None else write_bands(folder, bands))
     common.notice_slow_solver()
     show_bands(topology, files, folder, as_json)
 
@@ -202,12 +199,16 @@ def _compile_groups(
     with common.progress("reading the topology"):
         topology = load_changed(topology_path, changes)
         result = compile_groups(topology, collective, specs, options, **job)
-        files = [Written(group.compilation, None, False) for group in result.groups]
-        if folder is not None:
-            written = zip(files, write_groups(folder, result.groups).items(), strict=True)
-            files = [Written(file.result, *place) for file, place in written]
+        proved = None if folder is None else write_groups(folder, result.groups)
+        files = _placed([group.compilation for group in result.groups], proved)
     common.notice_slow_solver()
     show_groups(topology, result, files, folder, as_json)
+
+
+def _placed(results: list["api.Compilation"], proved: dict[str, bool] | None) -> list[Written]:
+    if proved is None:
+        return [Written(result, None, False) for result in results]
+    return [Written(result, *place) for result, place in zip(results, proved.items(), strict=True)]
 
 
 def _check_output(output: str, topology_path: str, target: str | None) -> None:

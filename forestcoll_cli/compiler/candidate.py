@@ -20,7 +20,8 @@ from forestcoll_cli.lower.multicast import use_multicast
 from forestcoll_cli.lower.schedule import Medium, Schedule, traffic_of
 from forestcoll_cli.solve.problem import Problem, pose
 from forestcoll_cli.solve.shapes import Pattern, Shape
-from forestcoll_cli.targets.runtimes import MIB
+from forestcoll_cli.targets.hardware import resident_blocks
+from forestcoll_cli.targets.runtimes import MIB, PlanRuntime
 from forestcoll_cli.topology.routing import Routing
 from forestcoll_cli.units import format_exact_size
 
@@ -74,7 +75,7 @@ class Candidates:
         if options.cross_box != "auto":
             patterns = [Pattern(options.cross_box)]
         elif self.problem.job.collective.is_personal:
-            patterns = [Pattern.DIRECT, Pattern.RING]
+            patterns = [Pattern.DIRECT, Pattern.RING][:: 1 if self._may_connect_all() else -1]
         elif 1 < len(boxes) <= 3:
             patterns = [Pattern.RING]
         elif (
@@ -174,6 +175,16 @@ class Candidates:
         # A broadcast has one root, which needs as many trees as all of an allgather's roots.
         most = min(MOST_CHUNKS, _MOST_TREES * max(job.gpus, job.units)) // job.units
         return [1 << power for power in range(most.bit_length())]
+
+    def _may_connect_all(self) -> bool:
+        """XML spends two blocks on each peer, and a plan two of the proxy's memory ids."""
+        job, runtime = self.problem.job, self._options.runtime
+        if not (job.is_regular and job.collective is Collective.ALLTOALL and runtime):
+            return True
+        if isinstance(runtime, PlanRuntime):
+            return 2 * job.gpus <= runtime.proxy_memories
+        resident = self._options.max_blocks or resident_blocks(self.problem.topology)
+        return 2 * job.gpus <= min(runtime.blocks, resident)
 
     def _chunk_counts(self, trees: int) -> list[int]:
         if self.problem.job.collective is not Collective.ALLREDUCE:

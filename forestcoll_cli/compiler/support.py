@@ -1,5 +1,7 @@
 """Refuses a job that its runtime cannot run, or would run wrongly."""
 
+from math import isqrt
+
 from forestcoll_cli.collectives import Collective
 from forestcoll_cli.compiler.options import Options
 from forestcoll_cli.errors import InfeasibleError
@@ -7,6 +9,8 @@ from forestcoll_cli.forest.job import Job
 from forestcoll_cli.targets.runtimes import PlanRuntime, Runtime, XmlRuntime
 from forestcoll_cli.targets.shapes import PER_SHARD
 from forestcoll_cli.topology.model import Topology
+
+_MOST_PAIRS = 1 << 18
 
 
 def require_support(job: Job, topology: Topology, runtime: Runtime, options: Options) -> None:
@@ -31,6 +35,12 @@ def allows_packets(job: Job) -> bool:
 
 def _obstacle(job: Job, options: Options) -> str | None:
     collective = job.collective
+    pairs = job.gpus**2 if job.sends is None else job.sends.shape[1]
+    if collective is Collective.ALLTOALL and pairs > _MOST_PAIRS:
+        return (
+            f"an all-to-all is written for a runtime with up to {_MOST_PAIRS:,} pairs of ranks "
+            f"({isqrt(_MOST_PAIRS)} GPUs), and this has {pairs:,}; use --target forest"
+        )
     if options.in_place and collective is Collective.ALLTOALL:
         return (
             "in place, an all-to-all would overwrite blocks that it has yet to send; "

@@ -1,6 +1,7 @@
 """What every emitter is told, and what it gives back."""
 
 from collections.abc import Callable, Iterable, Mapping
+from math import log
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -101,6 +102,15 @@ def lane_counts(wanted: float, chunks: int, settings: Settings) -> list[int]:
     while 1.5 * counts[-1] < wanted and 2 * counts[-1] * chunks <= MOST_SUBDIVIDED_CHUNKS:
         counts.append(2 * counts[-1])
     return counts[::-1]
+
+
+def dividing_lanes(counts: list[int], multiple: int, size: int | None) -> list[int]:
+    """The nearest counts that suit the size, which need be no power of two: a gigabyte is not."""
+    if not size or size % multiple:
+        return counts
+    suitable = [n for n in range(1, 2 * counts[0]) if not size // multiple % n]
+    nearest = (min(suitable, key=lambda n: abs(log(n / lanes))) for lanes in counts)
+    return list(dict.fromkeys(nearest))
 
 
 def power_of_two_below(limit: float) -> int:

@@ -20,6 +20,7 @@ from forestcoll_cli import (
 )
 from forestcoll_cli.compiler.compilation import compile_bands
 from forestcoll_cli.simulate.files import FileSimulator
+from forestcoll_cli.topology.surgery import job_of
 
 ROOTED = ["broadcast", "reduce", "gather", "scatter"]
 KIB, MIB = 1 << 10, 1 << 20
@@ -199,6 +200,11 @@ def test_a_gathers_bands_are_read_back_as_they_were_claimed(target, tmp_path):
         assert 0 <= claimed.max_size - served.max < claimed.size_multiple
 
 
+def test_a_huge_all_to_all_is_sent_to_the_forest_target():
+    with pytest.raises(InfeasibleError, match=r"512 GPUs.*--target forest"):
+        compile_collective(preset("dgx-h100", 65), "alltoall")
+
+
 def test_a_gather_on_rccl_counts_by_the_shard_and_serves_both_placements(tmp_path):
     path = tmp_path / "file"
     result = written(small_boxes(2, 2), path, "gather", {"root": 3}, target="rccl")
@@ -254,6 +260,14 @@ def test_reduce_then_broadcast_reaches_the_least_max_flow_each_way(tmp_path):
             topology, tmp_path / "file", "allreduce", target=target, algorithm="reduce-broadcast"
         )
         assert flow / 2 <= result.algbw * (1 + 1e-9) and result.algbw <= flow
+
+
+def test_a_spare_gpu_does_not_halve_an_allreduce_file(tmp_path, monkeypatch):
+    monkeypatch.setattr("forestcoll_cli.targets.msccl.write._WANTED_HOPS", 16)
+    topology = job_of(small_boxes(3, 4, fabric="rail-only"), range(9), ())
+    result = written(topology, tmp_path / "file", "allreduce", target="rccl")
+    # The spare sends and receives the buffer once, through its one NIC.
+    assert result.bound.simple_algbw < 3 and result.algbw == pytest.approx(5)
 
 
 def test_trees_go_round_a_slow_spine_link():

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from hashlib import blake2b
 from itertools import starmap, zip_longest
-from math import ceil, inf, log
+from math import ceil, inf
 
 import orjson
 
@@ -20,6 +20,7 @@ from forestcoll_cli.targets.emission import (
     Emission,
     Settings,
     SizeRange,
+    dividing_lanes,
     lane_counts,
     require_within,
 )
@@ -57,19 +58,10 @@ def emit_plan(schedule: Schedule, runtime: PlanRuntime, settings: Settings) -> E
         return _Plan(schedule.subdivided(settings.lanes), runtime, settings).emit()
     coarse = _Plan(schedule, runtime, settings)
     counts = lane_counts(coarse.wanted_lanes(), schedule.chunks, settings)
-    for lanes in _dividing(counts, schedule.chunks * runtime.alignment, settings.size)[:-1]:
+    for lanes in dividing_lanes(counts, schedule.chunks * runtime.alignment, settings.size)[:-1]:
         with suppress(DoesNotFitError):
             return _Plan(schedule.subdivided(lanes), runtime, settings).emit()
     return coarse.emit()
-
-
-def _dividing(counts: list[int], multiple: int, size: int | None) -> list[int]:
-    """The nearest counts that suit the size, which need be no power of two: a gigabyte is not."""
-    if not size or size % multiple:
-        return counts
-    suitable = [n for n in range(1, 2 * counts[0]) if not size // multiple % n]
-    nearest = (min(suitable, key=lambda n: abs(log(n / lanes))) for lanes in counts)
-    return list(dict.fromkeys(nearest))
 
 
 class _Plan:
