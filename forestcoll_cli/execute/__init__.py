@@ -1,0 +1,1 @@
+"""Runs forests and traffic patterns on real processes, through torch.distributed."""
