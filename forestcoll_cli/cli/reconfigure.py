@@ -13,13 +13,13 @@ from forestcoll_cli.cli.tables import print_table, sizes_option
 from forestcoll_cli.cli.topology_options import ChangeFlags, load_changed, topology_options
 from forestcoll_cli.errors import InputError
 from forestcoll_cli.output import check_writable, write_atomically
+from forestcoll_cli.photonic.names import PATTERN_NAMES
 from forestcoll_cli.photonic.times import USUAL_LATENCY, parse_time, parse_times
 from forestcoll_cli.targets.runtimes import RUNTIMES
 from forestcoll_cli.units import format_size, format_time, parse_bandwidth, parse_sizes
 
 if TYPE_CHECKING:
     from forestcoll_cli.photonic.planner import Outcome, Planner
-    from forestcoll_cli.photonic.tables import Grid
 
 _MAP_SIZES, _MAP_DELAYS = "1KiB..1GiB", "10ns..10ms"
 _FOR_SLICES = ("cubes", "collective", "bandwidth", "sizes", "as_json")
@@ -33,11 +33,7 @@ def _latency_option(flag: str, description: str) -> Callable[[common.Command], c
 @click.command()
 @click.argument("topology_path", metavar="[TOPOLOGY]", type=click.Path(), required=False)
 @click.option("--gpus", type=int, metavar="N", help="On a one-way ring, if no topology is given.")
-@click.option(
-    "--pattern",
-    metavar="NAME",
-    help="ring, halving, doubling, halving-doubling, xor, swing, bruck or direct.",
-)
+@click.option("--pattern", metavar="NAME", help=f"{', '.join(PATTERN_NAMES)}.")
 @click.option(
     "-c",
     "--collective",
@@ -119,10 +115,10 @@ def reconfigure(
     with common.progress("finding each step's congestion"):
         base = None if topology_path is None else load_changed(topology_path, changes)
         planner = Planner(make_setting(pattern, collective, base, **fabric))
-        grid = planner.plan_all(sizes, delays)
-        written = _write(planner, grid, output, target or "mscclpp", map_path)
+        outcomes = planner.plan_all(sizes, delays)
+        written = _write(planner, outcomes, output, target or "mscclpp", map_path)
     common.notice_slow_solver()
-    (_print_json if as_json else _print_text)(planner, grid, written)
+    (_print_json if as_json else _print_text)(planner, outcomes, written)
 
 
 def _check_outputs(
@@ -147,7 +143,11 @@ def _check_outputs(
 
 
 def _write(
-    planner: "Planner", grid: "Grid", output: str | None, target: str, map_path: str | None
+    planner: "Planner",
+    outcomes: list["Outcome"],
+    output: str | None,
+    target: str,
+    map_path: str | None,
 ) -> dict[str, Any]:
     written: dict[str, Any] = {"file": output, "target": None, "verified": None, "map": map_path}
     if output is not None:
@@ -164,15 +164,17 @@ def _write(
         }
     if map_path is not None:
         from forestcoll_cli.photonic.picture import map_page
+        from forestcoll_cli.photonic.tables import costs, notes, title
 
-        write_atomically(map_path, [map_page(planner, grid)], lambda _: None)
+        setting, cases = planner.setting, [each.times for each in outcomes]
+        page = map_page(title(setting), costs(setting), notes(planner, outcomes), cases)
+        write_atomically(map_path, [page], lambda _: None)
     return written
 
 
-def _print_json(planner: "Planner", grid: "Grid", written: dict[str, Any]) -> None:
+def _print_json(planner: "Planner", outcomes: list["Outcome"], written: dict[str, Any]) -> None:
     from forestcoll_cli.photonic.fields import outcome_fields, plan_fields, setting_fields
 
-    outcomes = [outcome for row in grid for outcome in row]
     if len(outcomes) == 1:
         found = plan_fields(planner, outcomes[0])
     else:
@@ -180,10 +182,10 @@ def _print_json(planner: "Planner", grid: "Grid", written: dict[str, Any]) -> No
     common.print_json(setting_fields(planner) | found | written)
 
 
-def _print_text(planner: "Planner", grid: "Grid", written: dict[str, Any]) -> None:
+def _print_text(planner: "Planner", outcomes: list["Outcome"], written: dict[str, Any]) -> None:
     from forestcoll_cli.photonic import tables
 
-    only = grid[0][0] if len(grid) * len(grid[0]) == 1 else None
+    only = outcomes[0].times if len(outcomes) == 1 else None
     rows = [("Costs", tables.costs(planner.setting))]
     if only:
         size, delay = format_size(only.size), format_time(only.delay)
@@ -196,12 +198,12 @@ def _print_text(planner: "Planner", grid: "Grid", written: dict[str, Any]) -> No
         rows.append(("Wrote", f"{written['file']}: the steps for {written['target']}, {checked}"))
     if written["map"]:
         rows.append(("Wrote", f"{written['map']}: the map"))
-    rows += [("Note", note) for note in (tables.PREDICTED, *planner.notes)]
+    rows += [("Note", note) for note in tables.notes(planner, outcomes)]
     common.print_rows(tables.title(planner.setting), rows)
     if only:
-        _print_plans(planner, only)
+        _print_plans(planner, outcomes[0])
     else:
-        click.echo("\n".join(tables.maps_in_text(grid)))
+        click.echo("\n".join(tables.maps_in_text([each.times for each in outcomes])))
 
 
 def _print_plans(planner: "Planner", outcome: "Outcome") -> None:
@@ -211,7 +213,7 @@ def _print_plans(planner: "Planner", outcome: "Outcome") -> None:
     print_table(tables.strategy_table(outcome), text_columns=2)
     for name, plan in (("best", outcome.best), ("runs", outcome.runs)):
         click.echo(f"\n{name}: {tables.sum_in_words(plan)}")
-        print_table(tables.step_table(planner, plan, outcome.size), text_columns=3)
+        print_table(tables.step_table(planner, plan, outcome.times.size), text_columns=3)
 
 
 def _rank_slices(

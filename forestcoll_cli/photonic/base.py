@@ -78,6 +78,7 @@ class _MatchingFlow(PathSolver):
         """The GB/s that the flow gives every pair. Unlike the bound, this is always reached."""
         flow, (of_link, time, _) = self._flow(), self._resources
         loads = flow.graph.loads(flow.usual, flow.demand.units.astype(float), len(of_link))
+        loads *= self.job.gpus / len(self._leaders)
         return float(1 / (np.bincount(of_link, loads * time).max() * flow.busy.max()))
 
     @property

@@ -28,26 +28,26 @@ def setting_fields(planner: Planner) -> Fields:
 
 
 def outcome_fields(planner: Planner, outcome: Outcome) -> Fields:
-    forest, seconds = planner.forest, outcome.seconds
+    forest, (size, delay, seconds) = planner.forest, outcome.times
     return {
-        "size": outcome.size,
-        "delay": outcome.delay,
+        "size": size,
+        "delay": delay,
         **{name: seconds[name] for name in ("static", "always", "best")},
         "rewirings": outcome.best.rewirings,
         "runs": {"seconds": seconds["runs"], "rewirings": outcome.runs.rewirings},
         "forest": forest
         and {"seconds": seconds["forest"], "algbw": forest.algbw, "depth": forest.depth},
-        "bound_seconds": forest and outcome.size / (forest.bound * 1e9),
-        "winner": outcome.winner(),
-        "winner_of_steps": outcome.winner(with_forest=False),
+        "bound_seconds": forest and size / (forest.bound * 1e9),
+        "winner": outcome.times.winner(),
+        "winner_of_steps": outcome.times.winner(with_forest=False),
     }
 
 
 def plan_fields(planner: Planner, outcome: Outcome) -> Fields:
     """With every step, and each wiring that a step uses spelled out once."""
     fields = outcome_fields(planner, outcome)
-    fields["steps"] = _steps(planner, outcome.best, outcome.size)
-    fields["runs"]["steps"] = _steps(planner, outcome.runs, outcome.size)
+    fields["steps"] = _steps(planner, outcome.best, outcome.times.size)
+    fields["runs"]["steps"] = _steps(planner, outcome.runs, outcome.times.size)
     used = {choice.wiring for plan in (outcome.best, outcome.runs) for choice in plan.choices}
     circuits = (planner.circuits(wiring) for wiring in sorted(used - {BASE}))
     return fields | {"wirings": {in_words(each): each.tolist() for each in circuits}}

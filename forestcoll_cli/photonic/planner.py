@@ -12,7 +12,8 @@ from forestcoll_cli.errors import InfeasibleError, InputError
 from forestcoll_cli.forest.symmetry import Indices
 from forestcoll_cli.photonic.base import on_base, one_way_ring, port_bandwidth
 from forestcoll_cli.photonic.patterns import Pattern, make_pattern
-from forestcoll_cli.photonic.plans import BASE, TIE, Plan, in_runs, rewire_or_stay
+from forestcoll_cli.photonic.plans import BASE, Plan, in_runs, rewire_or_stay
+from forestcoll_cli.photonic.strategies import Times
 from forestcoll_cli.photonic.unchanged import Unchanged, forest_on
 from forestcoll_cli.photonic.wirings import candidate_wirings, in_words, on_wiring, period_of
 from forestcoll_cli.solve.linear import Floats
@@ -21,14 +22,6 @@ from forestcoll_cli.units import format_size
 
 _log = logging.getLogger(__name__)
 _MOST_STEPS_PLANNED = 1_000_000
-STRATEGIES = {
-    "static": "every step on the base",
-    "forest": "ForestColl's forest, on the base",
-    "always": "rewire before every step",
-    "best": "rewire or stay, step by step",
-    "runs": "one wiring for each run of steps",
-}
-"""The simplest first, since that one wins a tie."""
 
 
 class Setting(NamedTuple):
@@ -69,16 +62,9 @@ def make_setting(
 
 
 class Outcome(NamedTuple):
-    size: int
-    delay: float
-    seconds: dict[str, float]
-    """Of each of the `STRATEGIES`. The forest is left out if it could not be found."""
+    times: Times
     best: Plan
     runs: Plan
-
-    def winner(self, with_forest: bool = True) -> str:
-        rivals = {name: t for name, t in self.seconds.items() if with_forest or name != "forest"}
-        return next(name for name in rivals if rivals[name] <= min(rivals.values()) * TIE)
 
 
 class Planner:
@@ -116,19 +102,18 @@ class Planner:
         place = self.setting.pattern.steps[step].matching, wiring
         return float(1 / self._load[place]), int(self._hops[place])
 
-    def plan_all(self, sizes: Sequence[int], delays: Sequence[float]) -> list[list[Outcome]]:
-        """A row for each size."""
+    def plan_all(self, sizes: Sequence[int], delays: Sequence[float]) -> list[Outcome]:
         steps, cases = len(self.setting.pattern.steps), len(sizes) * len(delays)
         if steps * cases > _MOST_STEPS_PLANNED:
             raise InfeasibleError(
                 f"{cases:,} cases of {steps:,} steps are more than the {_MOST_STEPS_PLANNED:,} "
                 "steps that a map can hold; narrow the ranges"
             )
-        rows = []
+        outcomes = []
         for size in sizes:
             _log.info("planning for %s", format_size(size))
-            rows.append([self.plan(size, delay) for delay in delays])
-        return rows
+            outcomes += [self.plan(size, delay) for delay in delays]
+        return outcomes
 
     def plan(self, size: int, delay: float) -> Outcome:
         pattern, _, bandwidth, alpha, delta, from_base = self.setting
@@ -149,4 +134,4 @@ class Planner:
             seconds["forest"] = self.forest.seconds(size, alpha, delta)
         seconds["always"] = fsum(direct) + len(rows) * delay
         seconds |= {"best": best.seconds, "runs": runs.seconds}
-        return Outcome(size, delay, seconds, best, runs)
+        return Outcome(Times(size, delay, seconds), best, runs)

@@ -6,12 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from forestcoll_cli.photonic.strategies import TIE
 from forestcoll_cli.solve.linear import Floats
 
 BASE = 0
 """The number of the base among the wirings."""
-TIE = 1 + 1e-9
-"""Times within this factor are equal, and then the plan that does less is taken."""
 
 
 class Choice(NamedTuple):

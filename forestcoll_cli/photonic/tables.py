@@ -1,19 +1,19 @@
 """Plans as rows of text, for a terminal or a page."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from math import ceil
 
-from forestcoll_cli.photonic.planner import STRATEGIES, Outcome, Planner, Setting
-from forestcoll_cli.photonic.plans import Plan
+from forestcoll_cli.photonic.planner import Outcome, Planner, Setting
+from forestcoll_cli.photonic.plans import BASE, Plan
 from forestcoll_cli.photonic.slices import Slice
+from forestcoll_cli.photonic.strategies import STRATEGIES, Times, axes_of, contests, letter
 from forestcoll_cli.photonic.wirings import in_words
 from forestcoll_cli.units import format_bandwidth, format_size, format_time
 
 Table = list[list[str]]
-Grid = Sequence[Sequence[Outcome]]
-"""A row for each size, and in it an outcome for each delay. Both rise."""
-PREDICTED = "Times are predicted by the model of steps; nothing was measured on an optical fabric."
+_PRESET = "The first wiring of runs is set beforehand, at no cost; --from-base makes it pay."
+_PREDICTED = "Times are predicted by the model of steps; nothing was measured on an optical fabric."
 
 
 def title(setting: Setting) -> str:
@@ -28,10 +28,6 @@ def costs(setting: Setting) -> str:
     )
 
 
-def letter(strategy: str) -> str:
-    return strategy[0].upper()
-
-
 def strategy_table(outcome: Outcome) -> Table:
     rewirings = {
         "always": len(outcome.best.choices),
@@ -39,9 +35,9 @@ def strategy_table(outcome: Outcome) -> Table:
         "runs": outcome.runs.rewirings,
     }
     rows = [["Time", "Speed-up", "Rewirings", "Strategy", ""]]
-    for name, seconds in outcome.seconds.items():
-        gain = f"{outcome.seconds['static'] / seconds:.2f}x"
-        words = STRATEGIES[name] + "  <- fastest" * (name == outcome.winner())
+    for name, seconds in outcome.times.seconds.items():
+        gain = f"{outcome.times.seconds['static'] / seconds:.2f}x"
+        words = STRATEGIES[name] + "  <- fastest" * (name == outcome.times.winner())
         rows.append([format_time(seconds), gain, f"{rewirings.get(name, 0):,}", name, words])
     return rows
 
@@ -55,6 +51,11 @@ def step_table(planner: Planner, plan: Plan, size: int) -> Table:
     return rows
 
 
+def notes(planner: Planner, outcomes: Iterable[Outcome]) -> list[str]:
+    presets = any(_is_preset(outcome.runs) for outcome in outcomes)
+    return [_PREDICTED, *[_PRESET] * presets, *planner.notes]
+
+
 def sum_in_words(plan: Plan) -> str:
     steps = format_time(plan.seconds - plan.rewirings * plan.delay)
     if not plan.rewirings:
@@ -63,24 +64,18 @@ def sum_in_words(plan: Plan) -> str:
     return f"{steps} of steps + {delays} of rewiring = {format_time(plan.seconds)}"
 
 
-def maps_of(grid: Grid) -> dict[str, bool]:
-    """The heading of each map, and whether the forest competes in it."""
-    has_forest = "forest" in grid[0][0].seconds
-    return {"The steps alone": False} | ({"Beside the forest": True} if has_forest else {})
-
-
-def maps_in_text(grid: Grid) -> Iterator[str]:
+def maps_in_text(cases: Sequence[Times]) -> Iterator[str]:
     """A letter for each winner, with the largest size on top and the delays along the bottom."""
-    sizes = [format_size(row[0].size) for row in grid]
-    margin = 2 + max(map(len, sizes))
-    delays = "".join(f"{format_time(each.delay):<8} " for each in grid[0][::3]).rstrip()
-    for heading, with_forest in maps_of(grid).items():
-        yield f"\n{heading}: the fastest, by size and delay"
-        for size, row in reversed(list(zip(sizes, grid, strict=True))):
-            yield "  ".join([size.rjust(margin), *(letter(o.winner(with_forest)) for o in row)])
-        yield " " * (margin + 2) + delays
+    sizes, delays = axes_of(cases)
+    margin = 2 + max(len(format_size(size)) for size in sizes)
+    for contest, with_forest in contests(cases).items():
+        yield f"\nThe fastest by size and delay: {contest}"
+        winners = {(each.size, each.delay): letter(each.winner(with_forest)) for each in cases}
+        for size in reversed(sizes):
+            yield "  ".join([format_size(size).rjust(margin), *(winners[size, d] for d in delays)])
+        yield " " * (margin + 2) + " ".join(f"{format_time(d):<8}" for d in delays[::3]).rstrip()
     yield ""
-    yield from (f"  {letter(name)}  {name}: {STRATEGIES[name]}" for name in grid[0][0].seconds)
+    yield from (f"  {letter(name)}  {name}: {STRATEGIES[name]}" for name in cases[0].seconds)
 
 
 def slice_table(slices: Sequence[Slice], size: int | None) -> Table:
@@ -98,11 +93,15 @@ def slice_table(slices: Sequence[Slice], size: int | None) -> Table:
     return rows
 
 
+def _is_preset(plan: Plan) -> bool:
+    return plan.choices[0].wiring != BASE and not plan.choices[0].rewires
+
+
 def _steps(planner: Planner, plan: Plan, size: int) -> Iterator[list[str]]:
     pattern = planner.setting.pattern
     for number, (step, choice) in enumerate(zip(pattern.steps, plan.choices, strict=True)):
         theta, hops = planner.congestion(number, choice.wiring)
-        action = "preset" if choice.wiring and not number else "stay"
+        action = "preset" if not number and _is_preset(plan) else "stay"
         yield [
             format_size(ceil(size * step.shards / pattern.gpus)),
             f"{theta:.4g}",

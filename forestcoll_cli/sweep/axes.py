@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, get_args
 
 from forestcoll_cli.errors import did_you_mean
+from forestcoll_cli.photonic.times import parse_times
 from forestcoll_cli.topology.document import Place, Value
 from forestcoll_cli.topology.fields import Spec, suggest
 from forestcoll_cli.units import format_exact_size, parse_sizes
@@ -17,6 +18,7 @@ _RANGE = re.compile(r"([0-9]{1,18}) ?\.\. ?([0-9]{1,18})(?: +(step|times) +([0-9
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]{0,8}[1-9])?")
 _TAKE_RANGES_OF_IDS = ("dead", "slow", "only", "order", "hosts", "groups", "id", "at", "for")
 _TAKE_SIZES = ("size", "pipeline_unit")
+_TAKE_TIMES = ("delay", "alpha", "delta")
 
 Label = str | int | float
 
@@ -87,6 +89,8 @@ def _expanded(key: str, item: Value) -> "Sequence[Value | int]":
         return [item]
     if last in _TAKE_SIZES:
         return [_size_in_words(size) for size in parse_sizes(item)]
+    if last in _TAKE_TIMES:
+        return [_time_in_words(time) for time in parse_times(item)]
     if not (found := _RANGE.fullmatch(item)):
         if re.match(r"[0-9]+ ?\.\.", item):
             raise ValueError(f"'{item:.80}' is not a range such as 1..8 or 0..32 step 4")
@@ -104,6 +108,12 @@ def _expanded(key: str, item: Value) -> "Sequence[Value | int]":
 def _size_in_words(size: int) -> str:
     words = format_exact_size(size)
     return str(size) if words.endswith("bytes") else words.replace(" ", "")
+
+
+def _time_in_words(seconds: float) -> str:
+    units = (("s", 1), ("ms", 1e-3), ("us", 1e-6))
+    unit, scale = next((each for each in units if seconds >= each[1]), ("ns", 1e-9))
+    return f"{seconds / scale:.12g}{unit}"
 
 
 def check_distinct(axis: Axis, place: Place) -> None:

@@ -107,7 +107,8 @@ class Sweep:
                 settings = _with_setting(settings, choice.key, choice.value)
             elif choice.key != "variant":
                 changes.append(choice)
-        topology = self.topologies.data(source or {}, changes) if self.kind.needs_topology else None
+        has_topology = self.kind.needs_topology or source or changes
+        topology = self.topologies.data(source or {}, changes) if has_topology else None
         function, limits = self.kind.function, self.spec.limits
         key = _digest([compiler_identity(), function, settings, topology, self.spec.schedules])
         keep_as = f"{SCHEDULES}/{key[:16]}" if self.spec.schedules else None

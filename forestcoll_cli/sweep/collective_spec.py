@@ -1,37 +1,17 @@
 """The settings of a case that bounds, compiles or simulates a collective."""
 
-from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, model_validator
 
-from forestcoll_cli.collectives import Collective
 from forestcoll_cli.compiler import options
 from forestcoll_cli.errors import InputError
-from forestcoll_cli.sweep.spec import Size, scalar
-from forestcoll_cli.topology.fields import Count, Spec, SpecError, Text, match_keyword, suggest
+from forestcoll_cli.sweep.spec import CollectiveName, Size, one_of, scalar
+from forestcoll_cli.topology.fields import Count, Spec, SpecError, Text
 from forestcoll_cli.topology.spec import Texts
 
 STAGES = ("bound", "compile", "simulate")
 _Whole = Annotated[int, Field(ge=0, le=10**18)]
-
-
-def _one_of(choices: Sequence[str]) -> Any:
-    by_letters = {"".join(filter(str.isalnum, each)).lower(): each for each in choices}
-
-    def choose(word: str) -> str:
-        if letters := match_keyword(word, by_letters):
-            return by_letters[letters]
-        raise ValueError(f"'{word:.80}' is unknown{suggest(word, choices)}")
-
-    return scalar(choose, Literal[*choices])
-
-
-def _collective(word: str) -> str:
-    try:
-        return Collective.parse(word).value
-    except InputError as error:
-        raise SpecError(str(error)) from None
 
 
 def _trees(word: str) -> int | str:
@@ -59,15 +39,15 @@ class FaultSpec(Spec):
 class CompileSpec(Spec):
     """The flags of `forestcoll compile`, under the names that `Options` has for them."""
 
-    target: Annotated[str, _one_of(options.TARGETS)] | None = None
-    algorithm: Annotated[str, _one_of(options.ALGORITHM_NAMES)] | None = None
+    target: Annotated[str, one_of(options.TARGETS)] | None = None
+    algorithm: Annotated[str, one_of(options.ALGORITHM_NAMES)] | None = None
     trees: Annotated[int | str, scalar(_trees, int | Literal["exact"])] | None = None
-    cross_box: Annotated[str, _one_of(options.CROSS_BOX)] | None = None
+    cross_box: Annotated[str, one_of(options.CROSS_BOX)] | None = None
     max_depth: Count | None = None
-    nvls: Annotated[str, _one_of(options.NVLS)] | None = None
+    nvls: Annotated[str, one_of(options.NVLS)] | None = None
     in_place: bool | None = None
     zero_copy: bool | None = None
-    protocol: Annotated[str, _one_of(options.PROTOCOLS)] | None = None
+    protocol: Annotated[str, one_of(options.PROTOCOLS)] | None = None
     pipeline_unit: Size | None = None
     max_blocks: Count | None = None
 
@@ -75,10 +55,10 @@ class CompileSpec(Spec):
 class CollectiveSpec(CompileSpec):
     """A collective on a topology."""
 
-    collective: Annotated[str, scalar(_collective, Collective)] = "allgather"
+    collective: CollectiveName = "allgather"
     root: _Whole | None = None
     groups: Texts = Field([], description="Process groups that run at once; only for a bound.")
-    stage: Annotated[str, _one_of(STAGES)] | None = Field(
+    stage: Annotated[str, one_of(STAGES)] | None = Field(
         None, description="By default, as far as the other keys ask."
     )
     size: Size | None = Field(default=None, description="Of the full buffer, such as 64 MiB.")

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from forestcoll_cli.sweep.collective_spec import CollectiveSpec
+from forestcoll_cli.sweep.reconfigure_spec import ReconfigureSpec
 from forestcoll_cli.topology.document import Value
 from forestcoll_cli.topology.fields import Spec
 
@@ -17,6 +18,7 @@ class Kind(NamedTuple):
     the figures of a row, or raises InputError or InfeasibleError."""
     plotted: Mapping[str, str]
     """Columns, each with its axis label. The page plots those that have values."""
+    takes_topology: bool = False
     needs_topology: bool = False
 
 
@@ -43,7 +45,20 @@ KINDS = {
             "algbw": "What the links allow the file: algbw, GB/s",
             "predicted.algbw": "Predicted: algbw, GB/s",
         },
+        takes_topology=True,
         needs_topology=True,
+    ),
+    "reconfigure": Kind(
+        ReconfigureSpec,
+        "forestcoll_cli.sweep.reconfigure:run_reconfigure",
+        {
+            "static": "Predicted: static, seconds",
+            "always": "Predicted: always rewire, seconds",
+            "best": "Predicted: rewire or stay, seconds",
+            "runs.seconds": "Predicted: in runs, seconds",
+            "forest.seconds": "Predicted: the forest, seconds",
+        },
+        takes_topology=True,
     ),
 }
 DEFAULT_KIND = "collective"

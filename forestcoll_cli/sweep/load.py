@@ -69,7 +69,7 @@ def _kind(word: Value, place: Place) -> Kind:
 
 
 def _check_keys(data: dict[str, Value], kind: Kind, place: Place) -> None:
-    known = [*keys_of(SweepSpec), *keys_of(kind.settings), *["topology"] * kind.needs_topology]
+    known = [*keys_of(SweepSpec), *keys_of(kind.settings), *["topology"] * kind.takes_topology]
     for key, value in data.items():
         if key not in known:
             is_misplaced = any(key in keys_of(model) for model in TOPOLOGY_MODELS)
@@ -88,7 +88,7 @@ class _GridReader:
     def __init__(self, kind: Kind, place: Place) -> None:
         self.topologies = Topologies(place)
         self._kind, self._place = kind, place
-        self._models = (kind.settings, *TOPOLOGY_MODELS * kind.needs_topology)
+        self._models = (kind.settings, *TOPOLOGY_MODELS * kind.takes_topology)
 
     def topology(self, written: "Value | None") -> tuple["Value | None", list[Axis]]:
         """The one that is fixed, or else the axis of those that are listed."""
@@ -136,7 +136,7 @@ class _GridReader:
         return grid
 
     def _axis(self, key: str, written: Value, place: Place) -> Axis:
-        if key == "topology" and self._kind.needs_topology:
+        if key == "topology" and self._kind.takes_topology:
             axis = self.topologies.axis(written, place)
         else:
             axes.check_key(key, self._models, place)

@@ -5,11 +5,14 @@ from collections.abc import Iterator
 import forestcoll_cli
 from forestcoll_cli.report.page import Content, Html, page, section, table, tag
 from forestcoll_cli.sweep.cases import Sweep
+from forestcoll_cli.sweep.maps import Maps
 from forestcoll_cli.sweep.plots import REPEATS, Plots
 from forestcoll_cli.sweep.rows import Row, Summary
 
+_IN_WORDS = ("winner", "bottleneck_links")
 
-def sweep_page(sweep: Sweep, summary: Summary, plots: Plots) -> bytes:
+
+def sweep_page(sweep: Sweep, summary: Summary, plots: Plots, maps: Maps) -> bytes:
     statuses = ", ".join(f"{count:,} {status}" for status, count in summary.statuses.items())
     introduction = tag(
         "p",
@@ -18,8 +21,11 @@ def sweep_page(sweep: Sweep, summary: Summary, plots: Plots) -> bytes:
         tag("a", "results.csv", href="results.csv"),
         ".",
     )
-    parts = section("Plots", _plots(sweep, plots)), section("Cases", _tables(sweep, summary))
-    return page(sweep.name, introduction, parts)
+    parts = [section("Maps", maps.figures())] if maps else []
+    if not maps or sweep.spec.plot.model_fields_set:
+        parts.append(section("Plots", _plots(sweep, plots)))
+    parts.append(section("Cases", _tables(sweep, summary)))
+    return page(sweep.name, introduction, parts, style=maps.style if maps else "")
 
 
 def _plots(sweep: Sweep, plots: Plots) -> Iterator[Content]:
@@ -41,16 +47,14 @@ def _tables(sweep: Sweep, summary: Summary) -> Iterator[Html]:
     if summary.failures:
         caption = _caption("Cases that failed", len(summary.failures), summary.failed)
         yield _table(caption, [*keys, "status", "reason"], summary.failures, text_columns=2)
-    wanted = dict.fromkeys(
-        ["gpus", *sweep.kind.plotted, sweep.spec.plot.y or "", "bottleneck_links"]
-    )
+    wanted = dict.fromkeys(["gpus", *sweep.kind.plotted, sweep.spec.plot.y or "", *_IN_WORDS])
     figures = [
         column
         for column in wanted
         if column not in keys and any(row.get(column) is not None for row in summary.first_rows)
     ]
     caption = _caption("All cases", len(summary.first_rows), summary.statuses.total())
-    words = int("bottleneck_links" in figures)
+    words = sum(column in figures for column in _IN_WORDS)
     yield _table(caption, [*keys, "status", *figures], summary.first_rows, words)
 
 

@@ -57,7 +57,7 @@ class Plots:
     def add(self, row: Row) -> None:
         if not self.x or (row[self.x] is not None and row[self.x] not in self._places):
             return
-        title, name = _named(row, self._plot_keys), _named(row, self._line_keys)
+        title, name = named(row, self._plot_keys), named(row, self._line_keys)
         for column in self._titles:
             if not isinstance(value := row.get(column), int | float):
                 continue
@@ -101,7 +101,7 @@ class Plots:
         return [(place, height(line[x]) if x in line else None) for x, place in places]
 
 
-def _named(row: Row, keys: list[str]) -> str:
+def named(row: Row, keys: list[str]) -> str:
     given = ((key, str(row[key])) for key in keys if row[key] is not None)
     return ", ".join(
         text if key in _NAMES and not text.isdecimal() else f"{key} {text}" for key, text in given

@@ -9,6 +9,7 @@ import orjson
 
 from forestcoll_cli.output import write_atomically
 from forestcoll_cli.sweep.cases import Sweep
+from forestcoll_cli.sweep.maps import Maps
 from forestcoll_cli.sweep.page import sweep_page
 from forestcoll_cli.sweep.plots import Plots
 from forestcoll_cli.sweep.rows import Row, Summary, csv_cell, flat, rows_of
@@ -26,12 +27,13 @@ VERSION = 1
 
 
 def write_results(sweep: Sweep, store: Store, folder: Path) -> Summary:
-    summary, plots = Summary(), Plots(sweep)
+    summary, plots, maps = Summary(), Plots(sweep), Maps(sweep)
 
     def lines() -> Iterator[bytes]:
         for row in rows_of(sweep, store):
             summary.add(cells := flat(row))
             plots.add(cells)
+            maps.add(cells)
             yield orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE)
 
     def write(name: str, content: Iterable[bytes]) -> None:
@@ -40,7 +42,7 @@ def write_results(sweep: Sweep, store: Store, folder: Path) -> Summary:
     write(JSON_LINES, lines())
     columns = list(summary.columns)
     write(CSV, _csv_lines(columns, map(flat, rows_of(sweep, store))))
-    write(PAGE, [sweep_page(sweep, summary, plots)])
+    write(PAGE, [sweep_page(sweep, summary, plots, maps)])
     manifest = {
         "format": "forestcoll-sweep-results",
         "version": VERSION,

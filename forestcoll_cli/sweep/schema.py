@@ -33,7 +33,7 @@ def _form(name: str, kind: Kind, definitions: Schema) -> Schema:
     definitions |= frame["$defs"] | settings.get("$defs", {})
     keys = {"kind": {"const": name}} | frame["properties"] | settings["properties"]
     variable = dict(settings["properties"])
-    if kind.needs_topology:
+    if kind.takes_topology:
         # No key is required, since what it leaves out may be varied.
         parameters = definitions["BoxFile"]["properties"] | definitions["ClusterSpec"]["properties"]
         loose = {"fabric": {"type": ["string", "object"]}}

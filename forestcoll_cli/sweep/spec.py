@@ -1,12 +1,14 @@
 """The keys that every sweep file has, as pydantic models. Its kind of case adds the others."""
 
 import re
-from collections.abc import Callable
-from typing import Annotated, Any
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, PlainValidator, WithJsonSchema
 
-from forestcoll_cli.topology.fields import Name, Spec
+from forestcoll_cli.collectives import Collective
+from forestcoll_cli.errors import InputError
+from forestcoll_cli.topology.fields import Name, Spec, SpecError, match_keyword, suggest
 from forestcoll_cli.units import parse_size
 
 VERSION = 1
@@ -35,6 +37,25 @@ def scalar(parse: Callable[[str], object], written: object = str | int) -> Plain
     return PlainValidator(validate_text, json_schema_input_type=written)
 
 
+def one_of(choices: Sequence[str]) -> Any:
+    by_letters = {"".join(filter(str.isalnum, each)).lower(): each for each in choices}
+
+    def choose(word: str) -> str:
+        if letters := match_keyword(word, by_letters):
+            return by_letters[letters]
+        raise ValueError(f"'{word:.80}' is unknown{suggest(word, choices)}")
+
+    return scalar(choose, Literal[*choices])
+
+
+def _collective(word: str) -> str:
+    try:
+        return Collective.parse(word).value
+    except InputError as error:
+        raise SpecError(str(error)) from None
+
+
+CollectiveName = Annotated[str, scalar(_collective, Collective)]
 Size = Annotated[int, scalar(parse_size)]
 Grid = Annotated[dict[str, Any], WithJsonSchema({"type": "object"})]
 
