@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 DEMO := build/demo
 
-.PHONY: install demo test lint bench clean
+.PHONY: install demo test lint schemas bench clean
 
 install: $(INSTALLED)
 	@$(BIN)/python -m compileall -q forestcoll_cli
@@ -17,6 +17,7 @@ demo: install
 	@mkdir -p $(DEMO)
 	$(BIN)/forestcoll bound topologies/dgx-a100-2.yaml
 	$(BIN)/forestcoll compile topologies/dgx-a100-2.yaml -c allreduce -o $(DEMO)/allreduce.json
+	$(BIN)/forestcoll simulate $(DEMO)/allreduce.json --topology topologies/dgx-a100-2.yaml --size 1MiB..1GiB
 	$(BIN)/forestcoll compile topologies/mi250-2.yaml --target rccl -o $(DEMO)/allgather.xml
 	$(BIN)/forestcoll verify $(DEMO)/allgather.xml --topology topologies/mi250-2.yaml
 
@@ -28,6 +29,10 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+schemas: install
+	$(BIN)/python -m forestcoll_cli.topology.schema > schemas/topology.schema.json
+	$(BIN)/python -m forestcoll_cli.sweep.schema > schemas/sweep.schema.json
 
 bench: install
 	$(BIN)/python -m benchmarks $(TABLES)

@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from forestcoll_cli.errors import ForestCollError, InfeasibleError, InputError
+from forestcoll_cli.version import __version__
 
 if TYPE_CHECKING:
     from forestcoll_cli.compiler.compilation import Compilation, compile_bands, compile_collective
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
     from forestcoll_cli.topology.model import Topology
     from forestcoll_cli.verify.report import Report, verify_file
 
-__version__ = "0.1.0"
 __all__ = [
     "Bound",
     "Compilation",
@@ -30,6 +30,7 @@ __all__ = [
     "Prediction",
     "Report",
     "Topology",
+    "__version__",
     "compile_bands",
     "compile_collective",
     "find_bound",

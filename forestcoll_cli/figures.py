@@ -33,7 +33,7 @@ def bound_fields(bound: "Bound") -> dict[str, Any]:
     }
 
 
-def file_fields(result: "Compilation", path: str | None, proved: bool) -> dict[str, Any]:
+def file_fields(result: "Compilation", path: str | None, proved: bool | None) -> dict[str, Any]:
     fields = {
         "target": result.target,
         "algbw": result.algbw,
@@ -42,7 +42,8 @@ def file_fields(result: "Compilation", path: str | None, proved: bool) -> dict[s
         "depth": result.depth,
         "notes": result.notes,
         "file": path,
-        "verified": path and ("full" if proved else "static"),
+        "verified": {True: "full", False: "static", None: None}[proved] if path else None,
+        **result.stamp._asdict(),
         "predicted": result.prediction and prediction_fields(result.prediction),
     }
     if deployment := result.deployment:

@@ -2,12 +2,14 @@
 
 import os
 import shutil
+import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from tempfile import gettempdir
 from typing import TypeVar
 
 from forestcoll_cli.errors import InputError
+from forestcoll_cli.text import STANDARD_STREAM
 
 Approval = TypeVar("Approval")
 
@@ -15,6 +17,8 @@ Approval = TypeVar("Approval")
 def check_writable(path: str | os.PathLike[str]) -> None:
     """Fail now, rather than after the work is done."""
     target = Path(path).resolve()
+    if path == STANDARD_STREAM:
+        return
     if target.is_dir():
         raise InputError("this is a directory; name a file in it", os.fspath(path))
     if not target.parent.is_dir():
@@ -26,10 +30,11 @@ def write_atomically(
 ) -> Approval:
     """Write a draft beside `path`, and put it in place unless `approve` raises.
 
-    A device or a pipe cannot be replaced, so it is sent the approved draft's bytes.
+    Standard output (`-`), a device or a pipe cannot be replaced, so it is sent the approved bytes.
     """
     check_writable(path)
-    is_stream = Path(path).exists() and not Path(path).is_file()
+    is_standard = path == STANDARD_STREAM
+    is_stream = is_standard or (Path(path).exists() and not Path(path).is_file())
     target = Path(path) if is_stream else Path(path).resolve()
     folder = Path(gettempdir()) if is_stream else target.parent
     draft = folder / f".forestcoll-{os.urandom(6).hex()}.tmp"
@@ -39,7 +44,11 @@ def write_atomically(
             stream.flush()
             os.fsync(stream.fileno())
         approval = approve(draft)
-        if is_stream:
+        if is_standard:
+            with draft.open("rb") as source:
+                shutil.copyfileobj(source, sys.stdout.buffer)
+            sys.stdout.buffer.flush()
+        elif is_stream:
             with draft.open("rb") as source, target.open("wb") as sink:
                 shutil.copyfileobj(source, sink)
         else:

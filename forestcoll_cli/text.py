@@ -3,12 +3,17 @@
 import codecs
 import os
 import re
+import sys
 from pathlib import Path
+from typing import BinaryIO
 
 from forestcoll_cli.errors import InputError
 from forestcoll_cli.units import format_size
 
 MAX_TEXT_BYTES = 32 * 2**20
+STANDARD_STREAM = "-"
+STANDARD_INPUT = "standard input"
+"""How messages name it."""
 
 # UTF-32 comes first, since its little-endian mark starts with UTF-16's.
 _BYTE_ORDER_MARKS = {
@@ -48,6 +53,23 @@ def read_text(path: str | os.PathLike[str], limit: int = MAX_TEXT_BYTES) -> str:
             data = file.read(limit + 1)
     except OSError as error:
         raise InputError(f"cannot read the file: {error.strerror}", name) from None
+    return _as_text(data, name, limit)
+
+
+def read_argument(path: str, limit: int = MAX_TEXT_BYTES) -> tuple[str, str]:
+    """As `read_text`, but `-` is standard input. Gives the text, and its name for messages."""
+    if path != STANDARD_STREAM:
+        return read_text(path, limit), path
+    return _as_text(standard_input().read(limit + 1), STANDARD_INPUT, limit), STANDARD_INPUT
+
+
+def standard_input() -> BinaryIO:
+    if sys.stdin is None:
+        raise InputError("it is closed; name a file instead", STANDARD_INPUT)
+    return sys.stdin.buffer
+
+
+def _as_text(data: bytes, name: str, limit: int) -> str:
     if len(data) > limit:
         raise InputError(f"the file is larger than the limit of {format_size(limit)}", name)
     text = _decode(data, name)

@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING
 import click
 
 import forestcoll_cli as api
+from forestcoll_cli import figures
 from forestcoll_cli.cli import common, explain
 from forestcoll_cli.cli.job_options import job_options
+from forestcoll_cli.cli.requirement import Requirement, require_option
 from forestcoll_cli.cli.topology_options import ChangeFlags, load_changed, topology_options
 
 if TYPE_CHECKING:
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
 @job_options
 @topology_options
 @explain.options
+@require_option("Fail if the bound's algbw is below this, such as 300GB/s.")
 @common.json_option
 def bound(
     topology_path: str,
@@ -28,6 +31,7 @@ def bound(
     changes: ChangeFlags,
     upgrades: bool | None,
     failures: bool,
+    required: Requirement,
     as_json: bool,
 ) -> None:
     """Give the best possible throughput, the links that limit it, and what would raise it.
@@ -43,10 +47,11 @@ def bound(
     with common.progress("finding the bound"):
         topology = load_changed(topology_path, changes)
         found = bound_of(topology)
+        required.enforce("the bound is", found.algbw, None)
         fields, rows = explain.explained(topology, found, bound_of, upgrades, failures)
     common.notice_slow_solver()
     if as_json:
-        common.print_json(common.bound_fields(found) | fields)
+        common.print_json(figures.bound_fields(found) | fields)
     else:
         title = f"{topology.name}: {common.subject(found)}"
         common.print_rows(title, [*common.bound_rows(found), *rows])

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from forestcoll_cli.figures import bound_fields as bound_fields
 from forestcoll_cli.units import format_bandwidth, format_size, parse_size
 
 if TYPE_CHECKING:
@@ -38,26 +39,6 @@ def print_rows(title: str, rows: Iterable[Row]) -> None:
     for label, text in rows:
         click.echo(f"  {'' if label == previous else label:<{_LABEL_WIDTH}}{text}")
         previous = label
-
-
-def bound_fields(bound: "Bound") -> dict[str, Any]:
-    return {
-        "gpus": bound.gpus,
-        "collective": bound.collective.value,
-        "root": bound.root,
-        "groups": bound.groups,
-        "bound": bound.algbw and float(bound.algbw),
-        "bound_exact": bound.algbw and str(bound.algbw),
-        "bound_busbw": bound.busbw and float(bound.busbw),
-        "tree_bound": bound.tree_algbw and float(bound.tree_algbw),
-        "tree_bound_exact": bound.tree_algbw and str(bound.tree_algbw),
-        "simple_bound": bound.simple_algbw and float(bound.simple_algbw),
-        "bound_rounds": bound.rounds,
-        "bound_seconds": bound.seconds and float(bound.seconds),
-        "bound_assumes": list(bound.assumptions),
-        "bottleneck": list(bound.bottleneck),
-        "bottleneck_links": bound.explanation,
-    }
 
 
 def subject(bound: "Bound") -> str:

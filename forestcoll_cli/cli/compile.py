@@ -1,19 +1,22 @@
 """`forestcoll compile`: from a topology to a verified file."""
 
-from dataclasses import replace
-from pathlib import Path
+import sys
+from contextlib import redirect_stdout
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
 
 import forestcoll_cli as api
 from forestcoll_cli.cli import common, tables
-from forestcoll_cli.cli.compile_output import Written, show_bands, show_file, show_groups
+from forestcoll_cli.cli.compile_output import show_bands, show_file, show_groups
+from forestcoll_cli.cli.delivery import Delivery
 from forestcoll_cli.cli.job_options import job_options
+from forestcoll_cli.cli.requirement import Requirement, require_option
 from forestcoll_cli.cli.topology_options import ChangeFlags, load_changed, topology_options
 from forestcoll_cli.compiler import options as choices
 from forestcoll_cli.errors import InputError
-from forestcoll_cli.output import check_writable
+from forestcoll_cli.text import STANDARD_STREAM
 
 if TYPE_CHECKING:
     from forestcoll_cli.forest.job import JobFlags
@@ -47,6 +50,7 @@ def _trees(_: click.Context, __: click.Parameter, text: str | None) -> int | str
     "-o",
     "--output",
     metavar="FILE",
+    type=click.Path(),
     help="A directory, for --groups or a range of sizes. Without it, only the figures are printed.",
 )
 @tables.sizes_option(
@@ -115,6 +119,8 @@ def _trees(_: click.Context, __: click.Parameter, text: str | None) -> int | str
     metavar="N",
     help="The most thread blocks on a GPU.  [default: what it can keep resident]",
 )
+@click.option("--check", is_flag=True, help="Write nothing, but fail if -o is out of date.")
+@require_option("Fail if the links allow the file less than this: 300GB/s, or 95% of the bound.")
 @common.json_option
 def compile_command(
     topology_path: str,
@@ -125,6 +131,8 @@ def compile_command(
     target: str | None,
     output: str | None,
     sizes: list[int] | None,
+    check: bool,
+    required: Requirement,
     as_json: bool,
     **flags: Any,
 ) -> None:
@@ -137,86 +145,35 @@ def compile_command(
       forestcoll compile topologies/mi250-2.yaml --target rccl -o allgather.xml
       forestcoll compile topologies/dgx-a100-2.yaml --target forest -o forest.json
     """
-    options = api.Options(target=target or "mscclpp", **flags)
-    if groups:
-        if sizes and len(sizes) > 1:
-            raise InputError("--groups takes one --size, not a range")
-        options = replace(options, size=sizes[0] if sizes else None)
-        _compile_groups(topology_path, changes, collective, job, options, groups, output, as_json)
-        return
-    if sizes and len(sizes) > 1:
-        _compile_bands(topology_path, changes, collective, job, options, sizes, output, as_json)
-        return
-    if output is not None:
-        _check_output(output, topology_path, target)
+    is_range = len(sizes or ()) > 1
+    size = sizes[0] if sizes and not is_range else None
+    options = api.Options(target=target or "mscclpp", size=size, **flags)
+    if groups and is_range:
+        raise InputError("--groups takes one --size, not a range")
+    delivery = Delivery(output, check)
+    delivery.prepare(topology_path, target, as_json, several=is_range or bool(groups))
     with common.progress("reading the topology"):
         topology = load_changed(topology_path, changes)
-        options = replace(options, size=sizes[0] if sizes else None)
-        result = api.compile_collective(topology, collective, options, **job)
-        proved = output is not None and result.write(output)
+        if groups:
+            from forestcoll_cli.compiler.folder import group_files
+            from forestcoll_cli.compiler.groups import compile_groups
+
+            together = compile_groups(topology, collective, groups, options, **job)
+            required.enforce("the links allow", together.algbw, together.bound.algbw)
+            files = delivery.folder(group_files(together.groups))
+            show = partial(show_groups, topology, together, files, output)
+        elif sizes and is_range:
+            from forestcoll_cli.compiler.folder import band_files
+
+            bands = api.compile_bands(topology, collective, options, sizes, **job)
+            required.enforce(
+                "the links allow the last band", bands[-1].algbw, bands[-1].bound.algbw
+            )
+            show = partial(show_bands, topology, delivery.folder(band_files(bands)), output)
+        else:
+            result = api.compile_collective(topology, collective, options, **job)
+            required.enforce("the links allow", result.algbw, result.bound.algbw)
+            show = partial(show_file, topology, delivery.file(result))
     common.notice_slow_solver()
-    show_file(topology, Written(result, output, proved), as_json)
-
-
-def _compile_bands(
-    topology_path: str,
-    changes: ChangeFlags,
-    collective: str,
-    job: "JobFlags",
-    options: "api.Options",
-    sizes: list[int],
-    folder: str | None,
-    as_json: bool,
-) -> None:
-    from forestcoll_cli.compiler.compilation import compile_bands
-    from forestcoll_cli.compiler.folder import check_folder, write_bands
-
-    if folder is not None:
-        check_folder(folder)
-    with common.progress("reading the topology"):
-        topology = load_changed(topology_path, changes)
-        bands = compile_bands(topology, collective, options, sizes, **job)
-        files = _placed(bands, None if folder is None else write_bands(folder, bands))
-    common.notice_slow_solver()
-    show_bands(topology, files, folder, as_json)
-
-
-def _compile_groups(
-    topology_path: str,
-    changes: ChangeFlags,
-    collective: str,
-    job: "JobFlags",
-    options: "api.Options",
-    specs: tuple[str, ...],
-    folder: str | None,
-    as_json: bool,
-) -> None:
-    from forestcoll_cli.compiler.folder import check_folder, write_groups
-    from forestcoll_cli.compiler.groups import compile_groups
-
-    if folder is not None:
-        check_folder(folder)
-    with common.progress("reading the topology"):
-        topology = load_changed(topology_path, changes)
-        result = compile_groups(topology, collective, specs, options, **job)
-        proved = None if folder is None else write_groups(folder, result.groups)
-        files = _placed([group.compilation for group in result.groups], proved)
-    common.notice_slow_solver()
-    show_groups(topology, result, files, folder, as_json)
-
-
-def _placed(results: list["api.Compilation"], proved: dict[str, bool] | None) -> list[Written]:
-    if proved is None:
-        return [Written(result, None, False) for result in results]
-    return [Written(result, *place) for result, place in zip(results, proved.items(), strict=True)]
-
-
-def _check_output(output: str, topology_path: str, target: str | None) -> None:
-    if output == "-":
-        raise InputError("-o needs a file, since standard output is for the summary")
-    check_writable(output)
-    if Path(output).resolve() == Path(topology_path).resolve():
-        raise InputError("this is the topology itself; choose another name for -o", output)
-    if target is None and Path(output).suffix.casefold() == ".xml":
-        remedy = "for XML, add --target msccl, msccl-azure or rccl"
-        raise InputError(f"the default target, mscclpp, writes JSON; {remedy}", output)
+    with redirect_stdout(sys.stderr if output == STANDARD_STREAM else sys.stdout):
+        show(as_json)

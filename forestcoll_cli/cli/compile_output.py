@@ -3,11 +3,13 @@
 import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from forestcoll_cli import figures
 from forestcoll_cli.cli import common, tables
+from forestcoll_cli.cli.delivery import Written
 from forestcoll_cli.collectives import Collective
 from forestcoll_cli.units import format_exact_size, format_size, format_time
 
@@ -17,26 +19,16 @@ if TYPE_CHECKING:
     from forestcoll_cli.compiler.groups import Group, Groups
     from forestcoll_cli.topology.model import Topology
 
-_SHOWN = (
-    "algorithm in_place protocol cross_box nvls chunks blocks pipeline_unit size_multiple min_size "
-    "max_size conditions"
-)
-
-
-class Written(NamedTuple):
-    result: "Compilation"
-    path: str | None
-    proved: bool
-
 
 def show_file(topology: "Topology", written: Written, as_json: bool) -> None:
-    result, path, _ = written
+    result, path, proved = written
     if as_json:
-        common.print_json(common.bound_fields(result.bound) | _fields(written))
+        common.print_json(figures.bound_fields(result.bound) | _fields(written))
         return
     common.print_rows(_title(topology, result), _rows(topology, written))
-    if result.deployment and path:
-        _print_instructions(result.deployment.instructions(path), result.deployment.conditions)
+    if result.deployment and path and proved is not None:
+        usage = result.deployment.instructions("FILE" if path == "-" else path)
+        _print_instructions(usage, result.deployment.conditions)
 
 
 def show_bands(
@@ -47,19 +39,18 @@ def show_bands(
     usage = deployments[-1].instructions(*paths[::-1]) if paths else None
     if as_json:
         whole = {"file": folder, "usage": usage, "files": list(map(_fields, files))}
-        common.print_json(common.bound_fields(last.bound) | _fields(files[-1]) | whole)
+        common.print_json(figures.bound_fields(last.bound) | _fields(files[-1]) | whole)
         return
     notes = dict.fromkeys(note for each in files for note in each.result.notes)
     rows = [*common.bound_rows(last.bound), *(("Note", note) for note in (*topology.notes, *notes))]
-    wrote = f"{common.counted(len(files), 'file')} in {folder}, {_verification(files)}"
-    rows.append(("Wrote", wrote if folder else "nothing; add -o DIRECTORY"))
+    rows.append(_outcome(files, folder))
     common.print_rows(_title(topology, last), rows)
     click.echo()
     header = ["From", "Below", "Multiple", "At", "Predicted", "Blocks", "Schedule", "File"]
     bands = [_band_row(*each) for each in zip(files, deployments, strict=True)]
     bands[-1][1] = f"to {format_size(deployments[-1].max_size)}"
     tables.print_table([row[: 7 + bool(folder)] for row in (header, *bands)], 1 + bool(folder))
-    if usage:
+    if usage and files[0].proved is not None:
         conditions = dict.fromkeys(text for each in deployments for text in each.conditions)
         _print_instructions(usage, list(conditions))
 
@@ -87,14 +78,13 @@ def show_groups(
             "depth": max(file.result.depth for file in files),
             "notes": result.notes,
         }
-        common.print_json(common.bound_fields(bound) | whole | {"file": folder, "files": own})
+        common.print_json(figures.bound_fields(bound) | whole | {"file": folder, "files": own})
         return
     notes = dict.fromkeys(note for each in files for note in each.result.notes)
     rows = [*common.bound_rows(bound)]
     rows.append(("Links allow", f"{common.share_of_bound(result.algbw, bound)}, all at once"))
     rows += [("Note", note) for note in (*topology.notes, *result.notes, *notes)]
-    wrote = f"{common.counted(len(files), 'file')} in {folder}, {_verification(files)}"
-    rows.append(("Wrote", wrote if folder else "nothing; add -o DIRECTORY"))
+    rows.append(_outcome(files, folder))
     common.print_rows(f"{topology.name}: {common.subject(bound)}, for {target}", rows)
     click.echo()
     header = ["GPUs", "First rank", "GB/s on its slice", "Group", "Collective", "Schedule"]
@@ -106,15 +96,15 @@ def show_groups(
 
 def _group_row(group: "Group") -> list[str]:
     name, ranks, result = group
-    figures = str(len(ranks)), str(ranks[0]), f"{result.algbw or 0:.2f}"
-    return [*figures, name, result.bound.collective, _shape(result)]
+    numbers = str(len(ranks)), str(ranks[0]), f"{result.algbw or 0:.2f}"
+    return [*numbers, name, result.bound.collective, _shape(result)]
 
 
 def _one_of_each_family(
     members: Sequence[tuple["Group", Written]],
 ) -> Iterator[tuple["Deployment", str]]:
-    for group, (result, path, _) in members:
-        if group.name.endswith("-0") and result.deployment and path:
+    for group, (result, path, proved) in members:
+        if group.name.endswith("-0") and result.deployment and path and proved is not None:
             yield result.deployment, path
 
 
@@ -145,22 +135,7 @@ def _print_instructions(
 
 
 def _fields(written: Written) -> dict[str, Any]:
-    result, path, proved = written
-    fields = {
-        "target": result.target,
-        "algbw": result.algbw,
-        "busbw": result.busbw,
-        "trees_per_root": result.trees_per_root,
-        "depth": result.depth,
-        "notes": result.notes,
-        "file": path,
-        "verified": path and ("full" if proved else "static"),
-        "predicted": result.prediction and tables.prediction_fields(result.prediction),
-    }
-    if deployment := result.deployment:
-        fields |= {name: getattr(deployment, name) for name in _SHOWN.split()}
-        fields["usage"] = path and deployment.instructions(path)
-    return fields
+    return figures.file_fields(*written)
 
 
 def _rows(topology: "Topology", written: Written) -> Iterator[common.Row]:
@@ -179,15 +154,20 @@ def _rows(topology: "Topology", written: Written) -> Iterator[common.Row]:
     yield "Schedule", _shape(result)
     if result.deployment:
         yield from _deployment_rows(result.deployment)
-    wrote = f"{written.path}, {_verification([written])}"
-    yield "Wrote", wrote if written.path else "nothing; add -o FILE"
+    yield _outcome([written], None) if written.path else ("Wrote", "nothing; add -o FILE")
 
 
-def _verification(files: Sequence[Written]) -> str:
+def _outcome(files: Sequence[Written], folder: str | None) -> common.Row:
+    if not files[0].path:
+        return "Wrote", "nothing; add -o DIRECTORY"
+    what = f"{common.counted(len(files), 'file')} in {folder}" if folder else files[0].path
+    if files[0].proved is None:
+        return "Checked", f"{what} {'is' if len(files) == 1 else 'are'} up to date"
+    what = "standard output" if what == "-" else what
     if not (unproved := [each.path or "" for each in files if not each.proved]):
-        return "read back and verified"
+        return "Wrote", f"{what}, read back and verified"
     rest = f"`forestcoll verify {shlex.quote(unproved[0])}` does the rest"
-    return f"with only the static checks at this size; {rest}"
+    return "Wrote", f"{what}, with only the static checks at this size; {rest}"
 
 
 def _shape(result: "Compilation") -> str:

@@ -41,11 +41,16 @@ def _sends(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> lis
     return sends or None
 
 
+def complete_collective(_: click.Context, __: click.Parameter, typed: str) -> list[str]:
+    return [each.value for each in Collective if each.startswith(typed)]
+
+
 _OPTIONS = (
     click.option(
         "-c",
         "--collective",
         metavar="NAME",
+        shell_complete=complete_collective,
         help=f"{', '.join(Collective)}.  [default: allgather]",
     ),
     click.option(

@@ -10,33 +10,46 @@ from forestcoll_cli import __version__
 from forestcoll_cli.errors import ForestCollError, did_you_mean
 
 _INTERRUPTED = 130
-_COMMANDS = {
-    "compile": "compile:compile_command",
-    "verify": "verify:verify",
-    "simulate": "simulate:simulate",
-    "bound": "bound:bound",
-    "show": "show:show",
-    "import": "importing:import_command",
+_SECTIONS = {
+    "Compile": ("compile", "verify", "bound"),
+    "Describe a cluster": ("import", "show"),
+    "Predict": ("simulate", "compare", "report"),
+    "Explore designs": ("sweep", "reconfigure"),
+    "Measure": ("run", "probe"),
+    "Set up": ("completion",),
 }
-"""In the order of `--help`, each with its module and function."""
+_NAMES = [name for names in _SECTIONS.values() for name in names]
+_RENAMED = {"compile": ("compile", "compile_command"), "import": ("importing", "import_command")}
+"""The rest are functions of their own name, in a module of that name."""
 
 
 class _Commands(click.Group):
     """Imports only the command that is run."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_COMMANDS)
+        return _NAMES
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _COMMANDS:
-            ctx.fail(f"no such command '{cmd_name}'{did_you_mean(cmd_name, _COMMANDS)}")
-        module, function = _COMMANDS[cmd_name].split(":")
+        if cmd_name not in _NAMES:
+            if ctx.resilient_parsing:
+                return None
+            ctx.fail(f"no such command '{cmd_name}'{did_you_mean(cmd_name, _NAMES)}")
+        module, function = _RENAMED.get(cmd_name, (cmd_name, cmd_name))
         command: click.Command = getattr(import_module(f"{__package__}.{module}"), function)
         return command
 
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, _NAMES))
+        for title, names in _SECTIONS.items():
+            commands = {name: self.get_command(ctx, name) for name in names}
+            with formatter.section(title):
+                formatter.write_dl(
+                    [(n.ljust(width), c.get_short_help_str(100)) for n, c in commands.items() if c]
+                )
+
 
 def _print_version(context: click.Context, _: click.Parameter, wanted: bool) -> None:
-    if wanted:
+    if wanted and not context.resilient_parsing:
         from forestcoll_cli.solve.kernels import NATIVE
 
         kernels = "native module in use" if NATIVE else "pure Python: no native module in use"

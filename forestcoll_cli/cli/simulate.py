@@ -6,7 +6,10 @@ from typing import TYPE_CHECKING
 
 import click
 
+from forestcoll_cli import figures
 from forestcoll_cli.cli import common, tables
+from forestcoll_cli.cli.requirement import Requirement, require_option
+from forestcoll_cli.cli.streams import check_one_reader, seekable
 from forestcoll_cli.cli.topology_options import ChangeFlags, load_changed, topology_options
 from forestcoll_cli.errors import InputError
 from forestcoll_cli.output import check_writable, write_atomically
@@ -23,7 +26,14 @@ _EXTRAPOLATED = "extrapolated from the first passes of its pipeline"
 
 @click.command()
 @click.argument("path", metavar="FILE", type=click.Path(), required=False)
-@click.option("--topology", "topology_path", metavar="TOPOLOGY", required=True, help="The cluster.")
+@click.option(
+    "--topology",
+    "topology_path",
+    metavar="TOPOLOGY",
+    type=click.Path(),
+    required=True,
+    help="The cluster.",
+)
 @tables.sizes_option("Of the full buffer: one, or a range that doubles, such as 1MiB..1GiB.")
 @click.option(
     "--target",
@@ -38,6 +48,7 @@ _EXTRAPOLATED = "extrapolated from the first passes of its pipeline"
     "Without FILE, it is taken to be of stock NCCL.",
 )
 @click.option("-c", "--collective", metavar="NAME", help="Of a log that does not say.")
+@require_option("Fail if the algbw predicted at any size is below this, such as 200GB/s.")
 @topology_options
 @common.json_option
 def simulate(
@@ -48,6 +59,7 @@ def simulate(
     trace: str | None,
     measured: str | None,
     collective: str | None,
+    required: Requirement,
     changes: ChangeFlags,
     as_json: bool,
 ) -> None:
@@ -64,34 +76,39 @@ def simulate(
     from forestcoll_cli.simulate.library import Library
 
     if measured is not None:
-        if sizes or trace:
+        if sizes or trace or required.amount:
             raise InputError(
-                "--measured takes its sizes from the log; leave out --size and --trace"
+                "--measured takes its sizes from the log; leave out --size, --trace and --require"
             )
         from forestcoll_cli.cli.measured import show_measured
 
         topology = load_changed(topology_path, changes)
         show_measured(measured, topology, path, target, collective, as_json)
         return
-    if path is None or sizes is None:
+    if path is None:
         raise click.UsageError("give a FILE and --size, or an nccl-tests log with --measured")
+    sizes = sizes or []
     if collective is not None:
         raise InputError("-c is only for --measured; a file names its own collective")
     if trace is not None:
         _check_trace(trace, sizes, [path, topology_path])
-    with common.progress("reading the file"):
+    check_one_reader(path, topology_path)
+    with common.progress("reading the file"), seekable(path) as source:
         topology = load_changed(topology_path, changes)
-        results = list(Library(path, topology, target).predict(sizes))
+        results = list(Library(source, topology, target).predict(sizes))
+        for _, each in results:
+            required.enforce(f"at {format_size(each.size)} it is predicted", each.algbw, None)
         file, last = results[-1]
         traced = 0
         if trace is not None:
-            text, traced = file.trace(last.size)
+            text, traced = file.trace(last.size or file.sizes.min)
             write_atomically(trace, text, approve=lambda _: None)
     common.notice_slow_solver()
     if as_json:
         subject = {"gpus": file.gpus, "collective": file.collective, "target": file.target}
         by_size = [
-            {"file": each.name, **tables.prediction_fields(result)} for each, result in results
+            {"file": each.name.replace(source, path), **figures.prediction_fields(result)}
+            for each, result in results
         ]
         written = {"trace": trace, "traced_ranks": traced}
         common.print_json(subject | by_size[-1] | {"sizes": by_size} | written)
@@ -111,16 +128,21 @@ def simulate(
 def _check_trace(trace: str, sizes: Sequence[int], inputs: list[str]) -> None:
     if len(sizes) > 1:
         raise InputError("--trace needs one --size, not a range")
+    if trace == "-":
+        raise InputError("--trace needs a file, since standard output is for the prediction")
     check_writable(trace)
     if Path(trace).resolve() in [Path(each).resolve() for each in inputs]:
         raise InputError("this is an input; choose another name for --trace", trace)
 
 
 def _rows(prediction: "Prediction") -> Iterator[common.Row]:
-    time = f"{format_time(prediction.seconds)} for {format_size(prediction.size)}"
+    time = format_time(prediction.seconds)
+    if prediction.size:
+        time += f" for {format_size(prediction.size)}"
     yield "Time", time + f", {_EXTRAPOLATED}" * prediction.extrapolated
-    algbw, busbw = map(format_bandwidth, (prediction.algbw, prediction.busbw))
-    yield "Throughput", f"{algbw} algbw, {busbw} busbw"
+    if prediction.size:
+        algbw, busbw = map(format_bandwidth, (prediction.algbw, prediction.busbw))
+        yield "Throughput", f"{algbw} algbw, {busbw} busbw"
     yield "Limited by", prediction.explanation
     parts = sorted(prediction.critical_path.items(), key=lambda part: -part[1])
     shares = ((cause, seconds / (prediction.seconds or 1)) for cause, seconds in parts)

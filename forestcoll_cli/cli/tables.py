@@ -1,27 +1,18 @@
 """Figures by size, as flags take them and as commands print them."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from forestcoll_cli.cli.common import Command
 from forestcoll_cli.units import parse_sizes
 
-if TYPE_CHECKING:
-    from forestcoll_cli.simulate.prediction import Prediction
-
 
 def sizes_option(description: str, **settings: Any) -> Callable[[Command], Command]:
     return click.option(
         "--size", "sizes", type=parse_sizes, metavar="SIZE[..SIZE]", help=description, **settings
     )
-
-
-def prediction_fields(prediction: "Prediction") -> dict[str, Any]:
-    shown = "size seconds algbw busbw limit explanation critical_path extrapolated"
-    fields = {name: getattr(prediction, name) for name in shown.split()}
-    return fields | {"links": [link._asdict() for link in prediction.links]}
 
 
 def print_table(rows: Sequence[Sequence[str]], text_columns: int = 0) -> None:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from forestcoll_cli.errors import InputError
+from forestcoll_cli.text import read_argument
 
 if TYPE_CHECKING:
     from forestcoll_cli.topology.model import Topology
@@ -38,9 +39,9 @@ def topology_options(command: Callable[..., Any]) -> Callable[..., Any]:
 def load_changed(path: str, changes: ChangeFlags) -> "Topology":
     """The topology in a file, with the command line's changes made after the file's own."""
     from forestcoll_cli.topology.changes import ChangeError, Changes, apply_changes
-    from forestcoll_cli.topology.load import load_topology
+    from forestcoll_cli.topology.load import parse_topology
 
-    topology = load_topology(path)
+    topology = parse_topology(*read_argument(path))
     try:
         return apply_changes(topology, Changes(**changes)) if changes else topology
     except ChangeError as error:

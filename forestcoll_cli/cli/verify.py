@@ -1,17 +1,22 @@
 """`forestcoll verify`: is this file safe to run?"""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import click
 
 import forestcoll_cli as api
+from forestcoll_cli import figures
 from forestcoll_cli.cli import common
+from forestcoll_cli.cli.streams import check_one_reader, seekable
 from forestcoll_cli.cli.topology_options import ChangeFlags, load_changed, topology_options
 from forestcoll_cli.compiler.options import TARGETS
+from forestcoll_cli.targets.findings import Finding, Kind
 from forestcoll_cli.units import format_bandwidth, format_size
 
 _BUSIEST_LINKS = 3
+_STALE = "it was compiled for another topology: the fingerprints differ"
 
 
 @click.command()
@@ -20,6 +25,7 @@ _BUSIEST_LINKS = 3
     "--topology",
     "topology_path",
     metavar="TOPOLOGY",
+    type=click.Path(),
     help="Also check the routes, and give link loads and the share of the bound.",
 )
 @click.option(
@@ -28,12 +34,20 @@ _BUSIEST_LINKS = 3
     help="The runtime that must accept the file.  [default: any]",
 )
 @common.size_option("--size", "Check one size, instead of all the file claims.")
-@click.option("--root", type=int, default=0, metavar="RANK", help="Of a rooted collective.")
+@click.option(
+    "--root", type=int, metavar="RANK", help="Of a rooted collective.  [default: the file's, or 0]"
+)
 @click.option("--static", is_flag=True, help="Only syntax, limits, traps and signal counts.")
+@click.option("--require-match", is_flag=True, help="Fail unless it was compiled for --topology.")
 @topology_options
 @common.json_option
 def verify(
-    path: str, topology_path: str | None, changes: ChangeFlags, as_json: bool, **flags: Any
+    path: str,
+    topology_path: str | None,
+    changes: ChangeFlags,
+    require_match: bool,
+    as_json: bool,
+    **flags: Any,
 ) -> int:
     """Prove a forest, MSCCL XML or MSCCL++ JSON file right, whichever tool wrote it.
 
@@ -46,9 +60,15 @@ def verify(
     """
     if changes and topology_path is None:
         raise click.UsageError(f"--{next(iter(changes))} changes a topology, so needs --topology")
-    with common.progress("verifying"):
+    if require_match and topology_path is None:
+        raise click.UsageError("--require-match needs --topology")
+    check_one_reader(path, topology_path)
+    with common.progress("verifying"), seekable(path) as source:
         topology = None if topology_path is None else load_changed(topology_path, changes)
-        report = api.verify_file(path, topology, **flags)
+        report = api.verify_file(source, topology, **flags)
+    if require_match and not report.topology_matches:
+        fault = _STALE if report.topology_fingerprint else "it does not record its topology"
+        report = replace(report, findings=(*report.findings, Finding(Kind.STALE, fault)))
     if as_json:
         common.print_json(_fields(report))
     else:
@@ -58,7 +78,7 @@ def verify(
 
 
 def _fields(report: "api.Report") -> dict[str, Any]:
-    return (common.bound_fields(report.bound) if report.bound else {}) | {
+    return (figures.bound_fields(report.bound) if report.bound else {}) | {
         "ok": report.ok,
         "format": report.format,
         "collective": report.collective,
@@ -71,6 +91,9 @@ def _fields(report: "api.Report") -> dict[str, Any]:
         "checked_sizes": report.checked_sizes,
         "algbw": report.algbw,
         "optimal": report.optimal,
+        "compiler_version": report.compiler_version,
+        "topology_fingerprint": report.topology_fingerprint,
+        "topology_matches": report.topology_matches,
         "links": [link._asdict() for link in report.links],
     }
 
@@ -78,6 +101,8 @@ def _fields(report: "api.Report") -> dict[str, Any]:
 def _rows(report: "api.Report") -> Iterator[common.Row]:
     for finding in report.findings:
         yield "Fault", str(finding)
+    if report.topology_matches is False and all(f.kind != Kind.STALE for f in report.findings):
+        yield "Mismatch", f"{_STALE}; --require-match makes this a fault"
     if report.accepted:
         yield "Runs on", ", ".join(report.accepted)
     for runtime, faults in report.refused.items():

@@ -18,6 +18,7 @@ from forestcoll_cli.output import write_atomically
 from forestcoll_cli.solve.bound import Bound
 from forestcoll_cli.solve.problem import Problem, pose
 from forestcoll_cli.topology.model import Topology
+from forestcoll_cli.verify.stamp import Stamp, stamped
 
 if TYPE_CHECKING:
     from forestcoll_cli.compiler.deployment import Deployment
@@ -48,12 +49,17 @@ class Compilation:
     """How to run the file; None for a forest."""
     _content: Callable[[], Iterable[bytes]] = field(repr=False, compare=False)
     _check: Callable[[Path], tuple[list[str], bool]] = field(repr=False, compare=False)
+    stamp: Stamp
     prediction: "Prediction | None" = None
     """What the simulator says of the size that the file was tuned for."""
 
     @property
     def busbw(self) -> float | None:
         return self.algbw and self.algbw * float(self.bound.bus_factor)
+
+    def content(self) -> Iterable[bytes]:
+        """The file's bytes, not yet verified."""
+        return stamped(self._content(), self.stamp)
 
     def write(self, path: str | os.PathLike[str]) -> bool:
         """Write the file, read it back and verify it, and only then put it in place.
@@ -72,7 +78,7 @@ class Compilation:
             return in_full
 
         _log.info("writing the file")
-        return write_atomically(path, self._content(), approve)
+        return write_atomically(path, self.content(), approve)
 
 
 @collector_paused()
@@ -135,7 +141,8 @@ def best_fit(emitter: "Emitter") -> "Fit":
 
 def as_forest(problem: Problem, planned: PlannedForest) -> Compilation:
     _, algbw, trees, depth, notes, content, check = planned
-    return Compilation("forest", problem.bound, algbw, trees, depth, notes, None, content, check)
+    figures = problem.bound, algbw, trees, depth, notes
+    return Compilation("forest", *figures, None, content, check, Stamp.of(problem.topology))
 
 
 def as_runtime_file(emitter: "Emitter", fit: "Fit") -> Compilation:
@@ -155,6 +162,7 @@ def as_runtime_file(emitter: "Emitter", fit: "Fit") -> Compilation:
         describe_deployment(fit, emitter.topology, emitter.runtime),
         fit.emission.content,
         partial(_check_runtime_file, emitter, fit),
+        Stamp.of(topology),
         fit.prediction,
     )
 

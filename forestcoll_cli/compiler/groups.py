@@ -36,6 +36,7 @@ from forestcoll_cli.topology.reach import neighbours_of
 from forestcoll_cli.topology.routing import Routing
 from forestcoll_cli.topology.surgery import job_of
 from forestcoll_cli.verify.forest import verify_forest_file
+from forestcoll_cli.verify.stamp import Stamp
 
 _log = logging.getLogger(__name__)
 _PARTS = 1024
@@ -83,7 +84,8 @@ def compile_groups(
                 problem = pose(part.topology, part.job)
                 planned = plan_forest(problem, options, of_group=True)
                 planned = planned._replace(check=partial(_check_in_cluster, topology))
-                compilation, own = as_forest(problem, planned), planned.forest.link_loads()
+                compilation = replace(as_forest(problem, planned), stamp=Stamp.of(topology))
+                own = planned.forest.link_loads()
         except InfeasibleError as error:
             raise InfeasibleError(f"in group {part.name}: {error}") from None
         groups.append(Group(part.name, part.ranks, compilation))
@@ -130,10 +132,12 @@ def _for_runtime(
     emitter = Emitter(problem, runtime, replace(options, max_blocks=blocks))
     fit = best_fit(emitter)
     # The fabric spreads traffic by its links' real speeds, and knows nothing of slices.
-    routing = Routing(usable_by(runtime, job_of(topology, part.ranks, ())))
+    unsliced = job_of(topology, part.ranks, ())
+    routing = Routing(usable_by(runtime, unsliced))
     schedule, payload = fit.candidate.schedule, PAYLOAD[fit.settings.protocol]
     loads = routing.loads(traffic_of(schedule.kinds, schedule.chunks))
-    return as_runtime_file(emitter, fit), {link: load / payload for link, load in loads.items()}
+    compilation = replace(as_runtime_file(emitter, fit), stamp=Stamp.of(unsliced))
+    return compilation, {link: load / payload for link, load in loads.items()}
 
 
 def _cautions(parts: Sequence[Part], runtime: Runtime) -> Iterator[str]:

@@ -21,10 +21,10 @@ from forestcoll_cli.importers.formats import (
 from forestcoll_cli.importers.hosts import BoxFile, place_boxes
 from forestcoll_cli.importers.machine import Machine
 from forestcoll_cli.importers.options import Options, flag_of, parse_hosts
-from forestcoll_cli.importers.source import STANDARD_INPUT, Notes, Source, read_source
+from forestcoll_cli.importers.source import Notes, Source, read_source
 from forestcoll_cli.importers.words import identifier, listed
 from forestcoll_cli.importers.writing import box_lines, cluster_lines, heading
-from forestcoll_cli.text import MAX_TEXT_BYTES
+from forestcoll_cli.text import MAX_TEXT_BYTES, STANDARD_STREAM
 from forestcoll_cli.topology.load import parse_topology
 from forestcoll_cli.topology.model import Topology
 from forestcoll_cli.units import format_size
@@ -56,7 +56,7 @@ def read_inputs(arguments: Iterable[str]) -> list[Input]:
         label, labelled, path = argument.partition("=")
         if not labelled or "/" in label or lexists(argument):
             label, path = "", argument
-        if path == STANDARD_INPUT and path in paths:
+        if path == STANDARD_STREAM and path in paths:
             raise InputError("standard input can be read only once")
         paths.append(path)
         try:

@@ -1,16 +1,12 @@
 """One input as a person pasted it, and what the importer has to say about it."""
 
 import re
-import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from pathlib import Path
-from tempfile import NamedTemporaryFile
 
 from forestcoll_cli.errors import InputError
-from forestcoll_cli.text import MAX_TEXT_BYTES, read_text
+from forestcoll_cli.text import read_argument
 
-STANDARD_INPUT = "-"
 MAX_LINE = 2**20
 MAX_LINES = 2_000_000
 
@@ -74,14 +70,5 @@ class Source:
 
 
 def read_source(path: str) -> Source:
-    if path != STANDARD_INPUT:
-        return Source.pasted(path, read_text(path))
-    name = "standard input"
-    if sys.stdin is None:
-        raise InputError("it is closed; name a file instead", name)
-    with NamedTemporaryFile() as copy:
-        Path(copy.name).write_bytes(sys.stdin.buffer.read(MAX_TEXT_BYTES + 1))
-        try:
-            return Source.pasted(name, read_text(copy.name))
-        except InputError as error:
-            raise InputError(str(error).replace(copy.name, name)) from None
+    text, name = read_argument(path)
+    return Source.pasted(name, text)

@@ -16,7 +16,7 @@ from forestcoll_cli.targets.hardware import usable_by
 from forestcoll_cli.targets.program import Program
 from forestcoll_cli.targets.runtimes import RUNTIMES, PlanRuntime, Runtime
 from forestcoll_cli.topology.model import Topology
-from forestcoll_cli.verify.report import _is_forest as is_forest_file
+from forestcoll_cli.verify.report import is_forest
 from forestcoll_cli.verify.runtime_file import survey_file, verify_runtime_file
 from forestcoll_cli.verify.verdict import Request
 
@@ -44,7 +44,7 @@ class FileSimulator:
         self._path, self.name = Path(path), os.fspath(path)
         if target not in (None, *RUNTIMES):
             raise InputError(f"unknown target '{target}'{did_you_mean(target or '', RUNTIMES)}")
-        if is_forest_file(self._path):
+        if is_forest(self._path):
             raise InputError("a forest has no timing; compile it for a runtime first", self.name)
         request = Request(self.name, None, topology.box_numbers, topology.multiprocessors, 0, True)
         survey = survey_file(self._path, RUNTIMES.get(target or ""), request)

@@ -2,8 +2,10 @@
 
 import logging
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
+from forestcoll_cli.collectives import Collective
 from forestcoll_cli.errors import InputError
 from forestcoll_cli.simulate.files import FileSimulator
 from forestcoll_cli.simulate.prediction import Prediction
@@ -26,6 +28,11 @@ class Library:
 
     def predict(self, sizes: Sequence[int]) -> Iterator[tuple[FileSimulator, Prediction]]:
         """As in nccl-tests, a range's sizes are rounded down; those not served are left out."""
+        if (first := self.files[0]).collective == Collective.BARRIER:
+            yield first, replace(first.run(first.sizes.min), size=0)
+            return
+        if not sizes:
+            raise InputError("give --size, such as 8MiB or 1MiB..1GiB")
         served = dict(filter(None, map(self._served, sizes)))
         if not served or (len(sizes) == 1 and sizes[0] not in served):
             wanted = f"{sizes[0]:,} bytes" if len(sizes) == 1 else "any of these sizes"

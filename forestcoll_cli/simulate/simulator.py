@@ -6,9 +6,9 @@ from heapq import nsmallest
 from math import inf
 from typing import NamedTuple
 
-from forestcoll_cli.collectives import Collective
 from forestcoll_cli.collector import collector_paused
 from forestcoll_cli.errors import InfeasibleError
+from forestcoll_cli.forest.job import make_job
 from forestcoll_cli.native import load_native
 from forestcoll_cli.simulate.costs import NANOSECONDS, Costs
 from forestcoll_cli.simulate.plans import PlanRecorder
@@ -51,6 +51,8 @@ class Simulator:
         self._protocol, self._slot_bytes, self._put_flushes = protocol, slot_bytes, put_flushes
         ops = (op for gpu in program.gpus for block in gpu.blocks for op in block)
         self._longest_step = max((op.chunks for op in ops if type(op) is Step), default=0)
+        job = make_job(program.shape.gpus, program.shape.collective, sends=self.shape.sends or None)
+        self._bus_factor = float(job.bus_factor)
         self._recordings: dict[int, Recording] = {}
 
     def run(
@@ -113,12 +115,12 @@ class Simulator:
     def _prediction(
         self, size: int, recording: Recording, outcome: Outcome, extrapolated: bool = False
     ) -> Prediction:
-        shape, launch = self.shape, self._topology.timing.launch_latency
+        launch = self._topology.timing.launch_latency
         parts = [launch, *(time / NANOSECONDS for time in outcome.causes)]
         return Prediction(
             size,
             sum(parts),
-            float(Collective(shape.collective).bus_factor(shape.gpus)),
+            self._bus_factor,
             dict(zip(CAUSES, parts, strict=True)),
             self._busiest(recording.tape, outcome.moved, sum(parts) * NANOSECONDS),
             extrapolated,

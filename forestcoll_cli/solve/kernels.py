@@ -1,10 +1,9 @@
 """The choice between the native inner loops and their Python twins."""
 
-import os
 from collections.abc import Callable
-from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple
 
+from forestcoll_cli.native import load_native
 from forestcoll_cli.solve import twins
 
 if TYPE_CHECKING:
@@ -20,11 +19,7 @@ class Kernels(NamedTuple):
 
 
 def _load_native() -> Kernels | None:
-    if os.environ.get("FORESTCOLL_NATIVE") == "0":
-        return None
-    try:
-        native = import_module("forestcoll_cli.solve._native")
-    except ImportError:
+    if not (native := load_native("solve")):
         return None
     return Kernels(native.violated_cuts, native.TreeGrower, native.grow_in_layers)
 

@@ -27,6 +27,7 @@ class Kind(StrEnum):
     EXIT = "exit"
     UNINITIALISED = "uninitialised"
     RESULT = "result"
+    STALE = "stale"
 
 
 @dataclass(frozen=True)

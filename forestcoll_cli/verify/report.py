@@ -19,10 +19,12 @@ from forestcoll_cli.solve.problem import pose
 from forestcoll_cli.targets.findings import Finding, Kind
 from forestcoll_cli.targets.hardware import usable_by
 from forestcoll_cli.targets.runtimes import RUNTIMES
+from forestcoll_cli.topology.fingerprint import fingerprint
 from forestcoll_cli.topology.model import Topology
 from forestcoll_cli.topology.routing import Loads, Routing
 from forestcoll_cli.verify.forest import Proof, proofs, verify_forest_file
 from forestcoll_cli.verify.runtime_file import verify_runtime_file
+from forestcoll_cli.verify.stamp import read_stamp
 from forestcoll_cli.verify.verdict import Verdict
 
 
@@ -58,6 +60,11 @@ class Report:
     """Busiest first."""
     optimal: bool | None = None
     """For a forest, whether its own certificate proves it the fastest possible."""
+    compiler_version: str | None = None
+    topology_fingerprint: str | None = None
+    """These two as the file records them."""
+    topology_matches: bool | None = None
+    """Whether the topology is the one that the file was compiled for; None if either is unknown."""
 
     @property
     def ok(self) -> bool:
@@ -81,7 +88,25 @@ def verify_file(
     """
     if target not in (None, "forest", *RUNTIMES):
         raise InputError(f"unknown target '{target}'{did_you_mean(target or '', RUNTIMES)}")
-    if target == "forest" or _is_forest(Path(path)):
+    report = _report(path, topology, target, size, root, static)
+    if not (stamp := read_stamp(path)):
+        return report
+    version, recorded = stamp
+    matches = fingerprint(topology) == recorded if topology else None
+    return replace(
+        report, compiler_version=version, topology_fingerprint=recorded, topology_matches=matches
+    )
+
+
+def _report(
+    path: str | os.PathLike[str],
+    topology: Topology | None,
+    target: str | None,
+    size: int | None,
+    root: int | None,
+    static: bool,
+) -> Report:
+    if target == "forest" or is_forest(Path(path)):
         if target not in (None, "forest"):
             raise InputError(f"this is a forest, which {target} does not read", os.fspath(path))
         return _report_forest(path, topology)
@@ -97,7 +122,7 @@ def verify_file(
     return _report_runtime_file(verdict, topology, root)
 
 
-def _is_forest(path: Path) -> bool:
+def is_forest(path: Path) -> bool:
     if not path.is_file():
         return False
     try:

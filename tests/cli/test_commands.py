@@ -31,7 +31,9 @@ def code_blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/commands.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/commands.md", "docs/simulation.md", "docs/ci.md"]
+)
 def test_the_documented_sessions_print_what_they_show(page, capsys):
     for number, text in enumerate(code_blocks(page, "yaml")):
         Path(f"cluster{number or ''}.yaml").write_text(text)

@@ -54,15 +54,20 @@ class Search:
         return self._best
 
     def _climb(self, current: Result) -> None:
-        moves = list(dict.fromkeys(self._space.moves(current)))
+        moves = self._moves(current)
         while self._budget > 0 and (moves := list(filter(self._is_worth_trying, moves))):
             best = min(self._try_all(moves[:_BATCH]), key=_seconds, default=current)
             if _seconds(best) < _A_GAIN * _seconds(current):
-                current, moves = best, list(dict.fromkeys(self._space.moves(best)))
+                current, moves = best, self._moves(best)
 
-    def _try_until_it_fits(self, choice: Choice) -> None:
-        while choice.lanes and not self._results.get(choice) and not self._try_all([choice]):
-            choice = choice._replace(lanes=choice.lanes // 2)
+    def _moves(self, result: Result) -> list[Choice]:
+        return list(dict.fromkeys(map(self._space.snapped, self._space.moves(result))))
+
+    def _try_until_it_fits(self, seed: Choice) -> None:
+        for halvings in range(seed.lanes.bit_length()):
+            choice = self._space.snapped(seed._replace(lanes=seed.lanes >> halvings))
+            if self._results.get(choice) or self._try_all([choice]):
+                return
 
     def _try_all(self, choices: list[Choice]) -> list[Result]:
         choices = list(filter(self._is_worth_trying, choices))

@@ -8,6 +8,7 @@ from forestcoll_cli.collectives import Collective, Flow
 from forestcoll_cli.compiler.candidate import MOST_CHUNKS, NEAR_ENOUGH
 from forestcoll_cli.compiler.tuning.trials import Choice, Result, Source, Trials
 from forestcoll_cli.solve.shapes import Pattern, Shape
+from forestcoll_cli.targets.emission import dividing_lanes
 from forestcoll_cli.targets.msccl.write import ELEMENT_BYTES
 from forestcoll_cli.targets.runtimes import KIB, MIB, PlanRuntime
 
@@ -54,6 +55,14 @@ class Space:
         hops = choice.lanes * sum(len(kind.spokes) * n for kind, n in candidate.plain.kinds.items())
         return hops if hops <= MOST_HOPS else None
 
+    def snapped(self, choice: Choice) -> Choice:
+        """With the nearest lanes that divide the size, which need be no power of two."""
+        candidate = self._trials.candidate(choice.source)
+        if not candidate or not choice.lanes:
+            return choice
+        multiple = candidate.schedule.chunks * self._grain
+        return choice._replace(lanes=dividing_lanes([choice.lanes], multiple, self._size)[0])
+
     def seeds(self) -> Iterator[list[Choice]]:
         """Groups of starting points. Each is needed only if nothing in the one before fits."""
         options = self._options
@@ -97,10 +106,15 @@ class Space:
         yield choice._replace(duplex=self._is_plan and not choice.duplex, regrowth=0)
         if source.shape:
             for trees in _beside(self._trials.candidates.tree_counts(), source.trees):
-                same = max(lanes * source.trees // trees, 1)
-                yield choice._replace(source=source._replace(trees=trees), lanes=same)
+                finer, same = source._replace(trees=trees), max(lanes * source.trees // trees, 1)
+                if self._algbw(finer) != self._algbw(source):
+                    yield choice._replace(source=finer, lanes=same)
         if source.nvls == "all" and len(self._job.collective.flows) > 1:
             yield choice._replace(source=source._replace(nvls="store"))
+
+    def _algbw(self, source: Source) -> float:
+        candidate = self._trials.candidate(source)
+        return candidate.algbw if candidate else 0
 
     def _seeds_of(self, source: Source) -> Iterator[Choice]:
         if not (candidate := self._trials.candidate(source)):

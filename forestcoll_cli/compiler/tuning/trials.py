@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from forestcoll_cli.collectives import Flow
 from forestcoll_cli.compiler.candidate import Candidate, Candidates
-from forestcoll_cli.compiler.emitting import Emitter
+from forestcoll_cli.compiler.emitting import Emitter, Fit
 from forestcoll_cli.errors import InfeasibleError
 from forestcoll_cli.lower.regrowth import regrown
 from forestcoll_cli.lower.schedule import Schedule, traffic_of
@@ -91,7 +91,7 @@ class Trials:
             emission = self.emitter.emit(*self._schedule_and_settings(choice, size, None))
         except DoesNotFitError:
             return None
-        simulator = self._simulator(emission, choice)
+        simulator = self._simulator(emission, choice.protocol)
         unit = None
         if emission.largest_unit and not self.emitter.options.pipeline_unit:
             unit = _best_unit(
@@ -105,8 +105,13 @@ class Trials:
     def predictions(self, result: Result, sizes: Sequence[int]) -> dict[int, Prediction]:
         """Of the same file at those other sizes that it could be cut for."""
         written = self._schedule_and_settings(result.choice, result.size, result.unit)
-        simulator = self._simulator(self.emitter.emit(*written), result.choice)
+        simulator = self._simulator(self.emitter.emit(*written), result.choice.protocol)
         return {size: simulator.run(size) for size in sizes if not size % result.sizes.multiple}
+
+    def predicted(self, fit: Fit, size: int) -> Fit:
+        return replace(
+            fit, prediction=self._simulator(fit.emission, fit.settings.protocol).run(size)
+        )
 
     def written(self, choice: Choice, size: int, unit: int | None) -> tuple[Candidate, Settings]:
         candidate = self.candidate(choice.source)
@@ -129,9 +134,9 @@ class Trials:
         candidate, settings = self.written(choice, size, unit)
         return candidate.schedule, settings
 
-    def _simulator(self, emission: Emission, choice: Choice) -> Simulator:
+    def _simulator(self, emission: Emission, protocol: str) -> Simulator:
         runtime, topology = self.emitter.runtime, self.emitter.whole.topology
-        return simulator_for(program_of(emission, runtime), topology, runtime, choice.protocol)
+        return simulator_for(program_of(emission, runtime), topology, runtime, protocol)
 
     def _nvls_algbw(self, candidate: Candidate) -> float:
         traffic = traffic_of(candidate.schedule.kinds, candidate.schedule.chunks)

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from math import inf
 
@@ -19,6 +20,7 @@ from forestcoll_cli.targets.runtimes import PlanRuntime
 from forestcoll_cli.units import format_exact_size
 
 _log = logging.getLogger(__name__)
+_MOST_GPUS_RECHECKED = 64
 _REACH = 5
 """A file is tried at so many sizes on either side of its own."""
 _WIDEST_PADDED_BAND = 6
@@ -33,10 +35,13 @@ def is_tunable(emitter: Emitter) -> bool:
 
 def tune(emitter: Emitter, size: int) -> Fit:
     """Where tuning cannot be done, the fitter chooses, or says why nothing serves the size."""
-    if is_tunable(emitter):
-        search = Search(trials := Trials(emitter), size)
-        if best := search.run():
-            return _fit(trials, best, None)
+    if is_tunable(emitter) and (best := Search(trials := Trials(emitter), size).run()):
+        fits = [_fit(trials, best, None)]
+        # The search starts elsewhere, so it could miss what a user would have had without it.
+        if emitter.whole.job.gpus <= _MOST_GPUS_RECHECKED and best.prediction.limit != "bandwidth":
+            with suppress(InfeasibleError):
+                fits.append(trials.predicted(Fitter(emitter).fit(), size))
+        return min(fits, key=lambda fit: fit.prediction.seconds if fit.prediction else inf)
     fit = Fitter(emitter).fit()
     if fit.algbw is None:
         return fit

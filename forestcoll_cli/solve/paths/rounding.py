@@ -91,7 +91,7 @@ class Rounding:
         return [self._place(pair) for _ in range(total - sum(chunks))]
 
     def _place(self, pair: int) -> int:
-        peak = self._busy.max()
+        peak = self._busy.max() or 1
 
         def crowding(option: _Option) -> float:
             busy = np.maximum(self._busy[option.resources], 0)

@@ -32,17 +32,14 @@ class Stream:
         self._widest_step = max(Counter(steps).values())
         self._ops = np.zeros((len(rounds), len(Role) * gpus), np.int32)
         peers: dict[int, set[int]] = defaultdict(set)
-        copies = np.zeros(len(Role) * gpus, np.int64)
+        self._copies = 0
+        """Those of a GPU that had the heaviest task of every round, for which the others wait."""
         for row, tasks in zip(self._ops, rounds, strict=True):
             places = [task.role * gpus + task.rank for task in tasks]
             row[places] = [most_ops(task, runtime) for task in tasks]
+            self._copies += self.blocks_per_crew * max(map(_copies, tasks))
             for task in tasks:
                 peers[task.rank].update(task.senders, task.receivers)
-                moves = (*task.prepare, *task.load, *task.send, *task.keep, *task.unload)
-                copies[task.role * gpus + task.rank] += sum([len(move.sources) for move in moves])
-        self._copies = int(copies.reshape(-1, gpus).sum(axis=0).max())
-        turns = np.maximum(np.count_nonzero(self._ops, axis=0), 1)
-        self._heaviest_task = float((copies / turns).max())
         most_peers = max(map(len, peers.values()))
         # A port's farewell greets all its peers in one op.
         networked = self.medium is Medium.NETWORK
@@ -54,19 +51,12 @@ class Stream:
     def most_blocks(self, staged: bool) -> int:
         return self._widest_step if staged else len(self.rounds)
 
-    def wanted_blocks(self, chunks: int, unit: float, settings: Settings, lopsided: bool) -> float:
-        """Those that keep up: what a pass would take one block, over the time it may take.
-
-        In a `lopsided` schedule a GPU sits most rounds out, or only sends or only receives. It then
-        has few of the blocks, so each round needs enough for the heaviest task.
-        """
+    def wanted_blocks(self, chunks: int, unit: float, settings: Settings) -> float:
+        """Those that keep up: what a pass would take one block, over the time it may take."""
         timing, networked = settings.timing, self.medium is Medium.NETWORK
         hop = timing.network_latency if networked else timing.box_latency
         waiting = len(self.rounds) * (2 * hop + FENCES["Simple"][networked])
-        copies: float = self._copies
-        if lopsided:
-            copies = self._heaviest_task * len(self.rounds) * self.blocks_per_crew
-        copying = copies * (timing.operation_latency + unit / timing.block_rate / 1e9)
+        copying = self._copies * (timing.operation_latency + unit / timing.block_rate / 1e9)
         return _SLACK * settings.effort * (waiting + copying) * settings.algbw * 1e9 / chunks / unit
 
     def deal(self, blocks: int) -> list[int]:
@@ -104,6 +94,12 @@ class Stream:
             met[crew, task.rank].update(task.senders, task.receivers)
         most = max(len(met[crew, task.rank]) for task in self.rounds[number])
         return most <= self._channels
+
+
+def _copies(task: Task) -> int:
+    """A GPU's own copies, being few, are left to the slack."""
+    moves = (*task.prepare, *task.load, *task.send, *task.unload)
+    return sum([len(move.sources) for move in moves]) or len(task.keep)
 
 
 def assign_crews(streams: list[Stream], widths: list[int], settings: Settings) -> None:

@@ -38,8 +38,8 @@ _SMALLEST_SLOT = 16 * KIB
 _LARGEST_IN_PACKETS = 8 * MIB
 _TRANSFERS_WORTH_A_PROBE = 50_000
 _TASKS_WORTH_PROCESSES = 20_000
-_NETWORK_LANES = 2
-"""With two chunks in flight, a NIC sends one while the other is loaded or unloaded."""
+_OVERLAPPING_LANES = 2
+"""With two chunks in flight, a link carries one while the other is loaded or unloaded."""
 
 
 def emit_plan(schedule: Schedule, runtime: PlanRuntime, settings: Settings) -> Emission:
@@ -98,10 +98,7 @@ class _Plan:
         has_mailboxes = bool(schedule.kinds) and not (settings.zero_copy or self._packets)
         self._shares_scratch = has_mailboxes and not holds_data
         unit = min(_PIPELINE_UNIT, (settings.size or inf) / schedule.chunks)
-        lopsided = schedule.collective.has_root or not schedule.is_regular
-        self._wanted = [
-            s.wanted_blocks(schedule.chunks, unit, settings, lopsided) for s in self._streams
-        ]
+        self._wanted = [s.wanted_blocks(schedule.chunks, unit, settings) for s in self._streams]
         self._widths = [
             min(ceil(wanted) or 1, stream.most_blocks(settings.staged))
             for stream, wanted in zip(self._streams, self._wanted, strict=True)
@@ -113,7 +110,7 @@ class _Plan:
         streams = zip(self._streams, self._wanted, strict=True)
         networked = any(stream.medium is Medium.NETWORK for stream in self._streams)
         lanes = max(width / len(stream.rounds) for stream, width in streams)
-        return max(lanes, _NETWORK_LANES * networked)
+        return max(lanes, _OVERLAPPING_LANES * bool(networked or self._settings.duplex))
 
     def assign_crews(self) -> None:
         assign_crews(self._streams, self._widths, self._settings)

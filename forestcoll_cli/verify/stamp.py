@@ -1,0 +1,51 @@
+"""What a file records of its making, under keys that every runtime ignores."""
+
+import mmap
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from forestcoll_cli.topology.fingerprint import fingerprint
+from forestcoll_cli.topology.model import Topology
+from forestcoll_cli.version import __version__
+
+_VALUE = rb'(?:"\s*:\s*|=)"([\w .+-]{1,64})"'
+
+
+class Stamp(NamedTuple):
+    compiler_version: str
+    topology_fingerprint: str
+
+    @classmethod
+    def of(cls, topology: Topology) -> "Stamp":
+        return cls(__version__, fingerprint(topology))
+
+
+def stamped(content: Iterable[bytes], stamp: Stamp) -> Iterator[bytes]:
+    """JSON or XML, whose first part holds its whole opening."""
+    parts, fields = iter(content), stamp._asdict().items()
+    first = next(parts)
+    if first.startswith(b"<"):
+        # Last, since the runtimes keep only the first sixteen attributes.
+        attributes = "".join(f' {key}="{value}"' for key, value in fields)
+        yield first.replace(b">", f"{attributes}>".encode(), 1)
+    else:
+        members = "".join(f'"{key}":"{value}",' for key, value in fields)
+        yield b"{" + members.encode() + first[1:]
+    yield from parts
+
+
+def read_stamp(path: str | os.PathLike[str]) -> Stamp | None:
+    """None if the file has none, or cannot be read."""
+    try:
+        with (
+            Path(path).open("rb") as stream,
+            mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data,
+        ):
+            found = [re.search(key.encode() + _VALUE, data) for key in Stamp._fields]
+            values = [match[1].decode() for match in found if match]
+            return Stamp(*values) if len(values) == len(found) else None
+    except (OSError, ValueError):
+        return None
