@@ -81,7 +81,7 @@ def probe(_: Path) -> Iterator[Row]:
         task = partial(run_probes, cases, load_topology(_HEALTHY), _PROBE_SIZE)
         (times, survey), (_, busy) = _measure(task, topology, cluster)
         for case, each in zip(cases, times, strict=True):
-            predicted = case.total / (predict_seconds(case.traffic, topology) or 0)
+            predicted = case.total / predict_seconds(case.traffic, topology)
             measured = case.total / each.median
             figures = (
                 _megabytes(predicted),
@@ -170,7 +170,7 @@ def _time_collective(path: Path | None, layout: Layout, world: "World") -> Times
     return world.time(partial(Executor(path), output, input))
 
 
-def _predict(path: Path, layout: Layout, topology: Topology) -> float | None:
+def _predict(path: Path, layout: Layout, topology: Topology) -> float:
     streams = streams_of(courses_of(load_forest(path, topology).forest), layout)
     return predict_seconds(pipelined(streams, _FLOAT32, "gloo", None), topology)
 

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 _PATTERNS = ("rail", "symmetric", "asymmetric", "striping", "links")
 _DIRECTIONS = ("uni", "bi", "omni")
 _SIZES = {"gloo": 1 << 20, "nccl": 64 << 20}
+_MOST_RECEIVED = 4 << 30
+"""By default, by a rank to which all the others send."""
 
 
 @click.command()
@@ -104,7 +106,7 @@ def probe(
         settings = launch.with_backend(settings, gpus)
         from forestcoll_cli.execute.probing import run_probes
 
-        sizes = sizes or [_SIZES[settings.backend]]
+        sizes = sizes or [min(_SIZES[settings.backend], _MOST_RECEIVED >> (gpus - 1).bit_length())]
         asked = _cases(patterns, directions, groups, actives, sizes, settings) + given
         cases, unrouted = _routable(asked, topology)
         survey_size = sizes[-1] if "links" in patterns or output is not None else None

@@ -1,6 +1,7 @@
 """What `forestcoll probe` prints."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from statistics import median
 from typing import Any
 
@@ -8,6 +9,7 @@ import click
 
 from forestcoll_cli.cli import common, tables
 from forestcoll_cli.cli.rank_options import conditions, figure, method, rate
+from forestcoll_cli.errors import InfeasibleError
 from forestcoll_cli.execute.forecast import predict_seconds
 from forestcoll_cli.execute.patterns import Case, Groups
 from forestcoll_cli.execute.settings import Settings, Times
@@ -42,7 +44,9 @@ def fields(
 
 
 def _case_fields(case: Case, times: Times, topology: Topology) -> Fields:
-    predicted = predict_seconds(case.traffic, topology)
+    predicted = None
+    with suppress(InfeasibleError):
+        predicted = predict_seconds(case.traffic, topology)
     return {
         "pattern": case.pattern,
         "direction": case.direction,

@@ -111,6 +111,10 @@ def run(
         ranks = common.counted(job.gpus, "rank")
         click.echo(f"{path}: {job.collective} of {dtype} on {ranks} ({conditions(settings)})")
         _print_rows(rows, bound, settings)
+        claim = (
+            "waits for the last" if job.collective is Collective.BARRIER else "agrees with torch"
+        )
+        click.echo(f"  {'Correct:' if correct else 'WRONG: not'} every rank {claim}.")
     return 0 if correct else 1
 
 
@@ -175,10 +179,6 @@ def _print_rows(rows: list[Fields], bound: float | None, settings: Settings) -> 
     click.echo(f"  Throughput is in GB/s. Times are medians of {method(settings)}.")
     if bound:
         click.echo(f"  The topology's bound is {format_bandwidth(bound)} algbw.")
-    if all(row["correct"] for row in rows):
-        click.echo("  Correct: every rank has the result that torch gives.")
-    else:
-        click.echo("  WRONG: the result differs from the one that torch gives.")
 
 
 def _speeds(row: Fields, prefix: str) -> list[str]:

@@ -21,7 +21,7 @@ from forestcoll_cli.execute.streams import Hop, Store, Stream, along
 from forestcoll_cli.forest.model import Forest, Tree, hops_to_root
 from forestcoll_cli.topology.model import Topology
 from forestcoll_cli.verify.forest import ForestVerdict, verify_forest_file
-from forestcoll_cli.verify.report import _is_forest as is_forest_file
+from forestcoll_cli.verify.report import is_forest
 
 _REMEDY = "write one with `forestcoll compile TOPOLOGY --target forest -o FILE`"
 
@@ -40,7 +40,7 @@ class Course(NamedTuple):
 def load_forest(path: str | os.PathLike[str], topology: Topology | None = None) -> ForestVerdict:
     """Raises InputError if the file is no forest, and InfeasibleError if it fails verification."""
     file = Path(path)
-    if file.is_file() and not is_forest_file(file):
+    if file.is_file() and not is_forest(file):
         raise InputError(f"this is not a forest; {_REMEDY}", os.fspath(path))
     verdict = verify_forest_file(path, topology)
     if verdict.findings:

@@ -16,9 +16,17 @@ _LONGEST_REASON = 300
 class RankError(ForestCollError):
     """Another rank died, stalled or cannot be reached. The process group is of no more use."""
 
+    remedy = ""
+
+    def seen_by(self, rank: int) -> "RankError":
+        """As a command reports it."""
+        return RankError(f"on rank {rank}, {self}{self.remedy}")
+
 
 class StallError(RankError):
     """A wait outlasted the timeout."""
+
+    remedy = ", or the network is slow and needs a longer --timeout"
 
 
 def require_torch() -> None:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict, deque
 
+from forestcoll_cli.errors import InfeasibleError
 from forestcoll_cli.execute.streams import LAG, Round, Traffic, rounds_of
 from forestcoll_cli.simulate.costs import NANOSECONDS, Costs, Errand
 from forestcoll_cli.simulate.recorder import Recorder, Strand
@@ -13,13 +14,13 @@ from forestcoll_cli.topology.model import Topology
 MOST_MESSAGES = 2_000_000
 
 
-def predict_seconds(traffic: Traffic, topology: Topology) -> float | None:
-    """None if there are too many messages. Raises InfeasibleError if one has no route.
+def predict_seconds(traffic: Traffic, topology: Topology) -> float:
+    """Raises InfeasibleError if there are too many messages, or if one has no route.
 
     Each pair of ranks has a connection that sends its messages in order. Sums take no time.
     """
     if sum(len(stream.hops) for stream in traffic.streams) * traffic.slices > MOST_MESSAGES:
-        return None
+        raise InfeasibleError(f"it takes more than {MOST_MESSAGES:,} messages")
     recorder = Recorder(Costs(topology))
     for rank, rounds in rounds_of(traffic, range(topology.gpu_count)).items():
         _record_rank(recorder, rank, rounds, traffic.itemsize)

@@ -88,7 +88,7 @@ def launch(task: Callable[["World"], Result], ranks: int, settings: Settings) ->
         with joined(settings, _number("LOCAL_RANK")) as world:
             return task(world)
     except RankError as error:
-        raise RankError(f"on rank {_number('RANK')}, {error}") from None
+        raise error.seen_by(_number("RANK")) from None
 
 
 def _number(variable: str) -> int:

@@ -3,6 +3,7 @@
 import logging
 import multiprocessing
 import os
+import shutil
 import signal
 import sys
 import threading
@@ -41,8 +42,9 @@ def run_locally(
     connect: Callable[[int], None] = _on_loopback,
 ) -> Result:
     """Each rank first calls `connect` to choose its network. None outlives this call."""
-    # Forked ranks need not each import torch.
-    context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+    # Forked ranks need not each import torch, but CUDA does not survive a fork.
+    forks = sys.platform == "linux" and settings.backend == "gloo"
+    context: Any = multiprocessing.get_context("fork" if forks else "spawn")
     processes: dict[Connection, BaseProcess] = {}
     with TemporaryDirectory(prefix="forestcoll-") as folder:
         try:
@@ -81,15 +83,14 @@ def _supervise(processes: dict[Connection, BaseProcess], timeout: float) -> Any:
                 continue
             results[rank := ranks.pop(reader)] = outcome
             if isinstance(outcome, RankError):
-                errors.append(RankError(f"on rank {rank}, {outcome}"))
+                errors.append(outcome.seen_by(rank))
             elif isinstance(outcome, Exception):
                 raise outcome
             deadline = time.monotonic() + (_GRACE if errors else timeout)
     if ranks and (not errors or any(isinstance(each, StallError) for each in results.values())):
         silent = ", ".join(map(str, ranks.values()))
         raise RankError(
-            f"rank{'s' * (len(ranks) > 1)} {silent} stalled: no answer within {timeout:g} s; "
-            "if the network is only slow, raise --timeout"
+            f"rank{'s' * (len(ranks) > 1)} {silent} stalled, with no answer in {timeout:g} s"
         )
     if errors:
         raise errors[0]
@@ -116,7 +117,7 @@ def _be_rank(
     # Ctrl-C reaches the whole process group, and the parent alone should answer it.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    threading.Thread(target=_exit_with_parent, args=[store.parent], daemon=True).start()
     _LOGGER.handlers = [QueueHandler(SimpleNamespace(put_nowait=parent.send))] * (rank == 0)
     torch.set_num_threads(1)
     connect(rank)
@@ -129,9 +130,10 @@ def _be_rank(
     parent.send(outcome)
 
 
-def _exit_with_parent() -> None:
+def _exit_with_parent(folder: Path) -> None:
     """A parent that is killed outright cannot end its ranks."""
     parent = multiprocessing.parent_process()
     assert parent
     parent.join()
+    shutil.rmtree(folder, ignore_errors=True)
     os._exit(1)

@@ -104,11 +104,14 @@ class _Surveyor:
 
     def try_crowd(self, link: Ends) -> None:
         """As many pairs as can cross a link without sharing a sender or a receiver."""
+        if self._is_proven(link):
+            return
         receivers: dict[int, int] = {}
+        senders: dict[int, int] = {}
         for sender, receiver in self.users[link]:
-            if sender not in receivers and receiver not in receivers.values():
-                receivers[sender] = receiver
-        if not self._is_proven(link) and (crowd := tuple(receivers.items())) not in self._trials:
+            if sender not in receivers and receiver not in senders:
+                receivers[sender], senders[receiver] = receiver, sender
+        if (crowd := tuple(receivers.items())) not in self._trials:
             self._try(crowd)
 
     def readings(self) -> dict[Ends, Reading]:

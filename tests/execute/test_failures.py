@@ -1,0 +1,55 @@
+"""Ranks that die or stall are named, and no process is left."""
+
+import multiprocessing
+import os
+import signal
+import time
+from functools import partial
+from multiprocessing.connection import wait
+
+import pytest
+
+torch = pytest.importorskip("torch")
+
+from forestcoll_cli.execute.executor import Executor  # noqa: E402
+from forestcoll_cli.execute.failures import RankError  # noqa: E402
+from forestcoll_cli.execute.local import run_locally  # noqa: E402
+from forestcoll_cli.execute.settings import Settings  # noqa: E402
+
+
+def allreduce_until(path, fault, world):
+    executor = Executor(path)
+    if world.rank == 2:
+        os.kill(os.getpid(), fault)
+    executor(torch.zeros(1000))
+
+
+@pytest.mark.parametrize(
+    ("fault", "timeout", "words"),
+    [(signal.SIGKILL, 60, "rank 2 died of signal 9"), (signal.SIGSTOP, 3, "rank 2 stalled")],
+)
+def test_the_faulty_rank_is_named(forests, fault, timeout, words):
+    before = multiprocessing.active_children()
+    task = partial(allreduce_until, forests["allreduce"], fault)
+    with pytest.raises(RankError, match=words):
+        run_locally(task, 4, Settings(local=True, backend="gloo", timeout=timeout))
+    assert set(multiprocessing.active_children()) <= set(before)
+
+
+def test_ranks_end_when_their_parent_is_killed():
+    def linger(_):
+        writer.send("started")
+        time.sleep(60)
+
+    # Every rank inherits the pipe, which therefore ends only when the last has gone.
+    reader, writer = multiprocessing.Pipe(duplex=False)
+    arguments = linger, 2, Settings(local=True, backend="gloo")
+    parent = multiprocessing.get_context("fork").Process(target=run_locally, args=arguments)
+    parent.start()
+    writer.close()
+    reader.recv(), reader.recv()
+    parent.kill()
+    parent.join()
+    assert wait([reader], 20)
+    with pytest.raises(EOFError):
+        reader.recv()
