@@ -113,7 +113,8 @@ def _by_links(comparison: Comparison, ours: Contender) -> tuple[Advice, str, lis
     ]
     if gain <= margin(size):
         return "keep", f"Keep NCCL {at}: the links leave no room for a clear gain.", reasons
-    return "measure", f"Measure first: {at}, ours has room for at most {gain:.2f}x.", reasons
+    headline = f"Measure first: {at} the links allow ours at most {gain:.2f}x NCCL's speed."
+    return "measure", headline, reasons
 
 
 def _room(comparison: Comparison) -> str:

@@ -67,7 +67,7 @@ def _headline_figures(comparison: Comparison) -> Iterator[tuple[str, float]]:
         if ours.points:
             yield f"Ours, predicted at {format_size(size)}", ours.points[size].prediction.algbw
         else:
-            yield "Ours, the most links deliver", ours.footprint.delivered
+            yield "Ours, as links allow", ours.footprint.delivered
     if stock := [each.points[size].prediction.algbw for each in comparison.of_kind("stock")]:
         yield f"NCCL, predicted at {format_size(size)}", max(stock)
 
@@ -99,7 +99,7 @@ def _series(comparison: Comparison) -> Iterator[Series]:
 
     for colour, each in enumerate(comparison.contenders, start=comparison.ours is None):
         if not each.points:
-            name = f"{each.name}: the most links deliver, not predicted"
+            name = f"{each.name}: what the links allow, not a prediction"
             yield Series(name, level(each.footprint.delivered), "limit", colour)
             continue
         runs = [(size, each.points.get(size)) for size in comparison.sizes]
