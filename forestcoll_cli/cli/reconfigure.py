@@ -9,17 +9,19 @@ import click
 from click.core import ParameterSource
 
 from forestcoll_cli.cli import common
-from forestcoll_cli.cli.tables import print_table, sizes_option
+from forestcoll_cli.cli.delivery import Written
+from forestcoll_cli.cli.tables import sizes_option
 from forestcoll_cli.cli.topology_options import ChangeFlags, load_changed, topology_options
+from forestcoll_cli.compiler.options import Options
 from forestcoll_cli.errors import InputError
 from forestcoll_cli.output import check_writable, write_atomically
 from forestcoll_cli.photonic.names import PATTERN_NAMES
 from forestcoll_cli.photonic.times import USUAL_LATENCY, parse_time, parse_times
 from forestcoll_cli.targets.runtimes import RUNTIMES
-from forestcoll_cli.units import format_size, format_time, parse_bandwidth, parse_sizes
+from forestcoll_cli.units import parse_bandwidth, parse_sizes
 
 if TYPE_CHECKING:
-    from forestcoll_cli.photonic.planner import Outcome, Planner
+    from forestcoll_cli.photonic.planner import Outcome, Planner, Setting
 
 _MAP_SIZES, _MAP_DELAYS = "1KiB..1GiB", "10ns..10ms"
 _FOR_SLICES = ("cubes", "collective", "bandwidth", "sizes", "as_json")
@@ -71,6 +73,9 @@ def _latency_option(flag: str, description: str) -> Callable[[common.Command], c
     help="The runtime that -o writes for.  [default: mscclpp]",
 )
 @click.option(
+    "--max-blocks", type=int, metavar="N", help="The most thread blocks on a GPU, for -o."
+)
+@click.option(
     "--cubes", type=int, metavar="N", help="Instead, rank the TPU v4 slices of so many cubes."
 )
 @common.json_option
@@ -84,6 +89,7 @@ def reconfigure(
     map_path: str | None,
     output: str | None,
     target: str | None,
+    max_blocks: int | None,
     cubes: int | None,
     as_json: bool,
     **fabric: Any,
@@ -108,17 +114,41 @@ def reconfigure(
         raise click.UsageError("give a topology file, or --gpus and --bandwidth for a one-way ring")
     if topology_path is None and changes:
         raise click.UsageError(f"--{next(iter(changes))} needs a topology file")
+    if output is None and (target or max_blocks):
+        raise click.UsageError("--target and --max-blocks apply only to the file that -o writes")
     _check_outputs(topology_path, output, map_path, target)
+    size = sizes[0] if len(sizes) == 1 else None
+    options = Options(target=target or "mscclpp", size=size, max_blocks=max_blocks)
 
+    from forestcoll_cli.cli.reconfigure_output import Answer, show_plans
     from forestcoll_cli.photonic.planner import Planner, make_setting
 
     with common.progress("finding each step's congestion"):
         base = None if topology_path is None else load_changed(topology_path, changes)
-        planner = Planner(make_setting(pattern, collective, base, **fabric))
+        setting = make_setting(pattern, collective, base, **fabric)
+        planner = Planner(setting)
         outcomes = planner.plan_all(sizes, delays)
-        written = _write(planner, outcomes, output, target or "mscclpp", map_path)
+        steps = None if output is None else _write_steps(setting, options, output)
+        if map_path is not None:
+            _write_map(planner, outcomes, map_path)
     common.notice_slow_solver()
-    (_print_json if as_json else _print_text)(planner, outcomes, written)
+    show_plans(Answer(planner, outcomes, steps, map_path), as_json)
+
+
+def _write_steps(setting: "Setting", options: Options, path: str) -> Written:
+    from forestcoll_cli.photonic.files import compile_steps
+
+    compilation = compile_steps(setting, options)
+    return Written(compilation, path, compilation.write(path))
+
+
+def _write_map(planner: "Planner", outcomes: list["Outcome"], path: str) -> None:
+    from forestcoll_cli.photonic.picture import map_page
+    from forestcoll_cli.photonic.tables import costs, notes, title
+
+    setting, cases = planner.setting, [each.times for each in outcomes]
+    page = map_page(title(setting), costs(setting), notes(planner, outcomes), cases)
+    write_atomically(path, [page], lambda _: None)
 
 
 def _check_outputs(
@@ -138,109 +168,24 @@ def _check_outputs(
     if target is None and output and Path(output).suffix.casefold() == ".xml":
         remedy = "for XML, add --target msccl, msccl-azure or rccl"
         raise InputError(f"the default target, mscclpp, writes JSON; {remedy}", output)
-    if target and output is None:
-        raise click.UsageError("--target applies only to the file that -o writes")
-
-
-def _write(
-    planner: "Planner",
-    outcomes: list["Outcome"],
-    output: str | None,
-    target: str,
-    map_path: str | None,
-) -> dict[str, Any]:
-    written: dict[str, Any] = {"file": output, "target": None, "verified": None, "map": map_path}
-    if output is not None:
-        from forestcoll_cli.photonic.files import compile_steps
-
-        compilation = compile_steps(planner.setting, target)
-        proved, deployment = compilation.write(output), compilation.deployment
-        assert deployment
-        written |= {
-            "target": target,
-            "verified": "full" if proved else "static",
-            "size_multiple": deployment.size_multiple,
-            "usage": deployment.instructions(output),
-        }
-    if map_path is not None:
-        from forestcoll_cli.photonic.picture import map_page
-        from forestcoll_cli.photonic.tables import costs, notes, title
-
-        setting, cases = planner.setting, [each.times for each in outcomes]
-        page = map_page(title(setting), costs(setting), notes(planner, outcomes), cases)
-        write_atomically(map_path, [page], lambda _: None)
-    return written
-
-
-def _print_json(planner: "Planner", outcomes: list["Outcome"], written: dict[str, Any]) -> None:
-    from forestcoll_cli.photonic.fields import outcome_fields, plan_fields, setting_fields
-
-    if len(outcomes) == 1:
-        found = plan_fields(planner, outcomes[0])
-    else:
-        found = {"cases": [outcome_fields(planner, outcome) for outcome in outcomes]}
-    common.print_json(setting_fields(planner) | found | written)
-
-
-def _print_text(planner: "Planner", outcomes: list["Outcome"], written: dict[str, Any]) -> None:
-    from forestcoll_cli.photonic import tables
-
-    only = outcomes[0].times if len(outcomes) == 1 else None
-    rows = [("Costs", tables.costs(planner.setting))]
-    if only:
-        size, delay = format_size(only.size), format_time(only.delay)
-        rows.append(("Costs", f"{delay} to rewire; the full buffer is {size}"))
-    if only and planner.forest:
-        least = format_time(only.size / (planner.forest.bound * 1e9))
-        rows.append(("Bound", f"{least} for any schedule that leaves the fabric unchanged"))
-    if written["file"]:
-        checked = "verified" if written["verified"] == "full" else "checked, but too large to prove"
-        rows.append(("Wrote", f"{written['file']}: the steps for {written['target']}, {checked}"))
-    if written["map"]:
-        rows.append(("Wrote", f"{written['map']}: the map"))
-    rows += [("Note", note) for note in tables.notes(planner, outcomes)]
-    common.print_rows(tables.title(planner.setting), rows)
-    if only:
-        _print_plans(planner, outcomes[0])
-    else:
-        click.echo("\n".join(tables.maps_in_text([each.times for each in outcomes])))
-
-
-def _print_plans(planner: "Planner", outcome: "Outcome") -> None:
-    from forestcoll_cli.photonic import tables
-
-    click.echo()
-    print_table(tables.strategy_table(outcome), text_columns=2)
-    for name, plan in (("best", outcome.best), ("runs", outcome.runs)):
-        click.echo(f"\n{name}: {tables.sum_in_words(plan)}")
-        print_table(tables.step_table(planner, plan, outcome.times.size), text_columns=3)
 
 
 def _rank_slices(
     cubes: int, collective: str, bandwidth: Fraction | None, sizes: list[int] | None, as_json: bool
 ) -> None:
-    from forestcoll_cli.photonic.fields import ranking_fields
-    from forestcoll_cli.photonic.slices import notes_on, rank_slices
-    from forestcoll_cli.photonic.tables import slice_table
+    from forestcoll_cli.cli.reconfigure_output import show_slices
+    from forestcoll_cli.photonic.slices import rank_slices
 
     context = click.get_current_context()
     for each in context.command.params:
         given = context.get_parameter_source(each.name or "") is ParameterSource.COMMANDLINE
         if given and each.name not in _FOR_SLICES:
-            raise click.UsageError(f"{each.get_error_hint(context)} does not go with --cubes")
+            name = each.opts[-1] if isinstance(each, click.Option) else "a topology"
+            raise click.UsageError(f"{name} does not go with --cubes")
     if sizes and len(sizes) > 1:
         raise InputError("--cubes takes one --size, not a range")
     size = sizes[0] if sizes else None
     with common.progress("bounding each shape"):
         slices = rank_slices(cubes, collective, bandwidth)
     common.notice_slow_solver()
-    if as_json:
-        common.print_json({"cubes": cubes} | ranking_fields(slices, size))
-        return
-    bound = slices[0].bound
-    subject = f"{common.counted(cubes, 'cube')} ({bound.gpus:,} chips)"
-    notes = [("Note", note) for note in notes_on(slices)]
-    common.print_rows(
-        f"TPU v4: the slices of {subject}, by their bound for {bound.collective}", notes
-    )
-    print_table(slice_table(slices, size), text_columns=1)
+    show_slices(cubes, slices, size, as_json)

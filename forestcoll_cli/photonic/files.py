@@ -3,6 +3,7 @@
 from dataclasses import replace
 from fractions import Fraction
 
+from forestcoll_cli.baselines.hops import has_route
 from forestcoll_cli.collector import collector_paused
 from forestcoll_cli.compiler.candidate import Candidate, algbw_of
 from forestcoll_cli.compiler.compilation import Compilation, as_runtime_file
@@ -17,34 +18,45 @@ from forestcoll_cli.solve.problem import pose
 from forestcoll_cli.targets.emission import DoesNotFitError
 from forestcoll_cli.targets.runtimes import RUNTIMES
 from forestcoll_cli.topology.model import Link, Topology
+from forestcoll_cli.topology.routing import Routing
 
 _MOST_TRANSFERS = 1 << 21
+_NEEDS_CIRCUITS = (
+    "Some partners have no route on the base that a runtime would take, so the fabric must connect "
+    "them."
+)
 
 
 @collector_paused()
-def compile_steps(setting: Setting, target: str) -> Compilation:
+def compile_steps(setting: Setting, options: Options) -> Compilation:
     """The same for every plan: a file names the ends of each transfer, and no circuits."""
-    pattern = setting.pattern
+    pattern, target = setting.pattern, options.target
     if (transfers := pattern.gpus * sum(step.shards for step in pattern.steps)) > _MOST_TRANSFERS:
         raise InfeasibleError(
             f"these steps are {transfers:,} transfers, and a file is written for up to "
             f"{_MOST_TRANSFERS:,}; leave out -o"
         )
-    topology = _with_every_circuit(setting.base, pattern, setting.bandwidth)
+    topology = _with_circuits(setting.base, pattern, setting.bandwidth)
     problem = pose(topology, make_job(pattern.gpus, pattern.collective), runtime_routes=True)
-    emitter = Emitter(problem, RUNTIMES[target], Options(target=target, nvls="off"))
+    emitter = Emitter(problem, RUNTIMES[target], options)
     schedule = schedule_of(pattern, emitter.topology.box_numbers)
     algbw = algbw_of(schedule, emitter.nominal)
     candidate = Candidate(pattern.name, None, schedule, algbw, schedule, algbw)
+    notes = [] if topology is setting.base else [_NEEDS_CIRCUITS]
     try:
         fit = emitter.fit(candidate, emitter.settings(candidate, emitter.protocols[0]), [])
     except DoesNotFitError as error:
-        raise InfeasibleError(f"the steps do not fit {target}: {error}") from None
-    return as_runtime_file(emitter, fit)
+        obstacle, _, remedy = str(error).partition("; ")
+        if "--trees" in remedy or "--cross-box" in remedy:  # Those are for a forest.
+            more = "raise --max-blocks, or " * ("--max-blocks" in remedy)
+            remedy = f"{more}try another --target or fewer GPUs"
+        raise InfeasibleError(f"the steps do not fit {target}: {obstacle}; {remedy}") from None
+    return as_runtime_file(emitter, replace(fit, notes=notes))
 
 
-def _with_every_circuit(base: Topology, pattern: Pattern, bandwidth: Fraction) -> Topology:
+def _with_circuits(base: Topology, pattern: Pattern, bandwidth: Fraction) -> Topology:
     """What a runtime sees: rewired or not, the fabric connects the partners of each step."""
+    routing = Routing(base)
     pairs = (pair for matching in pattern.matchings.tolist() for pair in enumerate(matching))
-    circuits = (Link(*pair, bandwidth) for pair in pairs if pair not in base.bandwidths)
-    return replace(base, links=(*base.links, *circuits))
+    circuits = [Link(*pair, bandwidth) for pair in pairs if not has_route(routing, *pair)]
+    return replace(base, links=(*base.links, *circuits)) if circuits else base

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from forestcoll_cli.compiler.options import Options
 from forestcoll_cli.errors import InputError
 from forestcoll_cli.photonic.fields import outcome_fields, setting_fields
 from forestcoll_cli.photonic.planner import Planner, make_setting
@@ -33,7 +34,8 @@ def run_reconfigure(settings: ReconfigureSpec, context: Context) -> Figures:
 
         figures["file"] = context.keep_as + (".json" if "mscclpp" in settings.target else ".xml")
         path = context.folder / Path(figures["file"]).name
-        compile_steps(planner.setting, settings.target).write(path)
+        options = Options(target=settings.target, size=settings.size)
+        compile_steps(planner.setting, options).write(path)
     # A row has these as they were written, if they are varied.
     given = _QUANTITIES & settings.model_fields_set
     return {name: figure for name, figure in figures.items() if name not in given}

@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 
 import pytest
 
@@ -62,6 +63,12 @@ def test_ranges_give_the_map(command, tmp_path):
 
 def test_the_steps_are_written(command):
     assert command(f"{EXAMPLE} -o steps.xml --target rccl --json")["verified"] == "full"
+    found = command(f"{EXAMPLE} -o steps.json --json")
+    assert 8_000_000 % found["size_multiple"] == 0
+    assert "the fabric must connect them" in found["notes"][0]
+    assert "pad 1001 to" in command(f"{EXAMPLE} --size 1001 -o odd.json", status=1)
+    refusal = command(f"{EXAMPLE} -o small.xml --target rccl --max-blocks 1", status=1)
+    assert "raise --max-blocks" in refusal and "--trees" not in refusal
     assert run(["verify", "steps.xml", "--target", "rccl"]) == 0
 
 
@@ -107,3 +114,11 @@ def test_slices(command):
 )
 def test_bad_input(command, arguments, reason):
     assert reason in command(arguments, status=2)
+
+
+def test_the_manual_prints_what_it_shows(command):
+    manual = (Path(__file__).parents[2] / "docs/reconfiguring.md").read_text()
+    sessions = re.findall(r"\$ forestcoll reconfigure (.*?)\n(.*?)```", manual, re.DOTALL)
+    assert len(sessions) == 2
+    for arguments, shown in sessions:
+        assert command(arguments) == shown

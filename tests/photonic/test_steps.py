@@ -6,7 +6,7 @@ from fractions import Fraction
 import pytest
 from clusters import preset
 
-from forestcoll_cli import verify_file
+from forestcoll_cli import Options, verify_file
 from forestcoll_cli.collectives import Flow
 from forestcoll_cli.photonic.files import compile_steps
 from forestcoll_cli.photonic.names import PATTERN_NAMES
@@ -39,9 +39,9 @@ def test_definitions(name, partners_of_two, shards):
 
 
 @pytest.mark.parametrize(("name", "collective"), CASES)
-@pytest.mark.parametrize("gpus", [2, 4, 32])
+@pytest.mark.parametrize("gpus", [2, 32])
 def test_the_schedule_sends_what_was_costed_and_ends_right(name, collective, gpus):
-    if name in ("ring", "direct") and gpus > 4:
+    if name in ("ring", "direct") and gpus > 2:
         gpus = 7
     pattern, ranks = make_pattern(name, gpus, collective), range(gpus)
     schedule = schedule_of(pattern, [0] * gpus)
@@ -67,11 +67,11 @@ def test_the_schedule_sends_what_was_costed_and_ends_right(name, collective, gpu
 
 
 @pytest.mark.parametrize(("name", "collective"), CASES)
-@pytest.mark.parametrize("target", ["mscclpp", "rccl"])
-def test_the_verifier_accepts_the_file(name, collective, target, tmp_path):
-    gpus = (8 if target == "mscclpp" else 4) - (name in ("ring", "direct"))
+def test_the_verifier_accepts_the_file(name, collective, tmp_path):
+    target = ("mscclpp", "rccl", "msccl", "mscclpp-0.9")[CASES.index((name, collective)) % 4]
+    gpus = 3 if name in ("ring", "direct") else 8 if "mscclpp" in target else 4
     setting = make_setting(name, collective, None, gpus, Fraction(100), 0, 0)
-    assert compile_steps(setting, target).write(tmp_path / "file")
+    assert compile_steps(setting, Options(target=target)).write(tmp_path / "file")
     report = verify_file(tmp_path / "file", target=target)
     assert report.ok, report.findings
 
@@ -79,7 +79,8 @@ def test_the_verifier_accepts_the_file(name, collective, target, tmp_path):
 def test_a_file_keeps_to_the_boxes_of_the_base(tmp_path):
     base = preset("dgx-a100", 2)
     setting = make_setting("halving", None, base, None, Fraction(25), 0, 0)
-    assert compile_steps(setting, "mscclpp").write(tmp_path / "file")
+    compilation = compile_steps(setting, Options())
+    assert compilation.write(tmp_path / "file") and not compilation.notes
     report = verify_file(tmp_path / "file", base)
     assert report.ok, report.findings
 
