@@ -149,6 +149,8 @@ def _rows(topology: "Topology", written: Written) -> Iterator[common.Row]:
         time = f"{format_time(prediction.seconds)} for {format_size(prediction.size)}"
         yield "Predicted", f"{time}: {common.throughput(prediction.algbw, result.bound)}"
         yield "Predicted", f"limited by {prediction.explanation}"
+    elif result.deployment and result.algbw:
+        yield "Predicted", "nothing; --size tunes the file, which is often much faster"
     for note in (*topology.notes, *result.notes):
         yield "Note", note
     yield "Schedule", _shape(result)

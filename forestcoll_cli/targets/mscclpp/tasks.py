@@ -126,11 +126,13 @@ class TaskBuilder:
         return tasks
 
     def keep_own_chunks(self, rank: int, tasks: list[Task]) -> list[Task]:
-        """Spread a GPU's own copies over its tasks, sparing those that feed a NIC.
+        """Spread a GPU's own copies over its tasks, sparing those that feed a link.
 
         Returns further tasks, if it has too few for that, or none: a kernel needs a block.
         """
         hosts = [task for task in tasks if task.medium is not Medium.NETWORK] or tasks
+        receiving = [task for task in hosts if task.role is Role.RECEIVER]
+        hosts = receiving if 2 * len(receiving) >= len(hosts) else hosts
         chunks = [chunk for chunk in self.buffers.kept(rank) if chunk not in self._echoed]
         wanted = max(-(-len(chunks) // _MOST_KEPT), 1)
         further = [Task(rank, -1, Medium.BOX) for _ in range(wanted - len(hosts))]

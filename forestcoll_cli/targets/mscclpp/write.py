@@ -161,7 +161,9 @@ class _Plan:
         """Assign crews, with fewer if their mailboxes would not fit at the size asked for."""
         partial_sums = max(self._buffers.scratch_chunks)
         spread = self._spread_of_sizes() if partial_sums and self._packets else None
-        largest = self._band[1] if self._band else self._settings.size or 0
+        # Unasked, it serves gigabytes, unless its plain data alone takes most of the room for them.
+        room = self._runtime.addressable_bytes * self._schedule.chunks // (2 * partial_sums or 1)
+        largest = self._band[1] if self._band else self._settings.size or min(2 * GIB, room)
         chunk = 0 if self._shares_scratch or self._packets else largest // self._schedule.chunks
         while True:
             self.assign_crews()
@@ -169,7 +171,7 @@ class _Plan:
             fits = mailboxes.scratch_chunks * chunk <= self._runtime.addressable_bytes
             if fits or max(self._widths) == 1:
                 return mailboxes
-            self._widths = [(width + 1) // 2 for width in self._widths]
+            self._widths = [max(width * 3 // 4, 1) for width in self._widths]
 
     def _spread_of_sizes(self) -> float:
         """Plain data must never lie where a launch of another size looks for packets."""
