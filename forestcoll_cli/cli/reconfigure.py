@@ -9,7 +9,7 @@ import click
 from click.core import ParameterSource
 
 from forestcoll_cli.cli import common
-from forestcoll_cli.cli.delivery import Written
+from forestcoll_cli.cli.delivery import Delivery, Written
 from forestcoll_cli.cli.tables import sizes_option
 from forestcoll_cli.cli.topology_options import ChangeFlags, load_changed, topology_options
 from forestcoll_cli.compiler.options import Options
@@ -165,9 +165,7 @@ def _check_outputs(
             taken.append(Path(path).resolve())
     if map_path and Path(map_path).suffix.casefold() in (".svg", ".png", ".pdf", ".jpg"):
         raise InputError("the map is an HTML page; end its name in .html", map_path)
-    if target is None and output and Path(output).suffix.casefold() == ".xml":
-        remedy = "for XML, add --target msccl, msccl-azure or rccl"
-        raise InputError(f"the default target, mscclpp, writes JSON; {remedy}", output)
+    Delivery(output, check=False).prepare(topology_path or "", target, as_json=False, several=False)
 
 
 def _rank_slices(

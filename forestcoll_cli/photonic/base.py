@@ -6,9 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
+from forestcoll_cli.collectives import Collective
 from forestcoll_cli.errors import InputError
 from forestcoll_cli.forest.distances import Arcs
-from forestcoll_cli.forest.job import make_job
+from forestcoll_cli.forest.job import Job
 from forestcoll_cli.forest.symmetry import Indices, orbits
 from forestcoll_cli.photonic.wirings import Congestion, on_wiring, period_of
 from forestcoll_cli.solve.bound import has_two_way_links
@@ -69,8 +70,9 @@ class _MatchingFlow(PathSolver):
     """The all-to-all in which each GPU sends to its partner, under the symmetries of both."""
 
     def __init__(self, base: Topology, matching: Indices, symmetries: tuple[Indices, ...]) -> None:
-        sends = [(rank, partner, 1) for rank, partner in enumerate(matching.tolist())]
-        super().__init__(base, make_job(len(sends), "alltoall", sends=sends), runtime_routes=False)
+        gpus = base.gpu_count
+        sends = np.array([range(gpus), matching, [1] * gpus], np.int64)
+        super().__init__(base, Job(Collective.ALLTOALL, gpus, sends=sends), runtime_routes=False)
         self._matching, self._of_base = matching, symmetries
 
     @property
