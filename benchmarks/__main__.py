@@ -21,6 +21,9 @@ _ELSEWHERE = {
     "collectives": "collectives:table",
     "failures": "failures:table",
     "importing": "importing:table",
+    "comparing": "comparing:table",
+    "sweeping": "sweeping:table",
+    "photonic": "photonic:table",
 }
 
 

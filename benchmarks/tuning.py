@@ -1,13 +1,21 @@
 """The simulator's and the tuner's speed, and what tuned files are predicted to reach."""
 
+import gc
 from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.clusters import preset
 from benchmarks.measure import run, run_once
-from forestcoll_cli import Options, compile_collective, find_bound, parse_topology
+from forestcoll_cli import Options, Prediction, find_bound, parse_topology
+from forestcoll_cli.collector import collector_paused
+from forestcoll_cli.compiler.emitting import Emitter
+from forestcoll_cli.compiler.tuning.search import Search
+from forestcoll_cli.compiler.tuning.trials import Trials
+from forestcoll_cli.forest.job import make_job
 from forestcoll_cli.simulate.costs import delivering
 from forestcoll_cli.simulate.stock import Stock
+from forestcoll_cli.solve.problem import pose
+from forestcoll_cli.targets.runtimes import RUNTIMES
 from forestcoll_cli.units import format_size, parse_sizes
 
 _COLLECTIVES = ("allgather", "reducescatter", "allreduce")
@@ -36,22 +44,29 @@ def speed(folder: Path) -> Iterator[tuple[object, ...]]:
 def reach(_: Path) -> Iterator[tuple[object, ...]]:
     """Each cell is the stock ring's predicted time over the tuned file's."""
     sizes = parse_sizes("1MiB..1GiB")
-    yield (
-        "Cluster",
-        "Collective",
-        *(format_size(size).replace("iB", "") for size in sizes),
-        "Of bound",
-    )
+    yield "Cluster", "Collective", *map(format_size, sizes), "Of bound"
     for name, text, target in _CLUSTERS:
-        topology = parse_topology(text)
+        topology, options = parse_topology(text), Options(target=target)
         for collective in _COLLECTIVES:
+            problem = pose(topology, make_job(topology.gpu_count, collective), runtime_routes=True)
+            trials = Trials(Emitter(problem, RUNTIMES[target], options))
             ring = Stock(topology, collective, "ring")
             speedups = []
             for size in sizes:
-                options = Options(target=target, size=size)
-                tuned = compile_collective(topology, collective, options).prediction
-                assert tuned
-                speedups.append(f"{ring.run(size).seconds / tuned.seconds:.2f}")
+                stock = ring.run(size)
+                # More effort can only improve a file, so it is spent just where it could matter.
+                tuned = _tuned(trials, size, thrift=size == sizes[-1])
+                if stock.seconds < tuned.seconds and size != sizes[-1]:
+                    tuned = _tuned(trials, size, thrift=1)
+                speedups.append(f"{stock.seconds / tuned.seconds:.2f}")
             bound = find_bound(delivering(topology), collective).algbw
-            assert tuned and bound
+            assert bound
             yield f"{name}, {target}", collective, *speedups, f"{tuned.algbw / bound:.1%}"
+
+
+@collector_paused()
+def _tuned(trials: Trials, size: int, thrift: float) -> Prediction:
+    gc.collect()
+    result = Search(trials, size, thrift).run()
+    assert result
+    return result.prediction

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from forestcoll_cli.figures import bound_fields as bound_fields
 from forestcoll_cli.units import format_bandwidth, format_size, parse_size
 
 if TYPE_CHECKING:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
+from forestcoll_cli import figures
 from forestcoll_cli.cli import common, tables
 from forestcoll_cli.cli.topology_options import ChangeFlags, load_changed, topology_options
 from forestcoll_cli.collectives import Collective
@@ -130,7 +131,7 @@ def comparison_fields(comparison: "Comparison", verdict: "Verdict") -> dict[str,
     from forestcoll_cli.compare.verdict import margin
 
     delivered = comparison.delivered_bound.algbw
-    return common.bound_fields(comparison.bound) | {
+    return figures.bound_fields(comparison.bound) | {
         "bound_delivered": delivered and float(delivered),
         "target": comparison.options.target,
         "sizes": comparison.sizes,

@@ -17,7 +17,7 @@ from forestcoll_cli.compiler.emitting import Emitter
 from forestcoll_cli.compiler.fitting import Fitter
 from forestcoll_cli.compiler.options import Options
 from forestcoll_cli.compiler.tuning.trials import Trials
-from forestcoll_cli.compiler.tuning.tuner import _divisible, is_tunable
+from forestcoll_cli.compiler.tuning.tuner import divisible_size, is_tunable
 from forestcoll_cli.errors import InfeasibleError, InputError
 from forestcoll_cli.forest.job import make_job
 from forestcoll_cli.lower.schedule import traffic_of
@@ -107,7 +107,7 @@ def _with_files(comparison: Comparison, emitter: Emitter) -> Comparison:
     runs = []
     if can_simulate(emitter):
         trials = Trials(emitter)
-        sizes = tuple(dict.fromkeys(_divisible(trials, size) for size in comparison.sizes))
+        sizes = tuple(dict.fromkeys(divisible_size(trials, size) for size in comparison.sizes))
         comparison = replace(comparison, sizes=sizes)
         runs = run_files(list(entrants(trials, sizes, absent)))
 

@@ -3,19 +3,16 @@
 import gc
 import logging
 from collections.abc import Iterable, Sequence
-from itertools import chain, islice
 from math import ceil
 from typing import NamedTuple
 
 from forestcoll_cli.compare.contenders import Point
 from forestcoll_cli.compiler.tuning.search import Search
-from forestcoll_cli.compiler.tuning.space import Space
-from forestcoll_cli.compiler.tuning.trials import Choice, Result, Trials
+from forestcoll_cli.compiler.tuning.trials import Result, Trials
 from forestcoll_cli.parallel import ordered_map
 from forestcoll_cli.simulate.prediction import Prediction
 
 _log = logging.getLogger(__name__)
-_CUTS = 3
 
 
 class Entrant(NamedTuple):
@@ -86,17 +83,9 @@ def _run_tasks(waiting: Iterable[_Task]) -> list[Run]:
     return runs
 
 
-def _hints(task: _Task) -> list[Choice]:
-    """The search starts a baseline at its finest cut, but a coarser one may be better."""
-    if task.trials.emitter.options.algorithm == "forest":
-        return []
-    seeds = chain.from_iterable(islice(Space(task.trials, task.size).seeds(), _CUTS))
-    return sorted(seeds, key=lambda seed: task.trials.floor(seed, task.size))[:1]
-
-
 def _tune(task: _Task) -> list[tuple[Result, Prediction]]:
     gc.collect()  # What the last task left, since the collector is paused.
-    if not (file := Search(task.trials, task.size, task.thrift).run(_hints(task))):
+    if not (file := Search(task.trials, task.size, task.thrift).run()):
         return []
     served = [size for size in task.neighbours if file.sizes.least <= size <= file.sizes.largest]
     others = task.trials.predictions(file, served).values() if served else ()

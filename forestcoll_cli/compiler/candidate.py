@@ -31,6 +31,8 @@ NEAR_ENOUGH = 0.97
 MOST_CHUNKS = 2048
 """Every GPU handles every chunk, and no runtime has room for more than this."""
 _MOST_TREES = 64
+_MOST_EDGES = 1 << 16
+"""Of one root's trees; beyond that, solving takes longer than the last percent is worth."""
 _MOST_BOXES_IN_A_RING = 16
 _LEAST_SIZE_FOR_A_RING = 32 * MIB
 _SMALL_STAR = 8
@@ -174,6 +176,7 @@ class Candidates:
             return [trees if trees and job.gpus > 1 else 1]
         # A broadcast has one root, which needs as many trees as all of an allgather's roots.
         most = min(MOST_CHUNKS, _MOST_TREES * max(job.gpus, job.units)) // job.units
+        most = min(most, max(_MOST_EDGES // job.gpus, _MOST_TREES))
         return [1 << power for power in range(most.bit_length())]
 
     def _may_connect_all(self) -> bool:

@@ -20,6 +20,7 @@ _SMALLEST_PIECE = 4 * KIB
 _BRIEF = 256 * MIB
 _MOST_GPUS_REGROWN = 64
 _FEW_BOXES = 3
+_LIKELY_CUTS = 3
 _PLAN_EFFORTS = (0.35, 0.7, 1.4, 2.8, 5.6)
 """A plan's rounds divide evenly among its blocks, so only large steps change anything."""
 _XML_EFFORTS = (0.5, 0.7, 1, 1.4, 2)
@@ -67,8 +68,10 @@ class Space:
         """Groups of starting points. Each is needed only if nothing in the one before fits."""
         options = self._options
         if options.algorithm != "forest":
-            for halvings in range(MOST_CHUNKS.bit_length()):
-                yield list(self._seeds_of(Source(options.algorithm, trees=halvings)))
+            cuts = [Source(options.algorithm, trees=n) for n in range(MOST_CHUNKS.bit_length())]
+            # A coarser cut may load the links more evenly than the finest.
+            cuts[:_LIKELY_CUTS] = sorted(cuts[:_LIKELY_CUTS], key=self._algbw, reverse=True)
+            yield from (list(self._seeds_of(cut)) for cut in cuts)
             return
         kinds = ["none"] * (options.nvls != "on") + ["all"] * bool(
             self._trials.candidates.abilities
@@ -92,7 +95,7 @@ class Space:
         source, lanes = choice.source, choice.lanes
         if choice.regrowth:
             yield from (choice._replace(regrowth=s) for s in _beside(_SLACKS, choice.regrowth))
-        if source.shape:
+        if source.shape and len(self._topology.boxes) > 1:
             yield from (choice._replace(source=source._replace(shape=s)) for s in self._shapes())
         efforts = _PLAN_EFFORTS if self._is_plan else _XML_EFFORTS
         for effort in () if result.saturated else _beside(efforts, choice.effort):
@@ -109,6 +112,8 @@ class Space:
                 finer, same = source._replace(trees=trees), max(lanes * source.trees // trees, 1)
                 if self._algbw(finer) != self._algbw(source):
                     yield choice._replace(source=finer, lanes=same)
+        else:
+            yield choice._replace(source=source._replace(trees=source.trees + 1), lanes=2 * lanes)
         if source.nvls == "all" and len(self._job.collective.flows) > 1:
             yield choice._replace(source=source._replace(nvls="store"))
 

@@ -99,7 +99,7 @@ def tune_bands(emitter: Emitter, sizes: Sequence[int]) -> list[Fit]:
 def tune_each(trials: Trials, sizes: Sequence[int], thrift: float = 1) -> Iterator[Result]:
     """The best file for each size, which is rounded down until it can be cut into chunks."""
     hints: list[Choice] = []
-    for size in dict.fromkeys(_divisible(trials, size) for size in sizes):
+    for size in dict.fromkeys(divisible_size(trials, size) for size in sizes):
         if not (best := Search(trials, size, thrift).run(hints)):
             options = replace(trials.emitter.options, size=size)
             Fitter(Emitter(trials.emitter.whole, trials.emitter.runtime, options)).fit()
@@ -110,7 +110,7 @@ def tune_each(trials: Trials, sizes: Sequence[int], thrift: float = 1) -> Iterat
         yield best
 
 
-def _divisible(trials: Trials, size: int) -> int:
+def divisible_size(trials: Trials, size: int) -> int:
     """The nearest size below that is a power of two, or for shards has one for each GPU."""
     job = trials.emitter.whole.job
     units = 1 if len(job.collective.flows) > 1 else job.units
