@@ -26,7 +26,7 @@ class RankError(ForestCollError):
 class StallError(RankError):
     """A wait outlasted the timeout."""
 
-    remedy = ", or the network is slow and needs a longer --timeout"
+    remedy = ". If things are only slow, raise --timeout"
 
 
 def require_torch() -> None:

@@ -8,7 +8,8 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from logging.handlers import QueueHandler
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
@@ -26,6 +27,7 @@ from forestcoll_cli.execute.world import World, joined
 
 Result = TypeVar("Result")
 _LOGGER = logging.getLogger("forestcoll_cli")
+_ENDINGS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
 _GRACE = 2.0
 """After one rank fails, the seconds that the others have to say what they saw."""
 
@@ -52,8 +54,9 @@ def run_locally(
                 reader, writer = context.Pipe(duplex=False)
                 arguments = task, rank, ranks, settings, connect, Path(folder, "store"), writer
                 process = context.Process(target=_be_rank, args=arguments, daemon=True)
-                process.start()
-                processes[reader] = process
+                with _interrupts_held():
+                    process.start()
+                    processes[reader] = process
                 writer.close()
             result: Result = _supervise(processes, settings.timeout)
             return result
@@ -63,6 +66,22 @@ def run_locally(
             for reader, process in processes.items():
                 process.join()
                 reader.close()
+
+
+@contextmanager
+def _interrupts_held() -> Iterator[None]:
+    """Python drops an exception that is raised during a fork, and Ctrl-C would be lost with it."""
+    held: list[int] = []
+    handlers = {
+        each: signal.signal(each, lambda number, _: held.append(number)) for each in _ENDINGS
+    }
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        for each in held:
+            signal.raise_signal(each)
 
 
 def _supervise(processes: dict[Connection, BaseProcess], timeout: float) -> Any:
@@ -115,8 +134,8 @@ def _be_rank(
     parent: Connection,
 ) -> None:
     # Ctrl-C reaches the whole process group, and the parent alone should answer it.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    for number in _ENDINGS:
+        signal.signal(number, signal.SIG_DFL if number == signal.SIGTERM else signal.SIG_IGN)
     threading.Thread(target=_exit_with_parent, args=[store.parent], daemon=True).start()
     _LOGGER.handlers = [QueueHandler(SimpleNamespace(put_nowait=parent.send))] * (rank == 0)
     torch.set_num_threads(1)

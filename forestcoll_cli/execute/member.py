@@ -58,8 +58,9 @@ class Member:
         layout, rounds = self._plan(count, itemsize, target.is_cuda)
         if (given := (len(source), len(target))) != (wanted := layout.lengths(self._rank)):
             raise InputError(
-                f"in this {self._job.collective}, rank {self._rank} needs an input of {wanted[0]:,} "
-                f"elements and an output of {wanted[1]:,}, not {given[0]:,} and {given[1]:,}"
+                f"in this {self._job.collective}, rank {self._rank} needs an input of "
+                f"{wanted[0]:,} elements and an output of {wanted[1]:,}, "
+                f"not {given[0]:,} and {given[1]:,}"
             )
         self._run(layout, rounds, source, target)
 

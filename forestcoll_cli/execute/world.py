@@ -11,7 +11,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from forestcoll_cli.execute.failures import waiting_for
+from forestcoll_cli.execute.failures import StallError, waiting_for
 from forestcoll_cli.execute.settings import Settings, Times
 
 
@@ -52,12 +52,21 @@ def joined(settings: Settings, local_rank: int, **meeting: Any) -> Iterator[Worl
     with _stdout_to_stderr(), waiting_for(None):
         if backend == "nccl":
             torch.cuda.set_device(device)
-        dist.init_process_group(backend, timeout=timedelta(seconds=settings.timeout), **meeting)
+        _meet(settings, meeting)
         world = World(settings, device)
         yield world
         # A rank that left early would cut off what it had sent last.
         world.most([0])
         dist.destroy_process_group()
+
+
+def _meet(settings: Settings, meeting: dict[str, Any]) -> None:
+    timeout = timedelta(seconds=settings.timeout)
+    try:
+        with waiting_for(None):
+            dist.init_process_group(settings.backend, timeout=timeout, **meeting)
+    except StallError:
+        raise StallError(f"not every rank joined within {settings.timeout:g} s") from None
 
 
 @contextmanager

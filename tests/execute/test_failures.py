@@ -53,3 +53,14 @@ def test_ranks_end_when_their_parent_is_killed():
     assert wait([reader], 20)
     with pytest.raises(EOFError):
         reader.recv()
+
+
+def test_an_interrupt_during_a_fork_is_not_lost():
+    pending = [signal.SIGINT]
+    os.register_at_fork(after_in_parent=lambda: pending and signal.raise_signal(pending.pop()))
+    before = multiprocessing.active_children()
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        run_locally(str, 2, Settings(local=True, backend="gloo"))
+    signal.signal(signal.SIGINT, handler)
+    assert set(multiprocessing.active_children()) <= set(before)
