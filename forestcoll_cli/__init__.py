@@ -12,6 +12,7 @@ from forestcoll_cli.version import __version__
 if TYPE_CHECKING:
     from forestcoll_cli.compiler.compilation import Compilation, compile_bands, compile_collective
     from forestcoll_cli.compiler.options import Options
+    from forestcoll_cli.execute.executor import Executor
     from forestcoll_cli.simulate.files import FileSimulator
     from forestcoll_cli.simulate.prediction import Prediction
     from forestcoll_cli.solve.bound import Bound, find_bound
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Bound",
     "Compilation",
+    "Executor",
     "FileSimulator",
     "ForestCollError",
     "InfeasibleError",
@@ -43,6 +45,7 @@ __all__ = [
 _MODULES = {
     "compiler.compilation": ("Compilation", "compile_bands", "compile_collective"),
     "compiler.options": ("Options",),
+    "execute.executor": ("Executor",),
     "simulate.files": ("FileSimulator",),
     "simulate.prediction": ("Prediction",),
     "solve.bound": ("Bound", "find_bound"),

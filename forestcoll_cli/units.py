@@ -93,6 +93,15 @@ def parse_sizes(text: str) -> list[int]:
     return list(dict.fromkeys([*doublings, most]))
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{('es' if noun.endswith(('x', 'ch')) else 's') * (count != 1)}"
+
+
+def format_loss(less: float | Fraction, more: float | Fraction) -> str:
+    loss = float(1 - Fraction(less) / Fraction(more))
+    return f"{loss:.1%}" if loss >= 0.0005 else f"{100 * loss:.1g}%"
+
+
 def format_time(seconds: float) -> str:
     unit = next((unit for unit in ("s", "ms") if seconds * _PER_SECOND[unit] >= 1), "us")
     return f"{seconds * _PER_SECOND[unit]:.4g} {unit}"

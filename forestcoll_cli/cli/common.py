@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from forestcoll_cli.units import counted as counted
 from forestcoll_cli.units import format_bandwidth, format_size, parse_size
 
 if TYPE_CHECKING:
@@ -77,10 +78,6 @@ def throughput(algbw: float | Fraction, bound: "Bound") -> str:
 
 def share_of_bound(algbw: float, bound: "Bound") -> str:
     return f"{throughput(algbw, bound)} ({algbw / (bound.algbw or algbw):.1%} of the bound)"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 @contextmanager

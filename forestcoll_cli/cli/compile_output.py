@@ -11,7 +11,7 @@ from forestcoll_cli import figures
 from forestcoll_cli.cli import common, tables
 from forestcoll_cli.cli.delivery import Written
 from forestcoll_cli.collectives import Collective
-from forestcoll_cli.units import format_exact_size, format_size, format_time
+from forestcoll_cli.units import counted, format_exact_size, format_size, format_time
 
 if TYPE_CHECKING:
     from forestcoll_cli.compiler.compilation import Compilation
@@ -46,9 +46,8 @@ def show_bands(
     rows.append(_outcome(files, folder))
     common.print_rows(_title(topology, last), rows)
     click.echo()
-    header = ["From", "Below", "Multiple", "At", "Predicted", "Blocks", "Schedule", "File"]
+    header = ["From", "Up to", "Multiple", "At", "Predicted", "Blocks", "Schedule", "File"]
     bands = [_band_row(*each) for each in zip(files, deployments, strict=True)]
-    bands[-1][1] = f"to {format_size(deployments[-1].max_size)}"
     tables.print_table([row[: 7 + bool(folder)] for row in (header, *bands)], 1 + bool(folder))
     if usage and files[0].proved is not None:
         conditions = dict.fromkeys(text for each in deployments for text in each.conditions)
@@ -113,7 +112,7 @@ def _band_row(written: Written, deployment: "Deployment") -> list[str]:
     assert prediction
     return [
         format_size(deployment.min_size),
-        format_size(deployment.max_size + 1),
+        format_size(deployment.max_size),
         *map(format_size, (deployment.size_multiple, prediction.size)),
         format_time(prediction.seconds),
         str(deployment.blocks),
@@ -153,6 +152,8 @@ def _rows(topology: "Topology", written: Written) -> Iterator[common.Row]:
         yield "Predicted", "nothing; --size tunes the file, which is often much faster"
     for note in (*topology.notes, *result.notes):
         yield "Note", note
+    if prediction and prediction.size % 1024 and format_size(prediction.size)[-2:] in ("MB", "GB"):
+        yield "Note", "MB and GB are decimal; for a power of two, write MiB or GiB."
     yield "Schedule", _shape(result)
     if result.deployment:
         yield from _deployment_rows(result.deployment)
@@ -162,7 +163,7 @@ def _rows(topology: "Topology", written: Written) -> Iterator[common.Row]:
 def _outcome(files: Sequence[Written], folder: str | None) -> common.Row:
     if not files[0].path:
         return "Wrote", "nothing; add -o DIRECTORY"
-    what = f"{common.counted(len(files), 'file')} in {folder}" if folder else files[0].path
+    what = f"{counted(len(files), 'file')} in {folder}" if folder else files[0].path
     if files[0].proved is None:
         return "Checked", f"{what} {'is' if len(files) == 1 else 'are'} up to date"
     what = "standard output" if what == "-" else what
@@ -175,11 +176,11 @@ def _outcome(files: Sequence[Written], folder: str | None) -> common.Row:
 def _shape(result: "Compilation") -> str:
     deployment, bound, count = result.deployment, result.bound, result.trees_per_root
     if bound.collective is Collective.BARRIER:
-        return f"{common.counted(result.depth, 'round')} of signals"
+        return f"{counted(result.depth, 'round')} of signals"
     owner = "unit" if bound.size else "GPU" if bound.root is None else "root"
-    parts = [f"{common.counted(count, 'tree')} per {owner}", f"depth {result.depth}"]
+    parts = [f"{counted(count, 'tree')} per {owner}", f"depth {result.depth}"]
     if bound.collective.is_personal:
-        parts[0] = f"{common.counted(count, 'piece')} per {'unit' if bound.size else 'shard'}"
+        parts[0] = f"{counted(count, 'piece')} per {'unit' if bound.size else 'shard'}"
     if deployment and deployment.algorithm != "forest":
         parts[0] = deployment.algorithm
     if deployment and deployment.cross_box:
@@ -190,11 +191,11 @@ def _shape(result: "Compilation") -> str:
 
 
 def _deployment_rows(deployment: "Deployment") -> Iterator[common.Row]:
-    blocks = common.counted(deployment.blocks, "thread block")
+    blocks = counted(deployment.blocks, "thread block")
     if deployment.collective is Collective.BARRIER:
         yield "Schedule", blocks
         return
-    chunks = common.counted(deployment.chunks, "chunk")
+    chunks = counted(deployment.chunks, "chunk")
     yield "Schedule", f"{chunks}, {blocks}, {deployment.protocol}; scratch: {deployment.scratch}"
     least = f"from {format_exact_size(deployment.min_size)} " if deployment.min_size else ""
     sizes = f"multiples of {deployment.size_multiple:,} bytes {least}"

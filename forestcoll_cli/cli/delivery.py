@@ -34,6 +34,8 @@ class Delivery(NamedTuple):
             from forestcoll_cli.compiler.folder import check_folder
 
             check_folder(output)
+            if Path(output).suffix.casefold() in (".json", ".xml") and not Path(output).is_dir():
+                raise InputError("several files are to be written, so name a directory", output)
         elif output == STANDARD_STREAM:
             if as_json:
                 raise InputError("-o - and --json both need standard output; name a file")

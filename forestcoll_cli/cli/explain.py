@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from forestcoll_cli.cli.common import Command, Row, counted
-from forestcoll_cli.units import format_bandwidth
+from forestcoll_cli.cli.common import Command, Row
+from forestcoll_cli.units import counted, format_bandwidth
 
 if TYPE_CHECKING:
     from forestcoll_cli.solve.bound import Bound

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from forestcoll_cli.cli.common import Command, counted, json_option, print_json, progress
+from forestcoll_cli.cli.common import Command, json_option, print_json, progress
 from forestcoll_cli.errors import InputError
 from forestcoll_cli.importers.gpus import parse_model
 from forestcoll_cli.importers.machine import MAX_DEVICES
@@ -19,7 +19,7 @@ from forestcoll_cli.importers.options import (
 )
 from forestcoll_cli.output import check_writable, write_atomically
 from forestcoll_cli.topology.limits import MAX_GPUS
-from forestcoll_cli.units import parse_bandwidth, parse_ratio
+from forestcoll_cli.units import counted, parse_bandwidth, parse_ratio
 
 
 def _flag(name: str, metavar: str, parse: Any, description: str) -> Callable[[Command], Command]:

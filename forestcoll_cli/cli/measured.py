@@ -16,7 +16,7 @@ from forestcoll_cli.simulate.calibration import Calibration, Predictor, calibrat
 from forestcoll_cli.simulate.measurements import Measurements, read_measurements
 from forestcoll_cli.simulate.subjects import FileSubject, StockSubject
 from forestcoll_cli.topology.model import Topology
-from forestcoll_cli.units import format_bandwidth, format_size, format_time
+from forestcoll_cli.units import counted, format_bandwidth, format_size, format_time
 
 _log = logging.getLogger(__name__)
 _POOR_FIT = 0.25
@@ -102,7 +102,7 @@ def _warnings(
 ) -> Iterator[str]:
     stock = isinstance(subject, StockSubject)
     if left_out := len(measured.seconds) - len(rows):
-        yield f"Left out, as not served by the file: {common.counted(left_out, 'size')}."
+        yield f"Left out, as not served by the file: {counted(left_out, 'size')}."
     if fit.too_fast:
         busbw = subject.ceiling * measured.collective.bus_factor(topology.gpu_count)
         yield (

@@ -12,7 +12,7 @@ from forestcoll_cli.figures import file_fields
 from forestcoll_cli.photonic import fields, tables
 from forestcoll_cli.photonic.planner import Outcome, Planner
 from forestcoll_cli.photonic.slices import Slice, notes_on
-from forestcoll_cli.units import format_size, format_time
+from forestcoll_cli.units import counted, format_size, format_time
 
 _OF_THE_FILE = "file target verified in_place size_multiple max_size conditions usage"
 
@@ -46,7 +46,7 @@ def show_slices(cubes: int, slices: list[Slice], size: int | None, as_json: bool
         common.print_json({"cubes": cubes} | fields.ranking_fields(slices, size))
         return
     bound = slices[0].bound
-    subject = f"{common.counted(cubes, 'cube')} ({bound.gpus:,} chips)"
+    subject = f"{counted(cubes, 'cube')} ({bound.gpus:,} chips)"
     title = f"TPU v4: the slices of {subject}, by their bound for {bound.collective}"
     common.print_rows(title, (("Note", note) for note in notes_on(slices)))
     print_table(tables.slice_table(slices, size), text_columns=1)

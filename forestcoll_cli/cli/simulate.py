@@ -14,7 +14,7 @@ from forestcoll_cli.cli.topology_options import ChangeFlags, load_changed, topol
 from forestcoll_cli.errors import InputError
 from forestcoll_cli.output import check_writable, write_atomically
 from forestcoll_cli.targets.runtimes import RUNTIMES
-from forestcoll_cli.units import format_bandwidth, format_size, format_time
+from forestcoll_cli.units import counted, format_bandwidth, format_size, format_time
 
 if TYPE_CHECKING:
     from forestcoll_cli.simulate.files import FileSimulator
@@ -113,7 +113,7 @@ def simulate(
         written = {"trace": trace, "traced_ranks": traced}
         common.print_json(subject | by_size[-1] | {"sizes": by_size} | written)
         return
-    subject_line = f"{file.collective} on {common.counted(file.gpus, 'GPU')}, for {file.target}"
+    subject_line = f"{file.collective} on {counted(file.gpus, 'GPU')}, for {file.target}"
     title = f"{path}: {subject_line} (predicted, not measured)"
     if len(sizes) > 1:
         click.echo(title)
@@ -172,4 +172,4 @@ def _print_range(
     if any(each.extrapolated for _, each in results):
         click.echo(f"  * is {_EXTRAPOLATED}.")
     if len(results) < asked:
-        click.echo(f"  Left out, as not served: {common.counted(asked - len(results), 'size')}.")
+        click.echo(f"  Left out, as not served: {counted(asked - len(results), 'size')}.")

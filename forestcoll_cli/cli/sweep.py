@@ -13,6 +13,7 @@ import click
 
 from forestcoll_cli.cli import common
 from forestcoll_cli.errors import InputError
+from forestcoll_cli.units import counted
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -174,8 +175,8 @@ def _show_plan(planned: "Sweep", stored: int | None, as_json: bool) -> None:
         counts = {"cases": planned.count, "excluded": excluded, "stored": stored}
         common.print_json(counts | {"varied": varied})
         return
-    rows = [("Varies", f"{key}: {common.counted(count, 'value')}") for key, count in varied.items()]
-    rows += [("Excluded", common.counted(excluded, "more case"))] * bool(excluded)
+    rows = [("Varies", f"{key}: {counted(count, 'value')}") for key, count in varied.items()]
+    rows += [("Excluded", counted(excluded, "more case"))] * bool(excluded)
     if stored is not None:
         rows.append(("To run", f"{planned.count - stored:,}; {stored:,} already stored"))
     common.print_rows(_title(planned), rows)
@@ -207,4 +208,4 @@ def _show_report(planned: "Sweep", report: "Report", output: str, as_json: bool)
 
 
 def _title(planned: "Sweep") -> str:
-    return f"{planned.name}: {common.counted(planned.count, 'case')}"
+    return f"{planned.name}: {counted(planned.count, 'case')}"

@@ -13,7 +13,7 @@ from forestcoll_cli.cli.streams import check_one_reader, seekable
 from forestcoll_cli.cli.topology_options import ChangeFlags, load_changed, topology_options
 from forestcoll_cli.compiler.options import TARGETS
 from forestcoll_cli.targets.findings import Finding, Kind
-from forestcoll_cli.units import format_bandwidth, format_size
+from forestcoll_cli.units import counted, format_bandwidth, format_size
 
 _BUSIEST_LINKS = 3
 _STALE = "it was compiled for another topology: the fingerprints differ"
@@ -52,12 +52,15 @@ def verify(
     """Prove a forest, MSCCL XML or MSCCL++ JSON file right, whichever tool wrote it.
 
     The file is executed symbolically, without GPUs. The exit status is 1 if it has a fault.
+    FILE may be a directory of such files.
 
     \b
     Examples:
       forestcoll verify allgather.xml --target rccl
       forestcoll verify allreduce.json --topology topologies/dgx-h100-16.yaml
     """
+    from forestcoll_cli.verify.runtime_file import runtime_files
+
     if changes and topology_path is None:
         raise click.UsageError(f"--{next(iter(changes))} changes a topology, so needs --topology")
     if require_match and topology_path is None:
@@ -65,16 +68,32 @@ def verify(
     check_one_reader(path, topology_path)
     with common.progress("verifying"), seekable(path) as source:
         topology = None if topology_path is None else load_changed(topology_path, changes)
-        report = api.verify_file(source, topology, **flags)
-    if require_match and not report.topology_matches:
-        fault = _STALE if report.topology_fingerprint else "it does not record its topology"
-        report = replace(report, findings=(*report.findings, Finding(Kind.STALE, fault)))
-    if as_json:
-        common.print_json(_fields(report))
+        reports = {
+            name.replace(source, path, 1): api.verify_file(name, topology, **flags)
+            for name in runtime_files(source)
+        }
+    if require_match:
+        reports = {name: _held_to_its_topology(report) for name, report in reports.items()}
+    ok = all(report.ok for report in reports.values())
+    if as_json and path in reports:
+        common.print_json(_fields(reports[path]))
+    elif as_json:
+        files = [{"file": name} | _fields(report) for name, report in reports.items()]
+        common.print_json({"ok": ok, "files": files})
     else:
-        subject = f"{report.format}, {report.collective} on {common.counted(report.gpus, 'GPU')}"
-        common.print_rows(f"{path}: {'OK' if report.ok else 'FAILED'} ({subject})", _rows(report))
-    return 0 if report.ok else 1
+        for name, report in reports.items():
+            subject = f"{report.format}, {report.collective} on {counted(report.gpus, 'GPU')}"
+            common.print_rows(
+                f"{name}: {'OK' if report.ok else 'FAILED'} ({subject})", _rows(report)
+            )
+    return 0 if ok else 1
+
+
+def _held_to_its_topology(report: "api.Report") -> "api.Report":
+    if report.topology_matches:
+        return report
+    fault = _STALE if report.topology_fingerprint else "it does not record its topology"
+    return replace(report, findings=(*report.findings, Finding(Kind.STALE, fault)))
 
 
 def _fields(report: "api.Report") -> dict[str, Any]:

@@ -107,7 +107,9 @@ def _with_files(comparison: Comparison, emitter: Emitter) -> Comparison:
     runs = []
     if can_simulate(emitter):
         trials = Trials(emitter)
-        sizes = tuple(dict.fromkeys(divisible_size(trials, size) for size in comparison.sizes))
+        sizes = tuple(
+            dict.fromkeys(divisible_size(emitter.whole.job, size) for size in comparison.sizes)
+        )
         comparison = replace(comparison, sizes=sizes)
         runs = run_files(list(entrants(trials, sizes, absent)))
 

@@ -13,7 +13,7 @@ from forestcoll_cli.forest.model import Forest
 from forestcoll_cli.forest.write import forest_text
 from forestcoll_cli.solve.problem import Problem
 from forestcoll_cli.topology.model import Topology
-from forestcoll_cli.units import format_bandwidth
+from forestcoll_cli.units import format_bandwidth, format_loss
 from forestcoll_cli.verify.forest import check_forest, verify_forest_file
 
 _MOST_GPUS_SPELLED_OUT = 2048
@@ -60,7 +60,7 @@ def explain_losses(problem: Problem, solved: Solved, algbw: Fraction | float) ->
         return
     ceiling = max(ceiling, Fraction(algbw))
     if ceiling < bound and (cause := problem.granularity(trees)):
-        yield f"{cause} costs {_loss(ceiling, bound)}."
+        yield f"{cause} costs {format_loss(ceiling, bound)}."
     elif ceiling < bound:
         yield (
             f"With {trees} tree{'s' * (trees > 1)} per {problem.job.unit_name} no schedule passes "
@@ -69,7 +69,7 @@ def explain_losses(problem: Problem, solved: Solved, algbw: Fraction | float) ->
         )
     if algbw < ceiling:
         cause = "The depth limit" if solved.depth_bound else problem.obstacle(trees)
-        yield f"{cause} costs {_loss(algbw, ceiling)} of {format_bandwidth(ceiling)}."
+        yield f"{cause} costs {format_loss(algbw, ceiling)} of {format_bandwidth(ceiling)}."
 
 
 def _notes(
@@ -83,11 +83,6 @@ def _notes(
     yield from explain_losses(problem, solved, algbw)
     if options.trees is None and solved.trees_per_root > _MANY_TREES:
         yield "The exact bound takes very many trees; a small --trees may come close."
-
-
-def _loss(algbw: Fraction | float, reference: Fraction) -> str:
-    loss = float(1 - Fraction(algbw) / reference)
-    return f"{loss:.1%}" if loss >= 0.0005 else f"{100 * loss:.1g}%"
 
 
 def _check(forest: Forest, topology: Topology, draft: Path) -> tuple[list[str], bool]:

@@ -7,6 +7,7 @@ from forestcoll_cli.baselines.catalogue import ALGORITHMS
 from forestcoll_cli.compiler.candidate import NEAR_ENOUGH, Candidate, Candidates
 from forestcoll_cli.compiler.forest_target import explain_losses
 from forestcoll_cli.compiler.options import Options
+from forestcoll_cli.units import format_loss
 
 
 def explain_schedule(candidates: Candidates, chosen: Candidate, options: Options) -> Iterator[str]:
@@ -21,8 +22,8 @@ def explain_schedule(candidates: Candidates, chosen: Candidate, options: Options
     if candidates.as_spread and plain < NEAR_ENOUGH * bound:
         yield (
             "The fabric spreads traffic over its spines blind to a slower link further on, and "
-            f"a file cannot steer it. Allowing for that costs {_loss(plain, bound)}; a very slow "
-            "link is better taken out of service."
+            f"a file cannot steer it. Allowing for that costs {format_loss(plain, bound)}; a very "
+            "slow link is better taken out of service."
         )
         return
     if _is_below(algbw, bound):
@@ -38,9 +39,9 @@ def explain_schedule(candidates: Candidates, chosen: Candidate, options: Options
             if chosen.schedule.chunks % trees
             else "The fabric spreads traffic its own way, which"
         )
-        yield f"{cause} costs {_loss(plain, forest)}."
+        yield f"{cause} costs {format_loss(plain, forest)}."
     if _is_below(algbw, plain):
-        yield f"NVLS costs {_loss(algbw, plain)}: a multicast also echoes to its sender."
+        yield f"NVLS costs {format_loss(algbw, plain)}: a multicast also echoes to its sender."
     if chosen.nvls_flows and _is_below(max(plain, float(problem.bound.algbw or bound)), algbw):
         yield "This beats the bound, which assumes switches that only forward, by using NVLS."
 
@@ -48,7 +49,3 @@ def explain_schedule(candidates: Candidates, chosen: Candidate, options: Options
 def _is_below(algbw: float | Fraction, reference: float | Fraction) -> bool:
     """By more than rounding."""
     return algbw < reference * (1 - 1e-9)
-
-
-def _loss(algbw: float | Fraction, reference: float | Fraction) -> str:
-    return f"{1 - float(algbw / reference):.1%}"

@@ -21,7 +21,9 @@ class Arcs:
     def __init__(self, node_count: int, tails: Indices, heads: Indices) -> None:
         self.node_count, self.tails, self.heads = node_count, tails, heads
         self.by_head = np.argsort(heads, kind="stable")
-        self._entered, self._starts = np.unique(heads[self.by_head], return_index=True)
+        self._by_tail = np.argsort(tails, kind="stable")
+        self._degrees = np.bincount(tails, minlength=node_count)
+        self._ends = self._degrees.cumsum()
 
     @classmethod
     def of(cls, topology: Topology) -> "Arcs":
@@ -41,16 +43,22 @@ class Arcs:
 
         Paths pass only through the nodes from `first_relay` on.
         """
-        tails, lengths = self.tails[self.by_head], lengths[self.by_head]
-        found = np.full((len(sources), self.node_count), FAR, lengths.dtype)
+        size = self.node_count
+        strides, lengths = (self.heads - self.tails)[self._by_tail], lengths[self._by_tail]
+        found = np.full((len(sources), size), FAR, lengths.dtype)
         for batch in self.batches(len(sources)):
-            part, own = found[batch], np.asarray(sources[batch])
-            part[np.arange(len(own)), own] = 0
-            onward = part.copy()
-            while True:
-                best = np.minimum.reduceat(onward[:, tails] + lengths, self._starts, axis=1)
-                if not (best < (known := part[:, self._entered])).any():
-                    break
-                part[:, self._entered] = np.minimum(best, known)
-                onward[:, first_relay:] = part[:, first_relay:]
+            known, own = found[batch].reshape(-1), np.asarray(sources[batch])
+            front, latest = np.arange(len(own)) * size + own, np.empty(len(known), np.intp)
+            known[front] = 0
+            # Only a node that has just come nearer can bring others nearer.
+            while len(front):
+                degrees, ends = self._degrees[front % size], self._ends[front % size]
+                arcs = np.arange(degrees.sum()) + np.repeat(ends - degrees.cumsum(), degrees)
+                reached = np.repeat(front, degrees) + strides[arcs]
+                offers = np.repeat(known[front], degrees) + lengths[arcs]
+                better = np.flatnonzero(offers < known[reached])
+                reached = reached[better]
+                np.minimum.at(known, reached, offers[better])
+                latest[reached] = better
+                front = reached[(latest[reached] == better) & (reached % size >= first_relay)]
         return found

@@ -15,7 +15,8 @@ from forestcoll_cli.importers.machine import components
 from forestcoll_cli.importers.options import Options
 from forestcoll_cli.importers.runs import host_list
 from forestcoll_cli.importers.source import Notes
-from forestcoll_cli.importers.words import listed, natural, plural
+from forestcoll_cli.importers.words import listed, natural
+from forestcoll_cli.units import counted
 
 _LARGEST_DOMAIN = 72
 
@@ -209,4 +210,4 @@ def _nvlink_spans_racks(box: Box, fabric: Fabric, options: Options, notes: Notes
 
 def _some(hosts: list[str]) -> str:
     names = host_list(hosts)
-    return f"{plural(len(hosts), 'host')} ({names if len(names) < 200 else listed(hosts)})"
+    return f"{counted(len(hosts), 'host')} ({names if len(names) < 200 else listed(hosts)})"

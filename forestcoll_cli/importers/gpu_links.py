@@ -7,7 +7,8 @@ from forestcoll_cli.errors import InputError
 from forestcoll_cli.importers.machine import Machine, components
 from forestcoll_cli.importers.options import Links
 from forestcoll_cli.importers.source import Notes
-from forestcoll_cli.importers.words import listed, plural
+from forestcoll_cli.importers.words import listed
+from forestcoll_cli.units import counted
 
 _USUAL = {"switch": "on NVSwitches", "mesh": "in a full mesh", "none": "joined by PCIe alone"}
 _SMALLEST_SWITCHED_SERVER = 8
@@ -58,12 +59,14 @@ def _rewired(machine: Machine, links: Links) -> Machine:
     machine = replace(machine, direct={}, switched={})
     if isinstance(links, dict):
         if (highest := max(map(max, links))) >= count:
-            raise InputError(f"--links names GPU {highest}, but the box has {plural(count, 'GPU')}")
+            raise InputError(
+                f"--links names GPU {highest}, but the box has {counted(count, 'GPU')}"
+            )
         machine.direct = links
     elif links != "none" and model.links < (count - 1 if links == "mesh" else 1):
         raise InputError(
-            f"a {model.name} has {plural(model.links, model.link_name)}, too few to wire "
-            f"{plural(count, 'GPU')} as '{links}'; change --links or --gpu"
+            f"a {model.name} has {counted(model.links, model.link_name)}, too few to wire "
+            f"{counted(count, 'GPU')} as '{links}'; change --links or --gpu"
         )
     elif links == "switch":
         machine.switched = dict.fromkeys(range(count), model.links)
@@ -92,7 +95,7 @@ def _warn_of_odd_counts(machine: Machine, notes: Notes) -> None:
     ]
     if odd:
         notes.warn(
-            f"Odd link counts: a {model.name} has {plural(model.links, model.link_name)}, but "
+            f"Odd link counts: a {model.name} has {counted(model.links, model.link_name)}, but "
             f"{listed(odd)}. A link may be down or unused, or --gpu may be wrong."
         )
     if has_dies and set(machine.direct.values()) == {1}:

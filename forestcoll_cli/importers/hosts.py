@@ -12,8 +12,9 @@ from forestcoll_cli.importers.machine import Kind, Machine, Part
 from forestcoll_cli.importers.nics import Cabling
 from forestcoll_cli.importers.options import Options
 from forestcoll_cli.importers.source import Notes
-from forestcoll_cli.importers.words import listed, plural
+from forestcoll_cli.importers.words import listed
 from forestcoll_cli.topology.limits import MAX_GPUS
+from forestcoll_cli.units import counted
 
 _NAMES_COMPARED = 2_000
 
@@ -69,7 +70,7 @@ def _usual_server(options: Options, notes: Notes) -> BoxFile:
         )
     count, cpu = options.gpus_per_host or model.per_box, Part(Kind.CPU, Part(Kind.HOST))
     notes.assume(
-        f"A host has {plural(count, f'{model.name} GPU')} (--gpus-per-host, or a box file)."
+        f"A host has {counted(count, f'{model.name} GPU')} (--gpus-per-host, or a box file)."
     )
     gpus = [Part(Kind.GPU, cpu) for _ in range(count)]
     return BoxFile(Machine(model, gpus, shows_links=False, shows_nics=False), options, notes, "")
@@ -132,7 +133,7 @@ def _taking_part(
         reason = "too few NICs to be GPU servers" if default else "no box file"
         notes.assume(f"Hosts with {reason} are left out: {listed(left)} (--hosts).")
     names = [name for name in cables if name not in left]
-    notes.assume(f"{plural(len(names), 'host')} take part, ranked by name (--hosts).")
+    notes.assume(f"{counted(len(names), 'host')} take part, ranked by name (--hosts).")
     families = dict.fromkeys(re.sub(r"[0-9]+", "#", name) for name in others if name not in left)
     families.pop("unnamed#", None)
     if len(families) > 1:

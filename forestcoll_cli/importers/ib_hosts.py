@@ -11,7 +11,8 @@ from typing import NamedTuple
 from forestcoll_cli.importers.fabric import Cable, Device, Host
 from forestcoll_cli.importers.machine import components
 from forestcoll_cli.importers.source import Notes, Source
-from forestcoll_cli.importers.words import identifier, listed, natural, plural
+from forestcoll_cli.importers.words import identifier, listed, natural
+from forestcoll_cli.units import counted
 
 _DESCRIPTION = re.compile(r"\s*+(\S++)(?:\s++([a-z][\w-]{0,40}[0-9]))?\s*", re.IGNORECASE)
 _NO_HOST = re.compile(r"localhost\b|MT[0-9]{4,5}$", re.IGNORECASE)
@@ -50,8 +51,8 @@ def group_into_hosts(adapters: list[Adapter], source: Source, notes: Notes) -> l
         for nics in list(_group_unnamed(unnamed, hosts, racks, rack_of)):
             hosts[next(names)] = nics
         notes.warn(
-            f"{plural(len(unnamed), 'NIC')} name no host. They are grouped by their place on each "
-            f"rack's leaves, which makes {plural(len(hosts) - known, 'more host')}, called "
+            f"{counted(len(unnamed), 'NIC')} name no host. They are grouped by their place on each "
+            f"rack's leaves, which makes {counted(len(hosts) - known, 'more host')}, called "
             "unnamed0 and so on. Name them with ibnetdiscover --node-name-map, or leave them out "
             "with --hosts."
         )

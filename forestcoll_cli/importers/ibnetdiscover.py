@@ -9,7 +9,8 @@ from typing import NamedTuple
 from forestcoll_cli.importers.fabric import Fabric, Trunks
 from forestcoll_cli.importers.ib_hosts import Adapter, group_into_hosts
 from forestcoll_cli.importers.source import Notes, Source
-from forestcoll_cli.importers.words import identifier, listed, natural, plural
+from forestcoll_cli.importers.words import identifier, listed, natural
+from forestcoll_cli.units import counted
 
 SIGN = re.compile(
     r'^[ \t]*+(?:(?:Switch|Ca)\s+[0-9]+\s+"[SH]-|vendid=0x|# Topology file: generated)',
@@ -78,7 +79,7 @@ def read(source: Source, notes: Notes) -> Fabric:
                 continue
             rates.setdefault(end.rate, []).append(f"{switch} port {port}")
     if inner:
-        notes.assume(f"{plural(inner, 'aggregation node')} inside switches are not hosts.")
+        notes.assume(f"{counted(inner, 'aggregation node')} inside switches are not hosts.")
     if not adapters:
         raise source.error("no NIC is cabled to a switch; for hosts back to back, use --boxes 2")
     _warn_of_slow_cables(rates, notes)

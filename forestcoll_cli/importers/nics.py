@@ -10,7 +10,8 @@ from forestcoll_cli.importers.gpu_links import is_joined
 from forestcoll_cli.importers.machine import Kind, Machine, Part, Port
 from forestcoll_cli.importers.options import Options
 from forestcoll_cli.importers.source import Notes
-from forestcoll_cli.importers.words import exact, listed, plural, speed
+from forestcoll_cli.importers.words import exact, listed, speed
+from forestcoll_cli.units import counted
 
 _PLAUSIBLE = Fraction(1), Fraction(200)
 """From 8 to 1,600 Gb/s."""
@@ -63,7 +64,7 @@ def _spread(machine: Machine, count: int, notes: Notes) -> dict[Port, list[int]]
         above = next(part for part in lineages[0] if all(part in other for other in lineages))
         served[Port("", Part(Kind.NIC, above))] = ranks
     dealt = ", dealt to its GPUs in rank order" * (count > 1)
-    notes.assume(f"A host has {plural(count, 'NIC')}{dealt} (--nics).")
+    notes.assume(f"A host has {counted(count, 'NIC')}{dealt} (--nics).")
     return served
 
 

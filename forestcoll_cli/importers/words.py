@@ -20,10 +20,6 @@ def listed(items: Iterable[object]) -> str:
     return ", ".join(words[:_SHOWN]) + more
 
 
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{('es' if noun.endswith(('x', 'ch')) else 's') * (count != 1)}"
-
-
 def exact(number: Fraction) -> str:
     """A decimal if a short one is exact, or else a fraction."""
     decimal = f"{float(number):.6f}".rstrip("0").rstrip(".")

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from forestcoll_cli.collectives import Collective
 from forestcoll_cli.errors import InputError
@@ -11,17 +10,14 @@ from forestcoll_cli.simulate.files import FileSimulator
 from forestcoll_cli.simulate.prediction import Prediction
 from forestcoll_cli.topology.model import Topology
 from forestcoll_cli.units import format_size
+from forestcoll_cli.verify.runtime_file import runtime_files
 
 _log = logging.getLogger(__name__)
 
 
 class Library:
     def __init__(self, path: str, topology: Topology, target: str | None = None) -> None:
-        self._path, paths = path, [Path(path)]
-        if paths[0].is_dir():
-            paths = sorted(each for each in paths[0].iterdir() if each.suffix in (".json", ".xml"))
-        if not paths:
-            raise InputError("this directory has no .json or .xml file", path)
+        self._path, paths = path, runtime_files(path)
         self.files = [FileSimulator(each, topology, target) for each in paths]
         if len(collectives := sorted({file.collective for file in self.files})) > 1:
             raise InputError(f"it holds {' and '.join(collectives)}; name one file", path)
@@ -37,7 +33,8 @@ class Library:
         if not served or (len(sizes) == 1 and sizes[0] not in served):
             wanted = f"{sizes[0]:,} bytes" if len(sizes) == 1 else "any of these sizes"
             ranges = "; ".join(str(file.sizes) for file in self.files)
-            raise InputError(f"it does not serve {wanted}, only {ranges}", self._path)
+            nearest = f"; try --size {max(served)}" if served else ""
+            raise InputError(f"it does not serve {wanted}, only {ranges}{nearest}", self._path)
         for size, file in served.items():
             _log.info("simulating %s", format_size(size))
             yield file, file.run(size)

@@ -55,7 +55,7 @@ def lengths_in_words(
         ):
             return cut, cut_in_words(topology, cut, inward=False)
     ends = " to ".join(topology.nodes[node].id for node in links[0][:2])
-    where = f"like that from {ends}" if links[1:] else f"from {ends}"
+    where = f"of one kind, such as the one from {ends}" if links[1:] else f"from {ends}"
     return frozenset(), _links_in_words(topology, links, where)
 
 

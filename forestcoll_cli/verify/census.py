@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeVar
 from forestcoll_cli.targets.program import (
     Barrier,
     Block,
+    Buffer,
     Counter,
     Gpu,
     Move,
@@ -48,6 +49,8 @@ class Census:
         """Whether blocks wait on nothing but counters: no barrier, and no packet."""
         self.surplus: dict[Phase, dict[Counter, tuple[int, Site]]] = defaultdict(dict)
         """For each counter whose posts and takes differ in a phase: by how many, and where."""
+        self.scratch: dict[Buffer, tuple[int, int]] = {}
+        """The first and the end chunk of plain scratch and of packets, outside pipelines."""
         self._pairs: dict[tuple[int, int], float] = defaultdict(float)
         self._to_switch: dict[int, float] = defaultdict(float)
         self._from_switch: dict[int, float] = defaultdict(float)
@@ -81,6 +84,8 @@ class Census:
                 earlier, site = surplus.pop(counter, (0, site))
                 if earlier + change:
                     surplus[counter] = (earlier + change, site)
+        for buffer, (first, end) in later.scratch.items():
+            self._cover(buffer, first, end)
         _add_to(self._pairs, later._pairs)
         _add_to(self._to_switch, later._to_switch)
         _add_to(self._from_switch, later._from_switch)
@@ -119,6 +124,9 @@ class Census:
                         surplus[counter] = (earlier[0] + change, earlier[1])
             elif type(op) is Move:
                 self._add_move(op, rank)
+                for _, buffer, first in () if phase.unit else op.sources + op.targets:
+                    if buffer >= Buffer.SCRATCH:
+                        self._cover(buffer, first, first + op.chunks)
             elif type(op) is Step:
                 self.longest_operand = max(self.longest_operand, op.chunks)
                 if op.send:
@@ -129,6 +137,10 @@ class Census:
                 surplus = self.surplus[phase]
             elif type(op) is Barrier:
                 self.counters_only = False
+
+    def _cover(self, buffer: Buffer, first: int, end: int) -> None:
+        known = self.scratch.get(buffer, (first, end))
+        self.scratch[buffer] = min(known[0], first), max(known[1], end)
 
     def _add_move(self, move: Move, rank: int) -> None:
         if move.chunks > self.longest_operand:

@@ -12,6 +12,7 @@ _RESIDENT_ON_A100 = 108
 def check_request(shape: Shape, request: Request) -> None:
     if request.box_of is not None and len(request.box_of) != shape.gpus:
         message = f"the file is for {shape.gpus} GPUs, but the topology has {len(request.box_of)}"
+        message += "; for a part of it, add --only" * (shape.gpus < len(request.box_of))
         raise InputError(message, request.name)
     if not 0 <= (root := request.root_of(shape)) < shape.gpus:
         raise InputError(f"root {root} is not one of its {shape.gpus} ranks", request.name)

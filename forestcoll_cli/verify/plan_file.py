@@ -14,7 +14,7 @@ from forestcoll_cli.targets.findings import Finding, Findings, Kind
 from forestcoll_cli.targets.hardware import NVLINK_BETWEEN_HOSTS, first_misplaced_rank, nic_numbers
 from forestcoll_cli.targets.mscclpp import document
 from forestcoll_cli.targets.mscclpp.read import PlanReader
-from forestcoll_cli.targets.program import Gpu, Launch, Shape, Sizes
+from forestcoll_cli.targets.program import Buffer, Gpu, Launch, Shape, Sizes
 from forestcoll_cli.targets.runtimes import PlanRuntime
 from forestcoll_cli.topology.model import Seating
 from forestcoll_cli.topology.traffic import Traffic
@@ -26,6 +26,10 @@ from forestcoll_cli.verify.verdict import IN_PLACE, OUT_OF_PLACE, Request, Suppo
 
 FORMAT = "mscclpp-json"
 _log = logging.getLogger(__name__)
+_STALE_DATA = (
+    "At one size it may leave plain data where at another it polls for packets, and take that for "
+    "a flag; keep to one size for each context."
+)
 _BATCH = 8
 _WORTH_PROCESSES = 16 << 20
 
@@ -119,6 +123,8 @@ def _judge(
     if request.box_of is not None:
         support.findings.extend(_route_faults(plan, request.box_of, runtime))
     least, most = wanted.min // shape.chunks, wanted.max // shape.chunks
+    if least < most and _plain_data_meets_packets(census, least, most):
+        support.notes.append(_STALE_DATA)
     slot = _wrapping_slot(plan, census, most)
     if slot:
         support.findings.extend(_wrap_faults(plan, shape, census, slot))
@@ -190,6 +196,14 @@ def _route_faults(
             elif peer is not None and nics[rank] >= runtime.nics_per_box:
                 message = f"rank {rank} would reach rank {peer} through NIC {nics[rank]}"
                 yield Finding(Kind.ROUTE, f"{message}; MSCCL++ knows {runtime.nics_per_box} a host")
+
+
+def _plain_data_meets_packets(census: Census, least: int, most: int) -> bool:
+    """Both move with the size of a chunk, and packets lie at twice their offset."""
+    if len(census.scratch) < 2:
+        return False
+    plain, packets = census.scratch[Buffer.SCRATCH], census.scratch[Buffer.PACKETS]
+    return plain[0] * least < 2 * packets[1] * most and 2 * packets[0] * least < plain[1] * most
 
 
 def _wrapping_slot(plan: PlanReader, census: Census, chunk_bytes: int) -> int | None:

@@ -63,6 +63,16 @@ def verify_runtime_file(
         return _verdict(survey, checked)
 
 
+def runtime_files(path: str) -> list[str]:
+    """Those in a directory, or else the path itself."""
+    if not Path(path).is_dir():
+        return [path]
+    found = [each for each in Path(path).iterdir() if each.suffix.casefold() in (".json", ".xml")]
+    if not found:
+        raise InputError("this directory has no .json or .xml file", path)
+    return sorted(map(str, found), key=lambda name: (len(name), name))
+
+
 def survey_file(path: Path, runtime: Runtime | None, request: Request) -> Survey:
     """The static checks alone."""
     try:

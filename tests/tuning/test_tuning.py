@@ -70,6 +70,13 @@ def test_plain_sums_lie_beyond_the_packets_of_every_size_served():
     )
     assert plain * plan["min_message_size"] >= 2 * packets * plan["max_message_size"]
 
+    def warned():
+        return any("polls for packets" in note for note in verify_file("file").notes)
+
+    assert not warned()
+    Path("file").write_text(json.dumps(plan | {"min_message_size": 0}))
+    assert warned()
+
 
 @pytest.mark.parametrize("target", ["mscclpp", "msccl-azure"])
 def test_the_prediction_is_that_of_the_written_file_and_no_worse_than_the_default(target):
@@ -108,6 +115,7 @@ def test_bands_meet_and_replace_earlier_ones(target, capsys, monkeypatch):
     edges = [edge for sizes in served for edge in (sizes.min, sizes.max)]
     for size in {(edge // 4096 + step) * 4096 for edge in edges for step in (-1, 0, 1)}:
         assert sum(size in sizes for sizes in served) == (64 << 10 <= size <= 16 * MIB)
+    assert run(["verify", "out", "--topology", "small.yaml", "--require-match"]) == 0
     assert run(f"simulate out --topology small.yaml --size 64K..16M --target {target}".split()) == 0
 
 

@@ -14,6 +14,7 @@ from forestcoll_cli.compiler.tuning.search import Search
 from forestcoll_cli.compiler.tuning.space import MOST_HOPS
 from forestcoll_cli.compiler.tuning.trials import Choice, Result, Trials
 from forestcoll_cli.errors import InfeasibleError
+from forestcoll_cli.forest.job import Job
 from forestcoll_cli.parallel import ordered_map
 from forestcoll_cli.simulate.prediction import Prediction
 from forestcoll_cli.targets.runtimes import PlanRuntime
@@ -42,7 +43,12 @@ def tune(emitter: Emitter, size: int) -> Fit:
             with suppress(InfeasibleError):
                 fits.append(trials.predicted(Fitter(emitter).fit(), size))
         return min(fits, key=lambda fit: fit.prediction.seconds if fit.prediction else inf)
-    fit = Fitter(emitter).fit()
+    try:
+        fit = Fitter(emitter).fit()
+    except InfeasibleError as error:
+        if (even := divisible_size(emitter.whole.job, size)) == size:
+            raise
+        raise InfeasibleError(f"{error}. Nearby, {format_exact_size(even)} cuts well") from None
     if fit.algbw is None:
         return fit
     note = "It is too large to tune by simulation, so it was chosen by its links' loads alone."
@@ -99,7 +105,7 @@ def tune_bands(emitter: Emitter, sizes: Sequence[int]) -> list[Fit]:
 def tune_each(trials: Trials, sizes: Sequence[int], thrift: float = 1) -> Iterator[Result]:
     """The best file for each size, which is rounded down until it can be cut into chunks."""
     hints: list[Choice] = []
-    for size in dict.fromkeys(divisible_size(trials, size) for size in sizes):
+    for size in dict.fromkeys(divisible_size(trials.emitter.whole.job, size) for size in sizes):
         if not (best := Search(trials, size, thrift).run(hints)):
             options = replace(trials.emitter.options, size=size)
             Fitter(Emitter(trials.emitter.whole, trials.emitter.runtime, options)).fit()
@@ -110,9 +116,8 @@ def tune_each(trials: Trials, sizes: Sequence[int], thrift: float = 1) -> Iterat
         yield best
 
 
-def divisible_size(trials: Trials, size: int) -> int:
-    """The nearest size below that is a power of two, or for shards has one for each GPU."""
-    job = trials.emitter.whole.job
+def divisible_size(job: Job, size: int) -> int:
+    """The size, rounded down by at most an eighth so that it cuts into very many chunks."""
     units = 1 if len(job.collective.flows) > 1 else job.units
     grain = units << max((size // units).bit_length() - 4, 0)
     return size // grain * grain or size

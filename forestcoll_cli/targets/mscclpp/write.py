@@ -26,16 +26,12 @@ from forestcoll_cli.targets.emission import (
 )
 from forestcoll_cli.targets.mscclpp.blocks import Gpu, PlanContext
 from forestcoll_cli.targets.mscclpp.crews import Stream, assign_crews
-from forestcoll_cli.targets.mscclpp.mailboxes import Mailboxes
 from forestcoll_cli.targets.mscclpp.rounds import split_into_rounds
+from forestcoll_cli.targets.mscclpp.scratch import PIPELINE_UNIT, Scratch
 from forestcoll_cli.targets.mscclpp.tasks import Far, Task, TaskBuilder
-from forestcoll_cli.targets.runtimes import GIB, KIB, MIB, PlanRuntime
-from forestcoll_cli.units import format_size
+from forestcoll_cli.targets.runtimes import PlanRuntime
 
 _log = logging.getLogger(__name__)
-_PIPELINE_UNIT = 128 * KIB
-_SMALLEST_SLOT = 16 * KIB
-_LARGEST_IN_PACKETS = 8 * MIB
 _TRANSFERS_WORTH_A_PROBE = 50_000
 _TASKS_WORTH_PROCESSES = 20_000
 _OVERLAPPING_LANES = 2
@@ -46,7 +42,7 @@ def emit_plan(schedule: Schedule, runtime: PlanRuntime, settings: Settings) -> E
     """The plan with the most parallel blocks that fits. Raises DoesNotFitError if none does."""
     if schedule.collective is Collective.BARRIER:
         return _Plan(schedule, runtime, settings).emit()
-    has_passes = (settings.size or inf) > schedule.chunks * _PIPELINE_UNIT
+    has_passes = (settings.size or inf) > schedule.chunks * PIPELINE_UNIT
     if settings.duplex is None and settings.protocol == "Simple" and has_passes:
         with suppress(DoesNotFitError):
             return emit_plan(schedule, runtime, settings._replace(duplex=True))
@@ -67,7 +63,7 @@ def emit_plan(schedule: Schedule, runtime: PlanRuntime, settings: Settings) -> E
 class _Plan:
     def __init__(self, schedule: Schedule, runtime: PlanRuntime, settings: Settings) -> None:
         self._schedule, self._runtime, self._settings = schedule, runtime, settings
-        self._packets, self._band = settings.protocol == "packets", settings.band
+        self._packets = settings.protocol == "packets"
         self._is_barrier = schedule.collective is Collective.BARRIER
         builder = TaskBuilder(schedule, settings)
         self._buffers = builder.buffers
@@ -91,13 +87,7 @@ class _Plan:
         ]
         if local := [list(filter(None, tasks)) for tasks in zip_longest(*further)]:
             self._streams.append(Stream(local, [0] * len(local), schedule.gpu_count, runtime))
-        # Scratch of a plan's own is sized by the input's whole allocation, and needs a context for
-        # each. But in shared scratch `re` mislays all but its first source, and a pass would
-        # overwrite what the one before has yet to relay.
-        holds_data = Flow.REDUCE in schedule.collective.flows or any(self._buffers.scratch_chunks)
-        has_mailboxes = bool(schedule.kinds) and not (settings.zero_copy or self._packets)
-        self._shares_scratch = has_mailboxes and not holds_data
-        unit = min(_PIPELINE_UNIT, (settings.size or inf) / schedule.chunks)
+        unit = min(PIPELINE_UNIT, (settings.size or inf) / schedule.chunks)
         self._wanted = [s.wanted_blocks(schedule.chunks, unit, settings) for s in self._streams]
         self._widths = [
             min(ceil(wanted) or 1, stream.most_blocks(settings.staged))
@@ -116,24 +106,15 @@ class _Plan:
         assign_crews(self._streams, self._widths, self._settings)
 
     def emit(self) -> Emission:
-        mailboxes = self._lay_out()
-        slots = self._padded(mailboxes.scratch_chunks)
-        unit = None if self._packets or self._is_barrier else self._pipeline_unit(slots)
-        # Packets take twice the room, and alternate between two halves.
-        scratch = slots / self._schedule.chunks * (4 if self._packets else 1)
-        sizes = self._sizes(unit, 0 if self._shares_scratch else scratch)
-        sizes.require(self._settings.size)
-        sizes = sizes.narrowed(self._band)
-        largest_unit = (
-            self._runtime.shared_scratch_bytes // mailboxes.scratch_chunks
-            if self._shares_scratch
-            else GIB
-        )
+        scratch = self._lay_out()
+        sizes = scratch.sizes()
         ports = self._count_ports()
 
-        context = PlanContext(self._runtime, unit, mailboxes.place, self._is_barrier)
-        lines = list(self._gpu_lines(context, slots))
-        header = self._header(sizes)
+        context = PlanContext(
+            self._runtime, scratch.unit, scratch.mailboxes.place, self._is_barrier
+        )
+        lines = list(self._gpu_lines(context, scratch.slots))
+        header = self._header(sizes, scratch.is_shared)
         digest = blake2b(orjson.dumps(header), digest_size=6)
         for line in lines:
             digest.update(line)
@@ -146,75 +127,27 @@ class _Plan:
             self._schedule.chunks,
             sizes,
             blocks=max(len({task.block for task in tasks}) for tasks in self._tasks),
-            scratch=0 if self._shares_scratch else scratch,
-            fixed_scratch=self._runtime.shared_scratch_bytes * self._shares_scratch,
+            scratch=scratch.share,
+            fixed_scratch=self._runtime.shared_scratch_bytes * scratch.is_shared,
             port_channels=ports,
-            unit=unit,
+            unit=scratch.unit,
             saturated=all(
                 wanted > 1.4 * stream.most_blocks(self._settings.staged)
                 for stream, wanted in zip(self._streams, self._wanted, strict=True)
             ),
-            largest_unit=unit and largest_unit,
+            largest_unit=scratch.largest_unit,
         )
 
-    def _lay_out(self) -> Mailboxes:
-        """Assign crews, with fewer if their mailboxes would not fit at the size asked for."""
-        partial_sums = max(self._buffers.scratch_chunks)
-        spread = self._spread_of_sizes() if partial_sums and self._packets else None
-        # Unasked, it serves gigabytes, unless its plain data alone takes most of the room for them.
-        room = self._runtime.addressable_bytes * self._schedule.chunks // (2 * partial_sums or 1)
-        largest = self._band[1] if self._band else self._settings.size or min(2 * GIB, room)
-        chunk = 0 if self._shares_scratch or self._packets else largest // self._schedule.chunks
+    def _lay_out(self) -> Scratch:
+        """Assign crews, with fewer if their mailboxes would not fit."""
         while True:
             self.assign_crews()
-            mailboxes = Mailboxes(self._tasks, partial_sums, self._packets, spread)
-            fits = mailboxes.scratch_chunks * chunk <= self._runtime.addressable_bytes
-            if fits or max(self._widths) == 1:
-                return mailboxes
+            scratch = Scratch(
+                self._schedule, self._buffers, self._tasks, self._runtime, self._settings
+            )
+            if not scratch.has_too_many_mailboxes or max(self._widths) == 1:
+                return scratch
             self._widths = [max(width * 3 // 4, 1) for width in self._widths]
-
-    def _spread_of_sizes(self) -> float:
-        """Plain data must never lie where a launch of another size looks for packets."""
-        if not (size := self._settings.size):
-            raise DoesNotFitError(
-                "this plan keeps partial sums or relayed data in scratch, where a launch of "
-                "another size could mistake them for packets; give --size, or use --protocol Simple"
-            )
-        self._band = self._band or ((size + 1) // 2, size)
-        return self._band[1] / self._band[0]
-
-    def _padded(self, slots: int) -> int:
-        """Shared scratch is cut into slots of one unit, so two passes can prove every size."""
-        if not self._shares_scratch:
-            return slots
-        largest_unit = max(self._settings.pipeline_unit or _PIPELINE_UNIT, _SMALLEST_SLOT)
-        fewest = max(slots, self._runtime.shared_scratch_bytes // largest_unit)
-        return 1 << (fewest - 1).bit_length()
-
-    def _pipeline_unit(self, slots: int) -> int:
-        wanted = self._settings.pipeline_unit
-        if not self._shares_scratch:
-            return wanted or _PIPELINE_UNIT
-        slot = self._runtime.shared_scratch_bytes // slots
-        if wanted and slot % wanted:
-            raise DoesNotFitError(
-                f"--pipeline-unit must divide the {format_size(slot)} that each mailbox has in "
-                "the shared scratch; choose a power of two up to that, or --zero-copy"
-            )
-        return wanted or slot
-
-    def _sizes(self, unit: int | None, scratch: float) -> SizeRange:
-        runtime, chunks = self._runtime, self._schedule.chunks
-        multiple = chunks * runtime.alignment
-        addressable = runtime.addressable_bytes
-        longest = max(scratch, self._buffers.shape.longest / chunks)
-        largest = min(int(addressable / longest), (addressable - 1) * chunks)
-        if unit:
-            largest = min(largest, runtime.pipeline_passes * unit * chunks)
-        else:
-            wanted = max([self._settings.size or 0, *(self._band or ())])
-            largest = min(largest, max(wanted, _LARGEST_IN_PACKETS, multiple))
-        return SizeRange(multiple, largest // multiple * multiple)
 
     def _count_ports(self) -> int:
         channels = peers = 0
@@ -228,7 +161,7 @@ class _Plan:
         require_within(3 + 2 * peers, self._runtime.proxy_memories, "proxy memory ids", remedy)
         return channels
 
-    def _header(self, sizes: SizeRange) -> dict[str, object]:
+    def _header(self, sizes: SizeRange, shares_scratch: bool) -> dict[str, object]:
         schedule, shape = self._schedule, self._buffers.shape
         # The loader ignores these, which tell the verifier and the caller what the plan does.
         definition: dict[str, object] = (
@@ -240,7 +173,7 @@ class _Plan:
             **definition,
             "protocol": "LL" if self._packets else "Simple",
             "inplace": self._settings.in_place,
-            "reuse_resources": self._shares_scratch,
+            "reuse_resources": shares_scratch,
             "use_double_scratch_buffer": self._packets,
             "buffer_alignment": self._runtime.alignment,
             "num_threads_per_block": 1024,
