@@ -22,7 +22,7 @@ demo: install
 	$(BIN)/forestcoll verify $(DEMO)/allgather.xml --topology topologies/mi250-2.yaml
 
 test: install
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .

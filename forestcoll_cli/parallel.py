@@ -34,6 +34,11 @@ def ordered_map(
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
+    except BaseException:
+        # Shutting down would wait for the work under way, and Ctrl-C should not.
+        for worker in pool._processes.values():
+            worker.terminate()
+        raise
     finally:
         pool.shutdown(cancel_futures=True)
 

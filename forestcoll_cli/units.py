@@ -99,7 +99,7 @@ def counted(count: int, noun: str) -> str:
 
 def format_loss(less: float | Fraction, more: float | Fraction) -> str:
     loss = float(1 - Fraction(less) / Fraction(more))
-    return f"{loss:.1%}" if loss >= 0.0005 else f"{100 * loss:.1g}%"
+    return f"{loss:.1%}" if loss >= 0.0005 else "under 0.1%"
 
 
 def format_time(seconds: float) -> str:

@@ -88,7 +88,7 @@ def _upgrade_rows(upgrades: Sequence["Upgrade"], algbw: Fraction) -> Iterator[Ro
         if len(sets) > _MOST_SETS:
             subject += f" and {sum(len(links.names) for links in sets[_MOST_SETS:]):,} more"
         if not factor or not raised:
-            yield "Upgrade", f"{subject}: the bound rises in step, without limit"
+            yield "Upgrade", f"{subject}: any gain raises the bound; no other bottleneck takes over"
             continue
         speed = (
             f"{_number(factor * sets[0].bandwidth)} GB/s"

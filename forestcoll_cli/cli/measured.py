@@ -76,6 +76,10 @@ def show_measured(
     )
     _print_table(rows, factor, bool(fit.fitted))
     _print_fit(fit, topology, warnings)
+    if fit.fitted:
+        is_poor = median(abs(row.error(row.fitted)) for row in rows) > _POOR_FIT
+        advice = "The fit is poor, so check the topology before you use" if is_poor else "Put"
+        click.echo(f"\n{advice} this in the topology file:\n\n{_yaml(fit)}", nl=False)
 
 
 def _read(
@@ -101,6 +105,11 @@ def _warnings(
     rows: list[_Row],
 ) -> Iterator[str]:
     stock = isinstance(subject, StockSubject)
+    if not stock:
+        yield (
+            "The fit holds only if the log is of this very file. For a log of stock NCCL, leave "
+            "the file out."
+        )
     if left_out := len(measured.seconds) - len(rows):
         yield f"Left out, as not served by the file: {counted(left_out, 'size')}."
     if fit.too_fast:
@@ -198,8 +207,6 @@ def _print_fit(fit: Calibration, topology: Topology, warnings: list[str]) -> Non
         rows.append(("Not fitted", f"{names}: {reason}"))
     rows += [("Warning", warning) for warning in warnings]
     common.print_rows("", [(label, line) for label, text in rows for line in _wrapped(text)])
-    if fit.fitted:
-        click.echo(f"\nPut this in the topology file:\n\n{_yaml(fit)}", nl=False)
 
 
 def _wrapped(text: str) -> list[str]:

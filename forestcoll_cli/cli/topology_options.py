@@ -41,8 +41,21 @@ def load_changed(path: str, changes: ChangeFlags) -> "Topology":
     from forestcoll_cli.topology.changes import ChangeError, Changes, apply_changes
     from forestcoll_cli.topology.load import parse_topology
 
-    topology = parse_topology(*read_argument(path))
+    text, name = read_argument(path)
+    try:
+        topology = parse_topology(text, name)
+    except InputError:
+        from forestcoll_cli.importers.formats import FORMATS
+
+        if found := next((each for each in FORMATS if each.sign.search(_uncommented(text))), None):
+            remedy = "`forestcoll import` makes a topology of it"
+            raise InputError(f"this looks like {found.name}; {remedy}", name) from None
+        raise
     try:
         return apply_changes(topology, Changes(**changes)) if changes else topology
     except ChangeError as error:
         raise InputError(f"--{error.key}: {error}") from None
+
+
+def _uncommented(text: str) -> str:
+    return "\n".join(line.partition("#")[0] for line in text.splitlines())

@@ -45,6 +45,7 @@ class Comparison:
     """Our schedule for the largest size that we serve."""
     deployment: Deployment | None = None
     """Its file's; None past what can be simulated, where no file is laid out."""
+    is_rounded: bool = False
 
     @property
     def topology(self) -> Topology:
@@ -110,7 +111,7 @@ def _with_files(comparison: Comparison, emitter: Emitter) -> Comparison:
         sizes = tuple(
             dict.fromkeys(divisible_size(emitter.whole.job, size) for size in comparison.sizes)
         )
-        comparison = replace(comparison, sizes=sizes)
+        comparison = replace(comparison, sizes=sizes, is_rounded=sizes != comparison.sizes)
         runs = run_files(list(entrants(trials, sizes, absent)))
 
     def best(algorithm: str) -> dict[int, Run]:

@@ -69,6 +69,8 @@ def judge(comparison: Comparison) -> Verdict:
         advice, headline, reasons = _by_links(comparison, ours)
     else:
         advice, headline, reasons = _by_predictions(comparison, list(duels.values()))
+    if comparison.is_rounded:
+        reasons.append("Sizes were rounded down to ones that cut evenly into a file's chunks.")
     return Verdict(advice, headline, [*reasons, *_better_baselines(comparison, ours)], duels)
 
 
@@ -93,10 +95,10 @@ def _by_predictions(comparison: Comparison, duels: list[Duel]) -> tuple[Advice, 
         return "measure", "Keep NCCL, unless a measurement shows ours ahead of its NVLS.", reasons
     if all(_leaves_no_room(comparison, duel.opponent) for duel in wins):
         reasons.append(
-            f"Ours is predicted at {gain} NCCL's speed at {where}, but only by cutting latency. "
-            "That is what the simulator is least sure of."
+            f"Ours is predicted at {gain} NCCL's speed at {where}, but only by cutting latency and "
+            "idle time, not traffic. That is what the simulator is least sure of."
         )
-        return "measure", f"Keep NCCL, unless latency at {where} matters; then measure.", reasons
+        return "measure", f"Keep NCCL, unless a measurement shows ours ahead at {where}.", reasons
     if len(wins) < len(comparison.sizes):
         reasons.append("At the other sizes no gain is beyond the simulator's error; keep NCCL.")
     return "switch", f"Worth trying at {where}: predicted at {gain} NCCL's speed.", reasons
@@ -123,7 +125,8 @@ def _room(comparison: Comparison) -> str:
     shares = (f"the {each.name} {each.footprint.delivered / float(bound):.0%}" for each in stock)
     is_full = all(_leaves_no_room(comparison, each.name) for each in stock)
     conclusion = ", so ours has no more bandwidth to draw on" * is_full
-    return f"The links allow {' and '.join(shares)} of the bound{conclusion}."
+    allowed = f"{' and '.join(shares)} of the bound"
+    return f"At the speeds that they deliver, the links allow {allowed}{conclusion}."
 
 
 def _leaves_no_room(comparison: Comparison, name: str) -> bool:

@@ -31,7 +31,10 @@ class Fitter:
                 "multicast switch; try --trees 1, or --nvls auto"
             )
         simplest = min(reversed(self._obstacles), key=lambda each: each[0].schedule.chunks)
-        raise InfeasibleError(f"no schedule fits {self._emitter.runtime.name}: {simplest[1]}")
+        job, reason = self._emitter.whole.job, str(simplest[1])
+        if not job.is_regular and job.units > job.gpus:
+            reason += f". The sizes share only a {job.unit_name}; pad them to share a larger one"
+        raise InfeasibleError(f"no schedule fits {self._emitter.runtime.name}: {reason}")
 
     def _in_order(self) -> Iterator[Candidate]:
         candidates = self._candidates

@@ -65,7 +65,7 @@ def _rewired(machine: Machine, links: Links) -> Machine:
         machine.direct = links
     elif links != "none" and model.links < (count - 1 if links == "mesh" else 1):
         raise InputError(
-            f"a {model.name} has {counted(model.links, model.link_name)}, too few to wire "
+            f"each {model.name} has {counted(model.links, model.link_name)}, too few to wire "
             f"{counted(count, 'GPU')} as '{links}'; change --links or --gpu"
         )
     elif links == "switch":
@@ -95,7 +95,7 @@ def _warn_of_odd_counts(machine: Machine, notes: Notes) -> None:
     ]
     if odd:
         notes.warn(
-            f"Odd link counts: a {model.name} has {counted(model.links, model.link_name)}, but "
+            f"Odd link counts: each {model.name} has {counted(model.links, model.link_name)}, but "
             f"{listed(odd)}. A link may be down or unused, or --gpu may be wrong."
         )
     if has_dies and set(machine.direct.values()) == {1}:

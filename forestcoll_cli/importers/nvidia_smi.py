@@ -170,7 +170,7 @@ def _add_nvlinks(machine: Machine, matrix: _Matrix, source: Source, notes: Notes
     linked = {rank: max(row) for rank, row in enumerate(rows) if any(row)}
     if max(linked.values()) > model.links or len(counts) < len(linked) * (len(linked) - 1) // 2:
         raise source.error(
-            f"the matrix shows more NVLinks than the {model.links} that a {model.name} has, and "
+            f"the matrix shows more NVLinks than the {model.links} that each {model.name} has, and "
             "no switch explains them; change --gpu"
         )
     machine.switched = linked

@@ -4,9 +4,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from forestcoll_cli import figures
+from forestcoll_cli.collectives import Collective
 from forestcoll_cli.collector import collector_paused
 from forestcoll_cli.compiler.options import Options
 from forestcoll_cli.errors import InfeasibleError
+from forestcoll_cli.forest.job import make_job
 from forestcoll_cli.solve.bound import find_bound
 from forestcoll_cli.sweep.collective_spec import CollectiveSpec
 from forestcoll_cli.sweep.faults import damaged, draw_faults
@@ -59,14 +61,18 @@ def _compiled(
     topology: Topology, settings: CollectiveSpec, stage: str, context: Context
 ) -> _Simulated:
     from forestcoll_cli.compiler.compilation import compile_collective
+    from forestcoll_cli.compiler.tuning.tuner import divisible_size
     from forestcoll_cli.simulate.files import FileSimulator
 
-    options = Options(**settings.flags, size=settings.size if settings.tune else None)
+    job = make_job(topology.gpu_count, settings.collective, settings.root)
+    is_barrier = job.collective is Collective.BARRIER  # Compiling one also times it.
+    size = settings.size if settings.tune and not is_barrier else None
+    options = Options(**settings.flags, size=size and divisible_size(job, size))
     result = compile_collective(topology, settings.collective, options, root=settings.root)
     suffix = ".json" if isinstance(options.runtime, PlanRuntime | None) else ".xml"
     kept = context.keep_as and context.keep_as + suffix
     path = context.folder / Path(kept or f"schedule{suffix}").name
-    simulates = stage == "simulate" and not settings.tune
+    simulates = stage == "simulate" and not (settings.tune or is_barrier)
     proved = bool(kept or simulates) and result.write(path)
     found = figures.bound_fields(result.bound) | figures.file_fields(result, kept, proved)
     if not simulates:

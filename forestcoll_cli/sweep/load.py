@@ -15,13 +15,14 @@ from forestcoll_cli.sweep.cases import Sweep
 from forestcoll_cli.sweep.kinds import DEFAULT_KIND, KINDS, Kind
 from forestcoll_cli.sweep.spec import VERSION, SweepSpec
 from forestcoll_cli.sweep.topologies import TOPOLOGY_MODELS, Topologies
-from forestcoll_cli.text import read_text
+from forestcoll_cli.text import read_argument
 from forestcoll_cli.topology.document import Place, Value, parse_yaml
 from forestcoll_cli.topology.fields import keys_of, match_keyword, suggest, validate
 
 
 def load_sweep(path: str | os.PathLike[str]) -> Sweep:
-    place = Place(os.fspath(path), read_text(path))
+    text, name = read_argument(os.fspath(path))
+    place = Place(name, text)
     data = parse_yaml(place.text, place.file)
     if not isinstance(data, dict):
         raise place.error("this is not a sweep, which has keys such as 'topology' and 'vary'")

@@ -56,9 +56,11 @@ class SizeRange(NamedTuple):
 
     def require(self, size: int | None) -> None:
         if size is not None and size % self.multiple:
+            # Up to 1% more buys a size with factors enough to be cut finer, and so pipelined.
+            step = self.multiple * power_of_two_below(max(size / self.multiple / 100, 1))
             raise DoesNotFitError(
                 f"the runtime cuts the buffer into equal chunks, so the size must be a multiple "
-                f"of {self.multiple} bytes; pad {size} to {size + -size % self.multiple}"
+                f"of {self.multiple} bytes; pad {size} to {size + -size % step}"
             )
         if size is not None and size > self.largest:
             raise DoesNotFitError(

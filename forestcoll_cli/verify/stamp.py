@@ -1,5 +1,6 @@
 """What a file records of its making, under keys that every runtime ignores."""
 
+import codecs
 import mmap
 import os
 import re
@@ -44,7 +45,9 @@ def read_stamp(path: str | os.PathLike[str]) -> Stamp | None:
             Path(path).open("rb") as stream,
             mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data,
         ):
-            found = [re.search(key.encode() + _VALUE, data) for key in Stamp._fields]
+            is_wide = data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+            text = data[:].replace(b"\0", b"") if is_wide else data
+            found = [re.search(key.encode() + _VALUE, text) for key in Stamp._fields]
             values = [match[1].decode() for match in found if match]
             return Stamp(*values) if len(values) == len(found) else None
     except (OSError, ValueError):

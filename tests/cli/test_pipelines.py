@@ -112,11 +112,13 @@ def test_check_of_a_directory_minds_leftovers(command, monkeypatch):
         ("simulate file --topology c.yaml --size 1G --require 15GB/s", 0, "Time"),
         ("compile c.yaml --check", 2, "needs -o"),
         ("compile c.yaml -o - --json", 2, "both need standard output"),
+        ("bound topo.txt", 2, "`forestcoll import` makes"),
         ("verify - --topology -", 2, "only one file"),
     ],
 )
 def test_gates(line, status, words, command):
     assert command("compile c.yaml -o file")[0] == 0
+    Path("topo.txt").write_text("\tGPU0\tGPU1\nGPU0\t X \tNV4\nGPU1\tNV4\t X \n")
     found, output = command(line)
     assert (found, words in output) == (status, True), output
     assert Path("new").exists() == (words == "Wrote")

@@ -111,5 +111,6 @@ def test_a_file_is_held_to_the_column_that_it_ran_in(command, tmp_path):
     file = FileSimulator(path, retimed(topology, network_efficiency=0.8))
     seconds = {4: 1e-5} | {size: file.run(size).seconds for size in SIZES[-3:]}
     answer = command(log_of(dict.fromkeys(seconds, 1.0), in_place=seconds), path, "--json")
-    assert answer["in_place"] and "not served by the file: 1 size" in answer["warnings"][0]
+    assert answer["in_place"] and "not served by the file: 1 size" in answer["warnings"][1]
+    assert "of this very file" in answer["warnings"][0]
     assert answer["fitted"] == {"network_efficiency": pytest.approx(0.8, rel=0.01)}

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from forestcoll_cli import (
     FileSimulator,
+    InfeasibleError,
     Options,
     compile_collective,
     find_bound,
@@ -86,6 +87,20 @@ def test_the_prediction_is_that_of_the_written_file_and_no_worse_than_the_defaul
     compile_collective(topology, "allreduce", Options(target=target)).write("default")
     assert FileSimulator("tuned", topology, target).run(8 * MIB) == tuned.prediction
     assert tuned.prediction.seconds < FileSimulator("default", topology).run(8 * MIB).seconds
+
+
+def test_the_padding_that_is_advised_tunes_well_and_a_poor_size_is_warned_of():
+    topology = load_topology("small.yaml")
+    with pytest.raises(InfeasibleError, match=r"pad 100000001 to 100139008"):
+        compile_collective(topology, options=Options(size=100_000_001))
+    padded, prime = (
+        compile_collective(topology, options=Options(size=size))
+        for size in (100_139_008, 64 * 1_562_513)
+    )
+    assert padded.prediction.algbw > 2 * prime.prediction.algbw
+    assert [
+        any("many equal chunks" in note for note in each.notes) for each in (padded, prime)
+    ] == [False, True]
 
 
 def test_tuning_keeps_what_was_asked_for():

@@ -22,6 +22,7 @@ from forestcoll_cli.units import format_exact_size
 
 _log = logging.getLogger(__name__)
 _MOST_GPUS_RECHECKED = 64
+_FEW_CHUNKS = 128
 _REACH = 5
 """A file is tried at so many sizes on either side of its own."""
 _WIDEST_PADDED_BAND = 6
@@ -42,17 +43,23 @@ def tune(emitter: Emitter, size: int) -> Fit:
         if emitter.whole.job.gpus <= _MOST_GPUS_RECHECKED and best.prediction.limit != "bandwidth":
             with suppress(InfeasibleError):
                 fits.append(trials.predicted(Fitter(emitter).fit(), size))
-        return min(fits, key=lambda fit: fit.prediction.seconds if fit.prediction else inf)
-    try:
-        fit = Fitter(emitter).fit()
-    except InfeasibleError as error:
-        if (even := divisible_size(emitter.whole.job, size)) == size:
-            raise
-        raise InfeasibleError(f"{error}. Nearby, {format_exact_size(even)} cuts well") from None
+        fit = min(fits, key=lambda fit: fit.prediction.seconds if fit.prediction else inf)
+        return replace(fit, notes=[*fit.notes, *_of_few_factors(emitter.whole.job, size, fit)])
+    fit = Fitter(emitter).fit()
     if fit.algbw is None:
         return fit
     note = "It is too large to tune by simulation, so it was chosen by its links' loads alone."
     return replace(fit, notes=[*fit.notes, note])
+
+
+def _of_few_factors(job: Job, size: int, fit: Fit) -> Iterator[str]:
+    chunk, even = size // fit.emission.chunks, divisible_size(job, size)
+    is_slow = fit.prediction and fit.prediction.limit != "bandwidth"
+    if is_slow and even != size and job.is_regular and fit.emission.chunks < _FEW_CHUNKS < chunk:
+        yield (
+            f"Warning: {size:,} bytes cannot be cut into many equal chunks, which slows the file. "
+            f"A size such as {format_exact_size(even)} can."
+        )
 
 
 def tune_bands(emitter: Emitter, sizes: Sequence[int]) -> list[Fit]:
