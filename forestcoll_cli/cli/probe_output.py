@@ -103,7 +103,7 @@ def _link_rows(fields: Fields) -> Iterator[common.Row]:
         usual, count = format_bandwidth(median(rates)), common.counted(len(rates), "link")
         yield (
             "Measured",
-            f"{usual}, the median of {count} described as {format_bandwidth(expected)}",
+            f"{usual}, the median of {count} expected at {format_bandwidth(expected)}",
         )
     if unfilled := len(links) - len(filled):
         yield (
@@ -113,12 +113,12 @@ def _link_rows(fields: Fields) -> Iterator[common.Row]:
     for key, seconds in fields["latencies"].items():
         yield "Latency", f"{format_time(seconds)} {'in a box' if 'box' in key else 'between boxes'}"
     for link in slow[:_SLOW_LINKS_SHOWN]:
-        speed = f"{format_bandwidth(link['measured'])}, {_share(link):.0%} of what was described"
+        speed = f"{format_bandwidth(link['measured'])}, {_share(link):.0%} of what is expected"
         yield "Slow", f"{link['from']} -> {link['to']}: {speed}"
     if (more := len(slow) - _SLOW_LINKS_SHOWN) > 0:
         yield "Slow", f"and {more:,} more, which --json lists"
     if not slow:
-        yield "Slow", f"none is under {NEAR:.0%} of what was described"
+        yield "Slow", f"none is under {NEAR:.0%} of what is expected"
     if fields["size_too_small"]:
         yield "Note", "latency was much of the time, so rates are understated; raise --size"
     if fields["output"]:

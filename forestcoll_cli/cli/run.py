@@ -97,7 +97,8 @@ def run(
 
         trials = launch(partial(run_trials, path, layouts, dtype), job.gpus, settings)
         if launched_rank(settings):
-            return int(any(trial.wrong for trial in trials))
+            # Were this rank to fail on a wrong result, torchrun would end rank 0 before it spoke.
+            return 0
         rows = [_fields(trial, itemsize) for trial in trials]
         bound = None
         if topology:

@@ -48,7 +48,7 @@ def _node_fields(node: Node, is_gpu: bool) -> Iterator[str]:
 
 def _remark(reading: Reading) -> str:
     if reading.is_slow:
-        return f"  # slow: {reading.seen / reading.expected:.0%} of what was described"
+        return f"  # slow: {reading.seen / reading.expected:.0%} of what was expected"
     return "" if reading.is_limit else "  # never filled, so as described"
 
 
