@@ -24,7 +24,10 @@ _ELSEWHERE = {
     "comparing": "comparing:table",
     "sweeping": "sweeping:table",
     "photonic": "photonic:table",
+    "namespaces": "namespaces:table",
+    "probe": "namespaces:probe",
 }
+_NEEDING_ROOT = ("namespaces", "probe")
 
 
 class Bench:
@@ -164,7 +167,7 @@ def main(names: list[str]) -> None:
             tables[name] = partial(getattr(import_module(f"benchmarks.{module}"), function), folder)
         if not set(names) <= set(tables):
             sys.exit(f"the tables are {', '.join(tables)}")
-        for name in names or tables:
+        for name in names or [name for name in tables if name not in _NEEDING_ROOT]:
             print(f"\n## {name.capitalize()}\n")
             for number, row in enumerate(tables[name]()):
                 print("|", " | ".join(map(str, row)), "|", flush=True)

@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from forestcoll_cli.units import counted as counted
-from forestcoll_cli.units import format_bandwidth, format_size, parse_size
+from forestcoll_cli.units import counted, format_bandwidth, format_size, parse_size
 
 if TYPE_CHECKING:
     from forestcoll_cli.solve.bound import Bound

@@ -15,7 +15,7 @@ from forestcoll_cli.execute.patterns import Case, Groups
 from forestcoll_cli.execute.settings import Settings, Times
 from forestcoll_cli.execute.survey import NEAR, Survey
 from forestcoll_cli.topology.model import Topology
-from forestcoll_cli.units import format_bandwidth, format_size, format_time
+from forestcoll_cli.units import counted, format_bandwidth, format_size, format_time
 
 _SLOW_LINKS_SHOWN = 12
 
@@ -100,7 +100,7 @@ def _link_rows(fields: Fields) -> Iterator[common.Row]:
     filled = [link for link in links if link["filled"]]
     for expected in sorted({link["expected"] for link in filled}, reverse=True):
         rates = [link["measured"] for link in filled if link["expected"] == expected]
-        usual, count = format_bandwidth(median(rates)), common.counted(len(rates), "link")
+        usual, count = format_bandwidth(median(rates)), counted(len(rates), "link")
         yield (
             "Measured",
             f"{usual}, the median of {count} expected at {format_bandwidth(expected)}",
@@ -108,7 +108,7 @@ def _link_rows(fields: Fields) -> Iterator[common.Row]:
     if unfilled := len(links) - len(filled):
         yield (
             "Not filled",
-            f"{common.counted(unfilled, 'link')}, held back by others or on no route",
+            f"{counted(unfilled, 'link')}, held back by others or on no route",
         )
     for key, seconds in fields["latencies"].items():
         yield "Latency", f"{format_time(seconds)} {'in a box' if 'box' in key else 'between boxes'}"

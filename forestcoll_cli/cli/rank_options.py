@@ -11,7 +11,7 @@ import click
 
 from forestcoll_cli.cli import common
 from forestcoll_cli.execute.settings import Settings
-from forestcoll_cli.units import parse_latency
+from forestcoll_cli.units import counted, parse_latency
 
 _DEFAULTS = Settings()
 _LONGEST_TIMEOUT = 86_400
@@ -82,7 +82,7 @@ def conditions(settings: Settings) -> str:
 
 
 def method(settings: Settings) -> str:
-    kept = common.counted(settings.iterations, "round")
+    kept = counted(settings.iterations, "round")
     return f"{kept} after {settings.warmup} to warm up"
 
 

@@ -12,7 +12,7 @@ from forestcoll_cli.cli.topology_options import ChangeFlags, load_changed, topol
 from forestcoll_cli.collectives import Collective
 from forestcoll_cli.errors import InfeasibleError, InputError
 from forestcoll_cli.execute.settings import Settings, Times
-from forestcoll_cli.units import format_bandwidth, format_time
+from forestcoll_cli.units import counted, format_bandwidth, format_time
 
 if TYPE_CHECKING:
     from forestcoll_cli.execute.trial import Trial
@@ -109,7 +109,7 @@ def run(
         overall = {"dtype": dtype, "bound": bound, "correct": correct, "sizes": rows}
         common.print_json(subject | rows[-1] | overall)
     else:
-        ranks = common.counted(job.gpus, "rank")
+        ranks = counted(job.gpus, "rank")
         click.echo(f"{path}: {job.collective} of {dtype} on {ranks} ({conditions(settings)})")
         _print_rows(rows, bound, settings)
         claim = (
