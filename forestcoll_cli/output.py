@@ -25,6 +25,15 @@ def check_writable(path: str | os.PathLike[str]) -> None:
         raise InputError("its directory does not exist; create that first", os.fspath(path))
 
 
+def check_output(path: str, inputs: Iterable[str | None], flag: str = "-o") -> None:
+    """For a file that a command writes besides what it prints."""
+    if path == STANDARD_STREAM:
+        raise InputError(f"{flag} needs a file, since standard output is for the summary")
+    check_writable(path)
+    if Path(path).resolve() in [Path(each).resolve() for each in inputs if each]:
+        raise InputError(f"this command already uses it; choose another name for {flag}", path)
+
+
 def write_atomically(
     path: str | os.PathLike[str], content: Iterable[bytes], approve: Callable[[Path], Approval]
 ) -> Approval:

@@ -14,6 +14,9 @@ _RATE_UNIT = re.compile(r"([kmgtp]i?)?(b|bits?|bytes?)(?:ps|/s|/sec)", re.IGNORE
 _RANGE_MARK = re.compile(r"\s*(?:\.{2,3}|:|(?<=[^eE])-|\sto\s)\s*")
 _SIZE_UNIT = re.compile(r"([kmgtp]i?)?(b|bytes?)?", re.IGNORECASE)
 
+_SECONDS_IN = {"ms": 0.001, "": 1, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
+_DURATION = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,9})?) *([a-z]*)")
+
 _PREFIXES: dict[str, int] = {"": 1} | {
     letter + suffix: base**power
     for power, letter in enumerate("kmgtp", start=1)
@@ -56,6 +59,14 @@ def parse_latency(text: str) -> Fraction:
     if unit.casefold() not in _PER_SECOND:
         raise ValueError(f"'{text}' needs one of the units ns, us, ms or s")
     return number / _PER_SECOND[unit.casefold()]
+
+
+def parse_duration(text: str) -> float:
+    """Seconds, from `90`, `90 s`, `10 min` or `2 h`."""
+    found = _DURATION.fullmatch(text.strip().lower())
+    if not found or found[2] not in _SECONDS_IN or not float(found[1]):
+        raise ValueError(f"'{text:.80}' is not a time such as 30 s, 10 min or 2 h")
+    return float(found[1]) * _SECONDS_IN[found[2]]
 
 
 def parse_ratio(text: str) -> Fraction:

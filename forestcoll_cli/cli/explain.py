@@ -46,7 +46,7 @@ def explained(
     from forestcoll_cli.solve.failures import rank_failures
     from forestcoll_cli.solve.upgrades import find_upgrades
 
-    fields: dict[str, Any] = {"upgrades": None, "topology_notes": topology.notes}
+    fields: dict[str, Any] = {"upgrades": None, "notes": topology.notes}
     rows: list[Row] = []
     algbw = bound.algbw or Fraction(1)
     if upgrades or (upgrades is None and _is_quick(bound)):

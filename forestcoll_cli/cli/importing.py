@@ -98,10 +98,10 @@ def import_command(files: tuple[str, ...], output: str | None, as_json: bool, **
     if as_json:
         notes = {"assumptions": imported.assumptions, "warnings": imported.warnings}
         found = {"formats": imported.formats, "gpus": gpus, "boxes": boxes}
-        print_json({"output": output, **found, **notes, "topology": imported.text})
+        print_json({"file": output, **found, **notes, "topology": imported.text})
         return
     if output:
-        click.echo(f"Wrote {output}: {counted(gpus, 'GPU')} in {boxes:,} box{'es' * (boxes > 1)}")
+        click.echo(f"Wrote {output}: {counted(gpus, 'GPU')} in {counted(boxes, 'box')}")
         for assumption in imported.assumptions:
             click.echo(f"  Assumed: {assumption}")
     else:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -12,7 +11,7 @@ from forestcoll_cli.cli.rank_options import conditions, rank_options
 from forestcoll_cli.cli.topology_options import ChangeFlags, load_changed, topology_options
 from forestcoll_cli.errors import InfeasibleError, InputError
 from forestcoll_cli.execute.settings import Settings
-from forestcoll_cli.output import check_writable, write_atomically
+from forestcoll_cli.output import check_output, write_atomically
 
 if TYPE_CHECKING:
     from forestcoll_cli.execute.patterns import Case, Groups
@@ -98,7 +97,7 @@ def probe(
     if set(patterns) == {"asymmetric"} and set(directions) == {"omni"}:
         raise InputError("the asymmetric pattern has no omni direction; choose uni or bi")
     if output is not None and leads:
-        _check_output(output, [topology_path, matrix])
+        check_output(output, [topology_path, matrix])
     patterns = patterns or (_PATTERNS if matrix is None else ())
     given = [] if matrix is None else [_matrix_case(matrix, gpus)]
     launch.check_launch(settings, gpus, topology_path)
@@ -121,17 +120,11 @@ def probe(
     if output is not None and survey:
         text = calibrated_text(topology, survey, conditions(settings))
         write_atomically(output, [text.encode()], approve=lambda _: None)
-    fields |= {"backend": settings.backend, "skipped": unrouted, "output": output}
+    fields |= {"backend": settings.backend, "skipped": unrouted, "file": output}
     if as_json:
         common.print_json(fields)
     else:
         probe_output.print_fields(topology.name, fields, settings)
-
-
-def _check_output(output: str, inputs: list[str | None]) -> None:
-    check_writable(output)
-    if Path(output).resolve() in [Path(each).resolve() for each in inputs if each]:
-        raise InputError("this is an input; choose another name for -o", output)
 
 
 def _matrix_case(path: str, gpus: int) -> "Case":

@@ -65,8 +65,8 @@ def _case_fields(case: Case, times: Times, topology: Topology) -> Fields:
 def _link_fields(topology: Topology, survey: Survey) -> Iterator[Fields]:
     for (source, target), reading in survey.links.items():
         yield {
-            "from": topology.nodes[source].id,
-            "to": topology.nodes[target].id,
+            "source": topology.nodes[source].id,
+            "target": topology.nodes[target].id,
             "described": float(topology.bandwidths[source, target]),
             "expected": reading.expected,
             "measured": reading.seen,
@@ -114,15 +114,15 @@ def _link_rows(fields: Fields) -> Iterator[common.Row]:
         yield "Latency", f"{format_time(seconds)} {'in a box' if 'box' in key else 'between boxes'}"
     for link in slow[:_SLOW_LINKS_SHOWN]:
         speed = f"{format_bandwidth(link['measured'])}, {_share(link):.0%} of what is expected"
-        yield "Slow", f"{link['from']} -> {link['to']}: {speed}"
+        yield "Slow", f"{link['source']} -> {link['target']}: {speed}"
     if (more := len(slow) - _SLOW_LINKS_SHOWN) > 0:
         yield "Slow", f"and {more:,} more, which --json lists"
     if not slow:
         yield "Slow", f"none is under {NEAR:.0%} of what is expected"
     if fields["size_too_small"]:
         yield "Note", "latency was much of the time, so rates are understated; raise --size"
-    if fields["output"]:
-        yield "Wrote", fields["output"]
+    if fields["file"]:
+        yield "Wrote", fields["file"]
 
 
 def _share(link: Fields) -> float:

@@ -11,17 +11,17 @@ import click
 
 from forestcoll_cli.cli import common
 from forestcoll_cli.execute.settings import Settings
-from forestcoll_cli.units import counted, parse_latency
+from forestcoll_cli.units import counted, parse_duration
 
 _DEFAULTS = Settings()
 _LONGEST_TIMEOUT = 86_400
 
 
 def _seconds(text: str) -> float:
-    seconds = parse_latency(text if text.rstrip()[-1:].isalpha() else f"{text} s")
+    seconds = parse_duration(text)
     if not 0.01 <= seconds <= _LONGEST_TIMEOUT:
         raise ValueError(f"'{text}' must be from 0.01 to {_LONGEST_TIMEOUT} seconds")
-    return float(seconds)
+    return seconds
 
 
 _OPTIONS = (

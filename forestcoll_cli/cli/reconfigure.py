@@ -14,7 +14,7 @@ from forestcoll_cli.cli.tables import sizes_option
 from forestcoll_cli.cli.topology_options import ChangeFlags, load_changed, topology_options
 from forestcoll_cli.compiler.options import Options
 from forestcoll_cli.errors import InputError
-from forestcoll_cli.output import check_writable, write_atomically
+from forestcoll_cli.output import check_output, write_atomically
 from forestcoll_cli.photonic.names import PATTERN_NAMES
 from forestcoll_cli.photonic.times import USUAL_LATENCY, parse_time, parse_times
 from forestcoll_cli.targets.runtimes import RUNTIMES
@@ -154,15 +154,10 @@ def _write_map(planner: "Planner", outcomes: list["Outcome"], path: str) -> None
 def _check_outputs(
     topology_path: str | None, output: str | None, map_path: str | None, target: str | None
 ) -> None:
-    taken = [Path(topology_path).resolve()] if topology_path else []
-    for flag, path in (("-o", output), ("--map", map_path)):
-        if path == "-":
-            raise InputError(f"{flag} needs a file, since standard output is for the summary")
-        if path is not None:
-            check_writable(path)
-            if Path(path).resolve() in taken:
-                raise InputError(f"this command already uses it; give {flag} another name", path)
-            taken.append(Path(path).resolve())
+    if output is not None:
+        check_output(output, [topology_path])
+    if map_path is not None:
+        check_output(map_path, [topology_path, output], "--map")
     if map_path and Path(map_path).suffix.casefold() in (".svg", ".png", ".pdf", ".jpg"):
         raise InputError("the map is an HTML page; end its name in .html", map_path)
     Delivery(output, check=False).prepare(topology_path or "", target, as_json=False, several=False)

@@ -1,15 +1,13 @@
 """`forestcoll report`: a comparison as one HTML page."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from forestcoll_cli.cli import common
 from forestcoll_cli.cli.compare import Question, comparison_fields, question_options, title
-from forestcoll_cli.errors import InputError
-from forestcoll_cli.output import check_writable, write_atomically
+from forestcoll_cli.output import check_output, write_atomically
 
 if TYPE_CHECKING:
     from forestcoll_cli.solve.bound import Bound
@@ -30,11 +28,7 @@ def report(question: Question, output: str, as_json: bool) -> None:
     from forestcoll_cli.compare.verdict import judge
     from forestcoll_cli.report.document import report_page
 
-    if output == "-":
-        raise InputError("-o needs a file, since standard output is for the summary")
-    check_writable(output)
-    if Path(output).resolve() == Path(question.topology_path).resolve():
-        raise InputError("this is the topology itself; choose another name for -o", output)
+    check_output(output, [question.topology_path])
     with common.progress("reading the topology"):
         comparison = question.answer()
         verdict = judge(comparison)

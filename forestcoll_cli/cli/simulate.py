@@ -1,6 +1,6 @@
 """`forestcoll simulate`: how long would this file take?"""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,7 +12,7 @@ from forestcoll_cli.cli.requirement import Requirement, require_option
 from forestcoll_cli.cli.streams import check_one_reader, seekable
 from forestcoll_cli.cli.topology_options import ChangeFlags, load_changed, topology_options
 from forestcoll_cli.errors import InputError
-from forestcoll_cli.output import check_writable, write_atomically
+from forestcoll_cli.output import check_output, write_atomically
 from forestcoll_cli.targets.runtimes import RUNTIMES
 from forestcoll_cli.units import counted, format_bandwidth, format_size, format_time
 
@@ -91,7 +91,9 @@ def simulate(
     if collective is not None:
         raise InputError("-c is only for --measured; a file names its own collective")
     if trace is not None:
-        _check_trace(trace, sizes, [path, topology_path])
+        if len(sizes) > 1:
+            raise InputError("--trace needs one --size, not a range")
+        check_output(trace, [path, topology_path], "--trace")
     check_one_reader(path, topology_path)
     with common.progress("reading the file"), seekable(path) as source:
         topology = load_changed(topology_path, changes)
@@ -123,16 +125,6 @@ def simulate(
     if trace is not None:
         rows.append(("Trace", f"{trace}, of {traced} of {file.gpus} ranks; open it in Perfetto"))
     common.print_rows(title, rows)
-
-
-def _check_trace(trace: str, sizes: Sequence[int], inputs: list[str]) -> None:
-    if len(sizes) > 1:
-        raise InputError("--trace needs one --size, not a range")
-    if trace == "-":
-        raise InputError("--trace needs a file, since standard output is for the prediction")
-    check_writable(trace)
-    if Path(trace).resolve() in [Path(each).resolve() for each in inputs]:
-        raise InputError("this is an input; choose another name for --trace", trace)
 
 
 def _rows(prediction: "Prediction") -> Iterator[common.Row]:

@@ -13,7 +13,7 @@ import click
 
 from forestcoll_cli.cli import common
 from forestcoll_cli.errors import InputError
-from forestcoll_cli.units import counted
+from forestcoll_cli.units import counted, parse_duration
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -24,12 +24,6 @@ if TYPE_CHECKING:
 
 _FAILURES_PRINTED = 5
 _ESTIMATE_OVER_SECONDS = 3600
-
-
-def _duration(text: str) -> float:
-    from forestcoll_cli.sweep.spec import parse_duration
-
-    return parse_duration(text)
 
 
 @click.command()
@@ -46,7 +40,7 @@ def _duration(text: str) -> float:
 @click.option("--schedules", is_flag=True, help="Keep the file that each case compiles.")
 @click.option(
     "--time-limit",
-    type=_duration,
+    type=parse_duration,
     metavar="TIME",
     help="Of each case, such as 10min.  [default: the file's, or 1h]",
 )

@@ -1,6 +1,5 @@
 """The keys that every sweep file has, as pydantic models. Its kind of case adds the others."""
 
-import re
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any, Literal
 
@@ -9,21 +8,10 @@ from pydantic import Field, PlainValidator, WithJsonSchema
 from forestcoll_cli.collectives import Collective
 from forestcoll_cli.errors import InputError
 from forestcoll_cli.topology.fields import Name, Spec, SpecError, match_keyword, suggest
-from forestcoll_cli.units import parse_size
+from forestcoll_cli.units import parse_duration, parse_size
 
 VERSION = 1
 """Of the sweep file. A file without one is of version 1, in every release."""
-
-_SECONDS_IN = {"ms": 0.001, "": 1, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
-_DURATION = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,9})?) *([a-z]*)")
-
-
-def parse_duration(text: str) -> float:
-    """Seconds, from `90`, `90 s`, `10 min` or `2 h`."""
-    found = _DURATION.fullmatch(text.strip().lower())
-    if not found or found[2] not in _SECONDS_IN or not float(found[1]):
-        raise ValueError(f"'{text:.80}' is not a time such as 30 s, 10 min or 2 h")
-    return float(found[1]) * _SECONDS_IN[found[2]]
 
 
 def scalar(parse: Callable[[str], object], written: object = str | int) -> PlainValidator:
