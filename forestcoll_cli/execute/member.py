@@ -41,7 +41,6 @@ class Member:
         self._courses = courses_of(forest, self._rank)
         self._plan = lru_cache(_REMEMBERED_SIZES)(self._make_plan)
 
-    @torch.no_grad()
     def take_part(
         self, output: torch.Tensor | None, input: torch.Tensor | None, size: int | None
     ) -> None:
@@ -115,7 +114,9 @@ class Member:
             raise InputError("tensors must be contiguous; call .contiguous() first")
         if given[0].device.type not in ("cpu", self._device.type):
             raise InputError(f"this process group cannot send tensors on {given[0].device}")
-        return [given[0].new_empty(0) if each is None else each.view(-1) for each in tensors]
+        return [
+            given[0].new_empty(0) if each is None else each.detach().view(-1) for each in tensors
+        ]
 
     def _require_same(self, forest: Forest, name: str) -> None:
         """NCCL also needs all ranks in a group's first call, which a round may not have."""
@@ -130,4 +131,4 @@ class Member:
 
 def _overlap(one: torch.Tensor, other: torch.Tensor) -> bool:
     start = max(one.data_ptr(), other.data_ptr())
-    return start < min(one.data_ptr() + one.nbytes, other.data_ptr() + other.nbytes)
+    return bool(start < min(one.data_ptr() + one.nbytes, other.data_ptr() + other.nbytes))

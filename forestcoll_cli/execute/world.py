@@ -36,7 +36,7 @@ class World:
         """Each value's maximum over the ranks. This is also a barrier."""
         tensor = torch.tensor(values, dtype=torch.float64, device=self.device)
         dist.all_reduce(tensor, dist.ReduceOp.MAX)
-        return tensor.tolist()
+        return list(tensor.tolist())
 
     def total(self, count: int) -> int:
         tensor = torch.tensor(count, device=self.device)

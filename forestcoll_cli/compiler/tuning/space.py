@@ -24,7 +24,7 @@ _LIKELY_CUTS = 3
 _PLAN_EFFORTS = (0.35, 0.7, 1.4, 2.8, 5.6)
 """A plan's rounds divide evenly among its blocks, so only large steps change anything."""
 _XML_EFFORTS = (0.5, 0.7, 1, 1.4, 2)
-_SLACKS = (0.55, 0.7, 0.85, 1, 1.3)
+_SLACKS = (0.55, 0.7, 0.85, 1, 1.3, 1.7, 2.2)
 _SHARDED = (Collective.ALLGATHER, Collective.REDUCESCATTER, Collective.ALLREDUCE)
 
 
@@ -96,7 +96,8 @@ class Space:
         if choice.regrowth:
             yield from (choice._replace(regrowth=s) for s in _beside(_SLACKS, choice.regrowth))
         if source.shape and len(self._topology.boxes) > 1:
-            yield from (choice._replace(source=source._replace(shape=s)) for s in self._shapes())
+            reshaped = (source._replace(shape=shape) for shape in self._shapes())
+            yield from (choice._replace(source=s) for s in reshaped if self._differs(s, source))
         efforts = _PLAN_EFFORTS if self._is_plan else _XML_EFFORTS
         for effort in () if result.saturated else _beside(efforts, choice.effort):
             yield choice._replace(effort=effort)
@@ -116,6 +117,10 @@ class Space:
             yield choice._replace(source=source._replace(trees=source.trees + 1), lanes=2 * lanes)
         if source.nvls == "all" and len(self._job.collective.flows) > 1:
             yield choice._replace(source=source._replace(nvls="store"))
+
+    def _differs(self, source: Source, other: Source) -> bool:
+        one, two = map(self._trials.candidate, (source, other))
+        return not (one and two and one.schedule == two.schedule)
 
     def _algbw(self, source: Source) -> float:
         candidate = self._trials.candidate(source)
