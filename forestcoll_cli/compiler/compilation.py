@@ -17,6 +17,7 @@ from forestcoll_cli.forest.job import JobFlags, make_job
 from forestcoll_cli.output import write_atomically
 from forestcoll_cli.solve.bound import Bound
 from forestcoll_cli.solve.problem import Problem, pose
+from forestcoll_cli.targets.bounds import CHUNKS_EXECUTED
 from forestcoll_cli.topology.model import Topology
 from forestcoll_cli.verify.stamp import Stamp, stamped
 
@@ -27,8 +28,6 @@ if TYPE_CHECKING:
 
 _log = logging.getLogger(__name__)
 MOST_GPUS = 8192
-_MOST_CHUNKS_EXECUTED = 1 << 16
-"""Summed over the GPUs: 128 GPUs with 512 chunks, or 256 with 256."""
 
 
 @dataclass(frozen=True)
@@ -183,6 +182,6 @@ def _check_runtime_file(emitter: "Emitter", fit: "Fit", draft: Path) -> tuple[li
         box_of=topology.box_numbers,
         max_blocks=fit.settings.max_blocks,
         root=fit.candidate.schedule.root,
-        execute=topology.gpu_count * fit.emission.chunks <= _MOST_CHUNKS_EXECUTED,
+        execute=topology.gpu_count * fit.emission.chunks <= CHUNKS_EXECUTED,
     )
     return list(map(str, verdict.findings)), verdict.executed

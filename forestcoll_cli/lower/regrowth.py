@@ -3,7 +3,7 @@
 A forest fills every link on average, but a link whose edges all lie deep in their trees has little
 to send at first, and cannot catch up. Here each pair, whenever it is free, sends the chunk that
 this brings nearest to the GPUs that lack it. Matching links to chunks as time goes on is the idea
-of Won et al., "TACOS" (MICRO 2024).
+of Won et al., "TACOS" (arXiv 2304.05301).
 """
 
 from collections import Counter, defaultdict
@@ -28,7 +28,8 @@ _JITTER = 0.01
 def regrown(schedule: Schedule, routing: Routing, slack: float) -> Schedule:
     """For a schedule in which each GPU is the root of an equal run of chunks.
 
-    Each transfer of the result is a step of its own, in the order of time.
+    Each transfer of the result is a step of its own, in the order of time. `slack` scales the
+    time allowed for each hop.
     """
     shard, boxes = schedule.chunks // schedule.gpu_count, routing.topology.box_numbers
     transfers: list[Transfer] = []

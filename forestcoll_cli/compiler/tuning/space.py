@@ -8,6 +8,7 @@ from forestcoll_cli.collectives import Collective, Flow
 from forestcoll_cli.compiler.candidate import MOST_CHUNKS, NEAR_ENOUGH
 from forestcoll_cli.compiler.tuning.trials import Choice, Result, Source, Trials
 from forestcoll_cli.solve.shapes import Pattern, Shape
+from forestcoll_cli.targets.bounds import CHUNKS_EXECUTED
 from forestcoll_cli.targets.emission import dividing_lanes
 from forestcoll_cli.targets.msccl.write import ELEMENT_BYTES
 from forestcoll_cli.targets.runtimes import KIB, MIB, PlanRuntime
@@ -50,6 +51,8 @@ class Space:
             return None
         chunks = candidate.schedule.chunks * choice.lanes
         if not 0 < chunks <= MOST_CHUNKS or self._size % (chunks * self._grain):
+            return None
+        if choice.lanes > 1 and chunks * self._job.gpus > CHUNKS_EXECUTED:
             return None
         if choice.regrowth and chunks % self._job.gpus:
             return None

@@ -70,7 +70,7 @@ def tune_bands(emitter: Emitter, sizes: Sequence[int]) -> list[Fit]:
             f"{MOST_HOPS:,} chunk transfers (256 GPUs); give one --size"
         )
     trials = Trials(emitter)
-    winners = list(tune_each(trials, sizes))
+    winners = list(_tune_each(trials, sizes))
     tuned = [winner.size for winner in winners]
 
     def row(place: int) -> dict[int, Prediction]:
@@ -109,11 +109,12 @@ def tune_bands(emitter: Emitter, sizes: Sequence[int]) -> list[Fit]:
     ]
 
 
-def tune_each(trials: Trials, sizes: Sequence[int], thrift: float = 1) -> Iterator[Result]:
+def _tune_each(trials: Trials, sizes: Sequence[int]) -> Iterator[Result]:
     """The best file for each size, which is rounded down until it can be cut into chunks."""
     hints: list[Choice] = []
     for size in dict.fromkeys(divisible_size(trials.emitter.whole.job, size) for size in sizes):
-        if not (best := Search(trials, size, thrift).run(hints)):
+        if not (best := Search(trials, size).run(hints)):
+            # The fitter knows the reason, if the runtime is to blame.
             options = replace(trials.emitter.options, size=size)
             Fitter(Emitter(trials.emitter.whole, trials.emitter.runtime, options)).fit()
             raise InfeasibleError(

@@ -7,6 +7,7 @@ a schedule overlaps its own stages by having many chunks.
 from functools import partial
 
 from forestcoll_cli.lower.schedule import Schedule
+from forestcoll_cli.targets.bounds import CHUNKS_EXECUTED
 from forestcoll_cli.targets.emission import (
     DoesNotFitError,
     Emission,
@@ -34,7 +35,8 @@ _EFFORTS = (1.3, 1.15, 1, 0.85, 0.7, 0.5, 0.25, 0)
 def emit_xml(schedule: Schedule, runtime: XmlRuntime, settings: Settings) -> Emission:
     """The file with the most parallel blocks that fits. Raises DoesNotFitError if none does."""
     require_within(schedule.gpu_count, runtime.gpus, "GPUs", "use --target mscclpp")
-    wanted = _WANTED_HOPS / schedule.chunks if schedule.transfers else 1
+    chunks = min(_WANTED_HOPS, CHUNKS_EXECUTED / schedule.gpu_count) if schedule.transfers else 0
+    wanted = power_of_two_below(max(chunks / schedule.chunks, 1))
     for lanes in lane_counts(wanted, schedule.chunks, settings):
         finer = schedule.subdivided(lanes)
         hops = [Hop(pair, t.flow, t.chunk) for t in finer.transfers for pair in t.pairs()]
