@@ -188,7 +188,7 @@ def _show_report(planned: "Sweep", report: "Report", output: str, as_json: bool)
         common.print_json(counts | statuses | paths)
         return
     rows = [
-        ("Status", ", ".join(f"{count:,} {status}" for status, count in summary.statuses.items())),
+        ("Status", summary.tally),
         ("Ran", f"{report.ran:,}" + f"; {report.reused:,} already stored" * bool(report.reused)),
     ]
     for row in summary.failures[:_FAILURES_PRINTED]:

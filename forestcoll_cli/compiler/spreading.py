@@ -4,6 +4,7 @@ from collections import defaultdict
 from fractions import Fraction
 
 from forestcoll_cli.topology.model import Topology
+from forestcoll_cli.topology.reach import neighbours_of
 from forestcoll_cli.topology.surgery import rewired
 
 _PARTS = 1024
@@ -40,12 +41,8 @@ def as_spread(topology: Topology) -> list[Topology]:
 
 def _tiers(topology: Topology) -> list[tuple[list[int], frozenset[int]]]:
     """Each set of spines, which are switches that join the same switches, and those."""
-    neighbours: dict[int, set[int]] = defaultdict(set)
-    for source, target in topology.bandwidths:
-        neighbours[source].add(target)
-        neighbours[target].add(source)
     nodes, alike = topology.nodes, defaultdict(list)
-    for node, others in neighbours.items():
+    for node, others in enumerate(neighbours_of(topology)):
         if all(each >= topology.gpu_count and not nodes[each].box for each in (node, *others)):
             alike[frozenset(others)].append(node)
     return [(spines, leaves) for leaves, spines in alike.items() if len(spines) > 1]

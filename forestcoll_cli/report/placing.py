@@ -17,6 +17,7 @@ from forestcoll_cli.report.layout import (
     radius_for,
 )
 from forestcoll_cli.topology.model import Topology
+from forestcoll_cli.topology.reach import neighbours_of
 
 _MOST_OPEN_BOXES = 4
 _MOST_GPUS_IN_AN_OPEN_BOX = 16
@@ -28,10 +29,7 @@ _TIER_HEIGHT = 84
 class Cluster:
     def __init__(self, topology: Topology) -> None:
         self._topology = topology
-        self._neighbours: dict[int, set[int]] = defaultdict(set)
-        for source, target in topology.bandwidths:
-            self._neighbours[source].add(target)
-            self._neighbours[target].add(source)
+        self._neighbours = neighbours_of(topology)
         self._switches: dict[str | None, list[int]] = defaultdict(list)
         for number, node in list(enumerate(topology.nodes))[topology.gpu_count :]:
             self._switches[node.box if node.box in topology.boxes else None].append(number)

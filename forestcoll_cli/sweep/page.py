@@ -13,10 +13,9 @@ _IN_WORDS = ("winner", "bottleneck_links")
 
 
 def sweep_page(sweep: Sweep, summary: Summary, plots: Plots, maps: Maps) -> bytes:
-    statuses = ", ".join(f"{count:,} {status}" for status, count in summary.statuses.items())
     introduction = tag(
         "p",
-        f"Cases: {statuses}. Worked out by forestcoll {forestcoll_cli.__version__}; "
+        f"Cases: {summary.tally}. Worked out by forestcoll {forestcoll_cli.__version__}; "
         "no figure here was measured on GPUs. Every row and figure is in ",
         tag("a", "results.csv", href="results.csv"),
         ".",

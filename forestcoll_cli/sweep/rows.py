@@ -46,6 +46,10 @@ class Summary:
     def failed(self) -> int:
         return self.statuses.total() - self.statuses[Status.OK]
 
+    @property
+    def tally(self) -> str:
+        return ", ".join(f"{count:,} {status}" for status, count in self.statuses.items())
+
 
 def rows_of(sweep: Sweep, store: Store) -> Iterator[Row]:
     outcomes = chain(store.outcomes(), repeat(Outcome(Status.PENDING)))
