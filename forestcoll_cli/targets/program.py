@@ -1,13 +1,96 @@
-"""A runtime file as its runtime would run it: per GPU, blocks of operations.
+"""A runtime file as its runtime would run it: thread blocks of operations, as columns.
 
-A Program counts in chunks, so it holds for every message size. A Launch supplies the size.
-Nothing changes an operation once it has been read. They are not frozen only because a file holds
-millions, and frozen ones take three times as long to make.
+A Program counts in chunks, so it holds for every message size. Its operands are resolved: they name
+ranks and buffers, not positions in a file's tables. Lowering makes one, a writer spells one, and a
+reader gives the same one back.
 """
 
-from dataclasses import dataclass
-from enum import IntEnum
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from enum import IntEnum, auto
+from functools import cached_property
+
+import numpy as np
+
+from forestcoll_cli.columns import Column, Table, offsets
+
+
+class Opcode(IntEnum):
+    """Under the runtimes' own names. MSCCL XML has `COPY` (as `cpy`), `RE`, and those from `S` on.
+
+    A data operation stores the sum of its sources in every target, except for the pairwise ones
+    (`PUT`, `PWS`, `PWSF`, `GET`, `PPKT`), which copy source t to target t.
+    """
+
+    NOP = 0
+    SIGNAL = auto()
+    WAIT = auto()
+    RLXSIGNAL = auto()
+    RLXWAIT = auto()
+    FLUSH = auto()
+    SEM_RELEASE = auto()
+    SEM_ACQUIRE = auto()
+    BARRIER = auto()
+    """Its immediates are its id and the number of blocks."""
+    PIPELINE = auto()
+    """Its immediates are the unit over 16 bytes, `num_chunks`, and how many ops are its body."""
+    COPY = auto()
+    PUT = auto()
+    PWS = auto()
+    PWSF = auto()
+    GET = auto()
+    RE = auto()
+    """In XML, its first source is its target, and each further one is a step of a merged run."""
+    RES = auto()
+    RRE = auto()
+    RRES = auto()
+    GLRES = auto()
+    GSTORE = auto()
+    CPKT = auto()
+    UPKT = auto()
+    PPKT = auto()
+    RPPKT = auto()
+    REPKT = auto()
+    RECPKT = auto()
+    RESPKT = auto()
+    RECSPKT = auto()
+    GSTOREPKT = auto()
+    S = auto()
+    R = auto()
+    RCS = auto()
+    RRS = auto()
+    RRC = auto()
+    RRCS = auto()
+
+
+class Via(IntEnum):
+    """An operation's `channel_type`. Always `NONE` in XML."""
+
+    NONE = 0
+    MEMORY = 1
+    PORT = 2
+    SWITCH = 3
+
+
+class Role(IntEnum):
+    """What an operand is. An operation lists its operands in this order."""
+
+    SOURCE = 0
+    TARGET = 1
+    """This and a source are a run of chunks. A switch group has a row for each member, by rank."""
+    CHANNEL = 2
+    """To `rank`; `index` counts the pair's channels of this type. Thread t drives the t-th."""
+    RECEIVE = 3
+    SEND = 4
+    """These two are XML connections: `rank` is the peer and `index` the channel."""
+    SEMAPHORE = 5
+    """`index` is its id on this GPU."""
+    AWAIT = 6
+    """An XML step of this GPU that must be over first: `index` is its block, and `chunks` its
+    position among that block's operations."""
+    SLICE = 7
+    """`tbg_info`: only slice `index` of `chunks` is moved."""
+    IMMEDIATE = 8
+    """`index` is the value."""
 
 
 class Buffer(IntEnum):
@@ -20,159 +103,44 @@ class Buffer(IntEnum):
 
 BUFFER_LETTERS = {"i": Buffer.INPUT, "o": Buffer.OUTPUT, "s": Buffer.SCRATCH}
 
-Place = tuple[int, Buffer, int]
-"""Where an operand starts: rank, buffer and chunk. A plain tuple, since there are millions."""
+
+@dataclass(frozen=True, eq=False)
+class Gpus(Table):
+    blocks: Column
+    """How many rows of Blocks are each GPU's. So with `Blocks.ops` and `Ops.operands`."""
+    scratch_chunks: Column
+    semaphores: Column
+    """How many it has."""
 
 
-class Counter(NamedTuple):
-    """One direction of a `memory` or `port` channel, or a GPU's `semaphore`."""
-
-    kind: str
-    sender: int
-    receiver: int
-    number: int
-
-    def __str__(self) -> str:
-        if self.kind == "semaphore":
-            return f"semaphore {self.number} of rank {self.sender}"
-        return f"{self.kind} channel {self.number} from rank {self.sender} to rank {self.receiver}"
+@dataclass(frozen=True, eq=False)
+class Blocks(Table):
+    ops: Column
 
 
-class Connection(NamedTuple):
-    """An untagged FIFO between two blocks."""
+@dataclass(frozen=True, eq=False)
+class Ops(Table):
+    """A pipeline's body follows its header. XML's `nop` steps are only the awaits of the next."""
 
-    sender: int
-    receiver: int
-    channel: int
-
-    def __str__(self) -> str:
-        return f"channel {self.channel} from rank {self.sender} to rank {self.receiver}"
-
-
-class Via(IntEnum):
-    """What carries a Move."""
-
-    THREADS = 0
-    PORT = 1
-    """A NIC or copy engine, some time after one thread has queued the transfer."""
-    MULTICAST = 2
-    """The targets are a switch group."""
-    SWITCH_SUM = 3
-    """The sources are a switch group too."""
+    code: Column
+    """uint8, as is `via`."""
+    via: Column
+    operands: Column
+    """int32."""
 
 
-@dataclass(slots=True)
-class Move:
-    """Stores the sum of the sources in every target.
+@dataclass(frozen=True, eq=False)
+class Operands(Table):
+    """Where a role has no use for a column, that is 0, but `rank` is the operation's own."""
 
-    Like every operation, it keeps the `step` and `name` by which the file knows it.
-    """
-
-    step: str
-    name: str
-    sources: tuple[Place, ...]
-    targets: tuple[Place, ...]
-    chunks: int
-    share: tuple[int, int]
-    """(i, n) to move only the i-th of n slices of each operand."""
-    via: Via
-    packets: bool
-    port: Counter | None = None
-    thread: int = 0
-    """The thread that queues a transfer on `port`."""
-
-
-@dataclass(slots=True)
-class Post:
-    """Thread t adds one to counter t; on a port, after the transfers queued there."""
-
-    step: str
-    name: str
-    counters: tuple[Counter, ...]
-    relaxed: bool
-    """A relaxed post or take orders execution, but publishes no writes."""
-
-
-@dataclass(slots=True)
-class Take:
-    """Thread t waits until it can take one from counter t."""
-
-    step: str
-    name: str
-    counters: tuple[Counter, ...]
-    relaxed: bool
-
-
-@dataclass(slots=True)
-class Flush:
-    """Thread t waits for the transfers queued on port t."""
-
-    step: str
-    name: str
-    ports: tuple[Counter, ...]
-
-
-@dataclass(slots=True)
-class Sync:
-    """The block's threads wait for each other."""
-
-    step: str
-    name: str
-
-
-@dataclass(slots=True)
-class Barrier:
-    """All threads of so many blocks of a GPU wait for each other."""
-
-    step: str
-    name: str
-    number: int
-    blocks: int
-
-
-@dataclass(slots=True)
-class Pipeline:
-    """Repeats its body, each pass moving the next `unit` bytes of every operand."""
-
-    step: str
-    name: str
-    unit: int
-    chunks: int
-    body: tuple["Op", ...]
-
-    def passes(self, chunk_bytes: int) -> int:
-        return -(-self.chunks * chunk_bytes // self.unit)
-
-
-@dataclass(slots=True)
-class Step:
-    """Sums its sources and what it receives, then stores and sends the result.
-
-    The whole block takes part, and finishes one Step before it starts the next.
-    """
-
-    step: str
-    name: str
-    sources: tuple[Place, ...]
-    target: Place | None
-    chunks: int
-    receive: Connection | None
-    send: Connection | None
-    awaits: tuple[tuple[int, int], ...]
-    """Steps of this GPU that must be over first, as (block, position in the block)."""
-
-
-Op = Move | Post | Take | Flush | Sync | Barrier | Pipeline | Step
-Block = tuple[Op, ...]
-
-
-@dataclass(frozen=True)
-class Gpu:
-    rank: int
-    scratch_chunks: int
-    blocks: tuple[Block, ...]
-    semaphores: tuple[int, ...] = ()
-    """Initial values."""
+    role: Column
+    """uint8, as is `buffer`."""
+    rank: Column
+    """int16."""
+    buffer: Column
+    index: Column
+    """int32, as is `chunks`."""
+    chunks: Column
 
 
 Sends = tuple[tuple[int, int, int], ...]
@@ -219,27 +187,102 @@ class Shape:
 
 
 @dataclass(frozen=True)
-class Program:
+class Header:
+    """What a file says of itself."""
+
+    name: str
     shape: Shape
-    gpus: tuple[Gpu, ...]
-    fifo_slots: int = 0
+    protocol: str
+    """Simple, LL or LL128 in XML; Simple or packets in a plan."""
+    in_place: bool
+    out_of_place: bool
+    """XML can claim both."""
+    min_bytes: int = 0
+    max_bytes: int | None = None
+    """Both inclusive, and of the full buffer, whatever the file counts."""
     alignment: int = 1
     """Slices of an operand begin at multiples of so many bytes."""
-    scratch_slot: int | None = None
-    """The most bytes a scratch chunk holds; pipeline passes beyond that wrap around."""
+    shares_scratch: bool = False
+    """`reuse_resources`: scratch is cut into fixed slots, in which pipeline passes wrap around."""
     double_scratch: bool = False
     """Whether launches alternate between two copies of scratch."""
 
 
 @dataclass(frozen=True)
-class Launch:
-    """What a call and its runtime add to a Program."""
+class Program:
+    """It may list only the first `period` ranks, which then stand for all.
 
-    in_place: bool
-    chunk_bytes: int = 1
-    chunks_per_slot: int = 1
-    """How much of a Step fits one FIFO slot."""
-    put_flushes: bool = True
+    Rank r + period does what rank r does, with `period` added to the rank of every operand and
+    `chunk_shift` to every index into a buffer of full length, both cyclically. Indices into scratch
+    and into a buffer of one shard stay. No run of chunks crosses a multiple of `chunk_shift`. Only
+    a regular allgather, reduce-scatter or allreduce has such a period.
+    """
+
+    header: Header
+    gpus: Gpus
+    blocks: Blocks
+    ops: Ops
+    operands: Operands
+    credits: tuple[tuple[int, int, int], ...] = ()
+    """The rank, id and initial value of each semaphore that does not start at zero."""
+
+    @property
+    def shape(self) -> Shape:
+        return self.header.shape
+
+    @property
+    def period(self) -> int:
+        return len(self.gpus)
+
+    @property
+    def chunk_shift(self) -> int:
+        return self.shape.chunks * self.period // self.shape.gpus
+
+    @cached_property
+    def first_block(self) -> Column:
+        """Of each listed rank, and then the end. So with `first_op` and `first_operand`."""
+        return offsets(self.gpus.blocks)
+
+    @cached_property
+    def first_op(self) -> Column:
+        return offsets(self.blocks.ops)
+
+    @cached_property
+    def first_operand(self) -> Column:
+        return offsets(self.ops.operands)
+
+    def operands_of(self, rank: int) -> Operands:
+        """Those of all the operations of any rank, listed or not."""
+        turns, listed = divmod(rank, self.period)
+        first, end = self.first_operand[self.first_op[self.first_block[[listed, listed + 1]]]]
+        return self._translated(self.operands[first:end], turns)
+
+    def expanded(self) -> "Program":
+        """The same program with every rank listed."""
+        turns = range(self.shape.gpus // self.period)
+        if len(turns) == 1:
+            return self
+        return Program(
+            self.header,
+            Gpus.concatenate([self.gpus] * len(turns)),
+            Blocks.concatenate([self.blocks] * len(turns)),
+            Ops.concatenate([self.ops] * len(turns)),
+            Operands.concatenate([self._translated(self.operands, turn) for turn in turns]),
+            tuple((r + t * self.period, *rest) for t in turns for r, *rest in self.credits),  # type: ignore[misc]
+        )
+
+    def _translated(self, operands: Operands, turns: int) -> Operands:
+        if not turns:
+            return operands
+        shape = self.shape
+        is_full = np.array([shape.input_chunks, shape.output_chunks, 0, 0]) == shape.chunks
+        moves = (operands.role <= Role.TARGET) & is_full[operands.buffer]
+        index = (operands.index + turns * self.chunk_shift) % shape.chunks
+        return replace(
+            operands,
+            rank=(operands.rank + turns * self.period) % shape.gpus,
+            index=np.where(moves, index, operands.index),
+        )
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,82 @@
+"""Predictions for a grid of files, beside those that release 0.2.0's files got.
+
+`python -m benchmarks.regression` prints this release's as JSON, in the form of released.json.
+"""
+
+import json
+import sys
+from collections.abc import Iterator
+from itertools import product
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
+
+import forestcoll_cli as forestcoll
+
+MIB = 1 << 20
+TOPOLOGIES = Path(__file__).parents[1] / "topologies"
+SIZES = (MIB, 32 * MIB, 1024 * MIB)
+MAIN = ("allgather", "reducescatter", "allreduce")
+OTHERS = ("broadcast", "reduce", "gather", "scatter", "alltoall")
+
+
+class Case(NamedTuple):
+    topology: str
+    """YAML, or the name of a file in topologies/."""
+    collective: str
+    flags: dict[str, Any]
+
+    def __str__(self) -> str:
+        flags = (f"{flag}={value}" for flag, value in self.flags.items())
+        return " ".join((self.topology, self.collective, *flags))
+
+
+def h100(boxes: int) -> str:
+    return f"{{box: dgx-h100, boxes: {boxes}}}"
+
+
+def cases() -> Iterator[Case]:
+    small = ("dgx-h100-1", "dgx-a100-2", "mi250-2", "rail-only", "damaged", "mesh-4x8", h100(8))
+    for topology, collective, target in product(small, MAIN, ("mscclpp", "msccl", "rccl")):
+        yield Case(topology, collective, {"target": target})
+    for collective, target in product(OTHERS, ("mscclpp", "rccl")):
+        yield Case(h100(4), collective, {"target": target})
+    flags = ({"zero_copy": True}, {"protocol": "packets"}, {"max_blocks": 32}, {"nvls": "off"})
+    for collective, each in product(MAIN, (*flags, {"algorithm": "ring"})):
+        yield Case(h100(4), collective, each)
+    for collective, target in product(MAIN, ("mscclpp", "msccl-azure")):
+        yield Case(h100(16), collective, {"target": target})
+    tuned = (("dgx-a100-2", "mscclpp"), (h100(4), "msccl"), ("mi250-2", "rccl"))
+    for (topology, target), collective, size in product(tuned, MAIN[::2], SIZES[::2]):
+        yield Case(topology, collective, {"target": target, "size": size})
+    for boxes, collective in product((32, 128), MAIN[::2]):
+        yield Case(h100(boxes), collective, {})
+
+
+def predictions(case: Case) -> dict[str, float]:
+    """In GB/s, by the size in MiB, which is rounded down to one that the file serves."""
+    path = TOPOLOGIES / f"{case.topology}.yaml"
+    topology = forestcoll.parse_topology(path.read_text() if path.exists() else case.topology)
+    try:
+        result = forestcoll.compile_collective(
+            topology, case.collective, forestcoll.Options(**case.flags)
+        )
+    except forestcoll.InfeasibleError:
+        return {}
+    with TemporaryDirectory() as folder:
+        with (file := Path(folder, "file")).open("wb") as stream:
+            stream.writelines(result.content())
+        simulator = forestcoll.FileSimulator(file, topology, result.target)
+    sizes = [case.flags["size"]] if "size" in case.flags else SIZES
+    served = {size: size - size % result.deployment.size_multiple for size in sizes}
+    return {
+        str(size // MIB): round(simulator.run(exact).algbw, 3)
+        for size, exact in served.items()
+        if exact in simulator.sizes
+    }
+
+
+if __name__ == "__main__":
+    for case in cases():
+        sys.stdout.write(json.dumps({str(case): predictions(case)}) + "\n")
+        sys.stdout.flush()
