@@ -5,7 +5,8 @@ ranks and buffers, not positions in a file's tables. Lowering makes one, a write
 reader gives the same one back.
 """
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from enum import IntEnum, auto
 from functools import cached_property
 
@@ -225,6 +226,11 @@ class Program:
     operands: Operands
     credits: tuple[tuple[int, int, int], ...] = ()
     """The rank, id and initial value of each semaphore that does not start at zero."""
+    labels: Column | None = field(default=None, compare=False)
+    """For messages, the `s` of each operation that was read from XML."""
+
+    def __hash__(self) -> int:
+        return hash(self.header.name)
 
     @property
     def shape(self) -> Shape:
@@ -250,6 +256,21 @@ class Program:
     @cached_property
     def first_operand(self) -> Column:
         return offsets(self.ops.operands)
+
+    def place(self, op: int, turns: int = 0) -> str:
+        """How messages point at a row of `ops`, so many periods on."""
+        block = int(np.searchsorted(self.first_op, op, "right")) - 1
+        rank = int(np.searchsorted(self.first_block, block, "right")) - 1
+        if self.labels is None:
+            first = int(self.first_op[block])
+            rows = first + np.flatnonzero(self.ops.code[first:op] == Opcode.PIPELINE)
+            bodies = self.operands.index[self.first_operand[rows + 1] - 1]
+            step = step_name(op - first, zip(rows - first, bodies, strict=True))
+        else:
+            step = str(self.labels[op])
+        name = Opcode(self.ops.code[op]).name.lower()
+        name = "cpy" if name == "copy" and self.header.alignment == 1 else name
+        return place_name(rank + turns * self.period, block - self.first_block[rank], step, name)
 
     def operands_of(self, rank: int) -> Operands:
         """Those of all the operations of any rank, listed or not."""
@@ -305,6 +326,16 @@ class Sizes:
     def __str__(self) -> str:
         end = "up" if self.max is None else f"to {self.max:,}"
         return f"multiples of {self.multiple:,} bytes from {self.min:,} {end}"
+
+
+def step_name(position: int, pipelines: Iterable[tuple[int, int]]) -> str:
+    """Step 2.5 is operation 5 of the pipeline at 2. Each earlier pipeline is a row and a length."""
+    nested = 0
+    for header, body in pipelines:
+        if position <= header + body:
+            return f"{header - nested}.{position - header - 1}"
+        nested += body
+    return str(position - nested)
 
 
 def place_name(rank: int, block: int, step: str, name: str) -> str:
