@@ -1,95 +1,145 @@
-"""Writes a Schedule as MSCCL XML.
+"""Spells a Program as MSCCL XML, by hand: the runtimes' parser reads only a narrow subset of it."""
 
-The runtime pipelines only by running every block again for each FIFO slot's worth of a chunk, so
-a schedule overlaps its own stages by having many chunks.
-"""
+from collections.abc import Iterable
+from itertools import chain
 
-from functools import partial
+import numpy as np
 
-from forestcoll_cli.lower.schedule import Schedule
-from forestcoll_cli.targets.bounds import CHUNKS_EXECUTED
-from forestcoll_cli.targets.emission import (
-    DoesNotFitError,
-    Emission,
-    Settings,
-    SizeRange,
-    lane_counts,
-    power_of_two_below,
-    require_within,
-)
-from forestcoll_cli.targets.msccl.blocks import SMALLER, Blocks
-from forestcoll_cli.targets.msccl.text import xml_text
-from forestcoll_cli.targets.msccl.timetable import Hop
-from forestcoll_cli.targets.runtimes import GIB, XmlRuntime
+from forestcoll_cli.columns import Column, Mask, offsets, run_starts
+from forestcoll_cli.targets.program import Opcode, Program, Role
+from forestcoll_cli.targets.runtimes import XmlRuntime
 from forestcoll_cli.targets.shapes import PER_SHARD
+from forestcoll_cli.targets.spelling import (
+    END_OF_BLOCK,
+    END_OF_GPU,
+    LETTERS,
+    Batch,
+    Text,
+    require_only,
+    spell_gpus,
+)
 
-ELEMENT_BYTES = 4
-_LARGEST_MESSAGE = 64 * GIB
-_MOST_STARTUP_SCRATCH = 2 * GIB
-_WANTED_HOPS = 512
-"""For each GPU. With fewer, the first and last hops leave the links idle for long."""
-_EFFORTS = (1.3, 1.15, 1, 0.85, 0.7, 0.5, 0.25, 0)
-"""With none, each pair of GPUs has as few connections as its steps allow."""
-
-
-def emit_xml(schedule: Schedule, runtime: XmlRuntime, settings: Settings) -> Emission:
-    """The file with the most parallel blocks that fits. Raises DoesNotFitError if none does."""
-    require_within(schedule.gpu_count, runtime.gpus, "GPUs", "use --target mscclpp")
-    chunks = min(_WANTED_HOPS, CHUNKS_EXECUTED / schedule.gpu_count) if schedule.transfers else 0
-    wanted = power_of_two_below(max(chunks / schedule.chunks, 1))
-    for lanes in lane_counts(wanted, schedule.chunks, settings):
-        finer = schedule.subdivided(lanes)
-        hops = [Hop(pair, t.flow, t.chunk) for t in finer.transfers for pair in t.pairs()]
-        keeping_up = settings.effort * settings.algbw / finer.chunks / settings.timing.block_rate
-        for effort in _EFFORTS:
-            try:
-                blocks = Blocks(finer, hops, runtime, settings, effort * keeping_up)
-                return _emit(finer, blocks, runtime, settings)
-            except DoesNotFitError as error:
-                failure = error
-    raise failure
+_NAMES = [code.name.lower().replace("copy", "cpy") for code in Opcode]
+_ROLES = {Role.SOURCE, Role.TARGET, Role.RECEIVE, Role.SEND, Role.AWAIT}
+_STEPS = [
+    b'      <step s="%d" type="' + name.encode() + b'" srcbuf="%c" srcoff="%d" dstbuf="%c" '
+    b'dstoff="%d" cnt="%d" depid="%d" deps="%d" hasdep="%d"/>\n'
+    for name in _NAMES
+]
+_NOP = (
+    b'      <step s="%d" type="nop" srcbuf="i" srcoff="-1" dstbuf="o" '
+    b'dstoff="-1" cnt="0" depid="%d" deps="%d" hasdep="0"/>\n'
+)
 
 
-def _emit(schedule: Schedule, blocks: Blocks, runtime: XmlRuntime, settings: Settings) -> Emission:
-    SizeRange(schedule.chunks * ELEMENT_BYTES, settings.size or 0).require(settings.size)
-    blocks.fill()
-    _check_limits(schedule, blocks, runtime)
-    scratch = max(blocks.buffers.scratch_chunks) / schedule.chunks
-    largest = _LARGEST_MESSAGE
-    if runtime.original and scratch:
-        largest = min(largest, power_of_two_below(_MOST_STARTUP_SCRATCH / scratch))
-    sizes = SizeRange(schedule.chunks * ELEMENT_BYTES, max(largest, settings.size or 0))
-    sizes = sizes.narrowed(settings.band)
-    name = f"forestcoll-{schedule.collective}-{schedule.gpu_count}"
-    collective = schedule.collective
-    scale = schedule.gpu_count if collective in PER_SHARD else 1
-    header = {
-        "name": name,
-        "proto": settings.protocol,
-        "nchannels": 1 + max(block.channel for own in blocks.by_rank for block in own),
-        "nchunksperloop": schedule.chunks // scale,
-        "ngpus": schedule.gpu_count,
-        "coll": collective.replace("reducescatter", runtime.reduce_scatter_spelling),
-        # Each rank judges its own placement, and here only the root has one to speak of.
-        "inplace": int(settings.in_place or collective in PER_SHARD),
-        "outofplace": int(not settings.in_place),
-        "minBytes": -(-sizes.least // scale),
-        "maxBytes": sizes.largest // scale + runtime.original,
+def spell(program: Program, runtime: XmlRuntime) -> Iterable[bytes]:
+    types = {code for code in Opcode if _NAMES[code] in runtime.step_types} - {Opcode.NOP}
+    require_only(program.ops.code, types, Opcode)
+    require_only(program.operands.role, _ROLES, Role)
+    attributes = " ".join(f'{key}="{value}"' for key, value in _header(program, runtime).items())
+    return chain([f"<algo {attributes}>\n".encode()], spell_gpus(program, _lay_out), [b"</algo>\n"])
+
+
+def _header(program: Program, runtime: XmlRuntime) -> dict[str, object]:
+    header, shape, operands = program.header, program.shape, program.operands
+    scale = shape.gpus if shape.collective in PER_SHARD else 1
+    if not shape.is_regular or (runtime.original and header.max_bytes is None):
+        raise ValueError(f"{runtime.name} has no way to say what this program is for")
+    return {
+        "name": header.name,
+        "proto": header.protocol,
+        "nchannels": 1 + operands.index[operands.role == Role.SEND.value].max(initial=0),
+        "nchunksperloop": shape.chunks // scale,
+        "ngpus": shape.gpus,
+        "coll": shape.collective.replace("reducescatter", runtime.reduce_scatter_spelling),
+        "inplace": int(header.in_place),
+        "outofplace": int(header.out_of_place),
+        "minBytes": -(-header.min_bytes // scale),
+        "maxBytes": (header.max_bytes or 0) // scale + runtime.original,
+        **({} if shape.root is None else {"root": shape.root}),
     }
-    if collective.has_root:
-        header |= {"name": (name := f"{name}-root-{schedule.root}"), "root": schedule.root}
-    most_blocks = max(map(len, blocks.by_rank))
-    text = partial(xml_text, header, blocks)
-    return Emission(name, text, schedule.chunks, sizes, most_blocks, scratch)
 
 
-def _check_limits(schedule: Schedule, blocks: Blocks, runtime: XmlRuntime) -> None:
-    offsets = max(schedule.chunks, *blocks.buffers.scratch_chunks)
-    require_within(offsets, runtime.largest_offset + 1, "chunks", SMALLER)
-    for own in blocks.by_rank:
-        steps = [len(block.steps) for block in own]
-        require_within(max(steps), runtime.steps_per_block, "steps in a block", SMALLER)
-        elements = 1 + schedule.gpu_count + len(own) + sum(steps)
-        require_within(elements, runtime.elements_per_rank, "XML elements on a rank", SMALLER)
-        awaited = sum(bool(block.awaited) for block in own)
-        require_within(awaited, runtime.awaitable_blocks, "blocks that others wait for", SMALLER)
+def _lay_out(batch: Batch) -> Text:
+    text, shape, operands = Text(), batch.program.shape, batch.operands
+    lengths = b'i_chunks="%d" o_chunks="%d"' % (shape.input_chunks, shape.output_chunks)
+    gpu = b'  <gpu id="%d" ' + lengths + b' s_chunks="%d">\n'
+    text.add(batch.gpu_places, gpu, batch.as_ranks(batch.ranks), batch.gpus.scratch_chunks)
+    text.add(batch.gpu_places + END_OF_GPU, b"  </gpu>\n")
+
+    channels, peers = np.zeros(len(batch.blocks), np.int32), []
+    for role in (Role.SEND, Role.RECEIVE):
+        rows = np.flatnonzero(operands.role == role.value)
+        blocks, peer = batch.block_of_op[batch.op_of_operand[rows]], np.full_like(channels, -1)
+        peer[blocks], channels[blocks] = operands.rank[rows], operands.index[rows]
+        peers.append((rows, blocks, peer))
+    for rows, blocks, peer in peers:
+        if (
+            (peer[blocks] != operands.rank[rows]) | (channels[blocks] != operands.index[rows])
+        ).any():
+            raise ValueError("a block has one channel, and one peer in each direction")
+    block = b'    <tb id="%d" send="%d" recv="%d" chan="%d">\n'
+    ends = (batch.as_ranks(peer) for _, _, peer in peers)
+    text.add(batch.block_places, block, batch.block_ids, *ends, channels)
+    text.add(batch.block_places + END_OF_BLOCK, b"    </tb>\n")
+    _add_steps(text, batch)
+    return text
+
+
+def _add_steps(text: Text, batch: Batch) -> None:
+    """A step has one dependency. Each further one is a `nop` before it, which counts as a step."""
+    operands, first_op = batch.operands, offsets(batch.blocks.ops)
+    rows = np.flatnonzero(operands.role == Role.AWAIT.value)
+    waiters, blocks = batch.op_of_operand[rows], operands.index[rows]
+    own = batch.block_of_op[waiters]
+    awaited = first_op[own - batch.block_ids[own] + blocks] + operands.chunks[rows]
+    is_nop = ~np.roll(run_starts(waiters), -1)
+    nops = np.bincount(waiters[is_nop], minlength=len(batch.ops))
+    before = offsets(nops + 1)
+    block_starts = before[first_op[batch.block_of_op]]
+    steps = before[1:] - 1 - block_starts
+
+    delayed = waiters[is_nop]
+    nop_steps = np.arange(len(delayed)) + delayed - block_starts[delayed]
+    text.add(batch.op_places[delayed], _NOP, nop_steps, blocks[is_nop], steps[awaited[is_nop]])
+
+    depid, deps = np.full((2, len(batch.ops)), -1, np.int32)
+    depid[waiters[~is_nop]], deps[waiters[~is_nop]] = blocks[~is_nop], steps[awaited[~is_nop]]
+    sources, targets = _ends(batch)
+    publishes = _would_merge(batch, sources, targets, depid >= 0)
+    publishes[awaited] = True
+    text.add(
+        batch.op_places,
+        _STEPS,
+        steps,
+        LETTERS[operands.buffer[sources]],
+        batch.as_indices(operands.buffer[sources], operands.index[sources]),
+        LETTERS[operands.buffer[targets]],
+        batch.as_indices(operands.buffer[targets], operands.index[targets]),
+        operands.chunks[sources],
+        depid,
+        deps,
+        publishes.astype(np.int32),
+        choices=batch.ops.code,
+    )
+
+
+def _ends(batch: Batch) -> tuple[Column, Column]:
+    """The rows that each step names as source and target. One that has only one names it twice."""
+    is_chunks = batch.operands.role <= Role.TARGET.value
+    counts = np.bincount(batch.op_of_operand[is_chunks], minlength=len(batch.ops))
+    is_sum = batch.ops.code == Opcode.RE.value
+    if (counts > 2 + is_sum).any():
+        raise ValueError("a step has one source, besides the target of a `re`")
+    firsts = offsets(batch.ops.operands)[:-1]
+    return firsts + is_sum, firsts + counts - 1
+
+
+def _would_merge(batch: Batch, sources: Column, targets: Column, waits: Mask) -> Mask:
+    """The `re` steps that the runtime would join to the next, if they did not have `hasdep`."""
+    buffer, index = batch.operands.buffer, batch.operands.index
+    is_sum = batch.ops.code == Opcode.RE.value
+    differs = run_starts(
+        batch.block_of_op, is_sum, buffer[sources], buffer[targets], index[targets]
+    )
+    return np.roll(is_sum & ~differs & ~waits, -1)

@@ -1,216 +1,220 @@
-"""Writes a Schedule as an MSCCL++ execution plan."""
+"""Spells a Program as an MSCCL++ execution plan, one GPU to a line."""
 
-import logging
+import weakref
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import replace
-from hashlib import blake2b
-from itertools import starmap, zip_longest
-from math import ceil, inf
+from collections.abc import Iterable, Iterator
+from functools import partial
 
+import numpy as np
 import orjson
 
-from forestcoll_cli.collectives import Collective, Flow
-from forestcoll_cli.lower.multicast import Team
-from forestcoll_cli.lower.schedule import Medium, Schedule
-from forestcoll_cli.parallel import ordered_map
-from forestcoll_cli.targets.emission import (
-    DoesNotFitError,
-    Emission,
-    Settings,
-    SizeRange,
-    dividing_lanes,
-    lane_counts,
-    require_within,
-)
-from forestcoll_cli.targets.mscclpp.blocks import Gpu, PlanContext
-from forestcoll_cli.targets.mscclpp.crews import Stream, assign_crews
-from forestcoll_cli.targets.mscclpp.rounds import split_into_rounds
-from forestcoll_cli.targets.mscclpp.scratch import PIPELINE_UNIT, Scratch
-from forestcoll_cli.targets.mscclpp.tasks import Far, Task, TaskBuilder
+from forestcoll_cli.columns import Column, offsets, run_starts, spread
+from forestcoll_cli.targets.mscclpp.numbering import BlockIds, Entries, Group, Numbering, Section
+from forestcoll_cli.targets.program import Header, Opcode, Program, Role, Via
 from forestcoll_cli.targets.runtimes import PlanRuntime
+from forestcoll_cli.targets.spelling import (
+    END_OF_BLOCK,
+    END_OF_GPU,
+    LETTERS,
+    Batch,
+    Text,
+    require_only,
+    spell_gpus,
+)
 
-_log = logging.getLogger(__name__)
-_TRANSFERS_WORTH_A_PROBE = 50_000
-_TASKS_WORTH_PROCESSES = 20_000
-_OVERLAPPING_LANES = 2
-"""With two chunks in flight, a link carries one while the other is loaded or unloaded."""
+_UNUSED = {Opcode.FLUSH, Opcode.BARRIER, Opcode.GET, Opcode.RRE, Opcode.RRES}
+_OPCODES = {code for code in Opcode if code < Opcode.S} - _UNUSED
+_MULTICASTS = {Opcode.GSTORE, Opcode.GSTOREPKT}
+_ROLES = {Role.SOURCE, Role.TARGET, Role.CHANNEL, Role.SEMAPHORE, Role.IMMEDIATE}
+
+_TYPES = (b"memory", b"port", b"switch")
+_OP_OPENINGS = [
+    b',{"name":"%s"' % code.name.lower().encode() + via
+    for code in Opcode
+    for via in (b"", *(b',"channel_type":"%s"' % kind for kind in _TYPES))
+]
+_CHUNK_LISTS = (b',"src_buff":[', b',"dst_buff":[')
+_CHUNKS = [
+    b'{%s,"index":%%d,"size":%%d}' % where
+    for where in (b'"type":"%c"', b'"buffer_id":%d', b'"switch_channel_id":%d')
+]
+_ID_LISTS = [(b',"channel_ids":[', b"%d", b"]"), (b',"semaphore_ids":[', b"%d", b"]")]
+_GPU_CHANNELS = [(b',{"channel_type":"%s","connected_to":[' % k, b"%d", b"]}") for k in _TYPES[:2]]
+_REMOTE_BUFFERS = [b',{"rank":%%d,"type":"%%c","access_channel_types":["%s"]}' % k for k in _TYPES]
+_BLOCK_TABLES = [
+    *((b',{"channel_type":"%s","channel_ids":[' % k, b"%d", b"]}") for k in _TYPES),
+    *((b',{"access_channel_type":"%s","remote_buffer_ids":[' % k, b"%d", b"]}") for k in _TYPES),
+]
+
+_numberings: dict[int, Numbering] = {}
+"""By the id of each living Program, since all its rank files need the same."""
 
 
-def emit_plan(schedule: Schedule, runtime: PlanRuntime, settings: Settings) -> Emission:
-    """The plan with the most parallel blocks that fits. Raises DoesNotFitError if none does."""
-    if schedule.collective is Collective.BARRIER:
-        return _Plan(schedule, runtime, settings).emit()
-    has_passes = (settings.size or inf) > schedule.chunks * PIPELINE_UNIT
-    if settings.duplex is None and settings.protocol == "Simple" and has_passes:
-        with suppress(DoesNotFitError):
-            return emit_plan(schedule, runtime, settings._replace(duplex=True))
-    if len(schedule.transfers) > _TRANSFERS_WORTH_A_PROBE:
-        # One GPU's part shows in a moment what the whole plan would take a minute to.
-        own = tuple(each for each in schedule.transfers if 0 in (each.hub, *each.spokes))
-        _Plan(replace(schedule, transfers=own), runtime, settings).assign_crews()
-    if settings.lanes:
-        return _Plan(schedule.subdivided(settings.lanes), runtime, settings).emit()
-    coarse = _Plan(schedule, runtime, settings)
-    counts = lane_counts(coarse.wanted_lanes(), schedule.chunks, settings)
-    for lanes in dividing_lanes(counts, schedule.chunks * runtime.alignment, settings.size)[:-1]:
-        with suppress(DoesNotFitError):
-            return _Plan(schedule.subdivided(lanes), runtime, settings).emit()
-    return coarse.emit()
+def spell(program: Program, runtime: PlanRuntime) -> Iterable[bytes]:
+    return _plan(program, spell_gpus(program, partial(_lay_out, _numbering(program, runtime))))
 
 
-class _Plan:
-    def __init__(self, schedule: Schedule, runtime: PlanRuntime, settings: Settings) -> None:
-        self._schedule, self._runtime, self._settings = schedule, runtime, settings
-        self._packets = settings.protocol == "packets"
-        self._is_barrier = schedule.collective is Collective.BARRIER
-        builder = TaskBuilder(schedule, settings)
-        self._buffers = builder.buffers
-        self._tasks: list[list[Task]] = [[] for _ in range(schedule.gpu_count)]
-        by_stream: dict[tuple[Flow, Medium], list[list[Task]]] = defaultdict(list)
-        steps: dict[tuple[Flow, Medium], list[int]] = defaultdict(list)
-        for number, transfers in enumerate(split_into_rounds(schedule, runtime.channels_per_op)):
-            _log.info("laying out round %d", number)
-            tasks = builder.build(number, transfers)
-            step, flow, medium = transfers[0][:3]
-            by_stream[flow, medium].append(tasks)
-            steps[flow, medium].append(step)
-            for task in tasks:
-                self._tasks[task.rank].append(task)
-        further = list(starmap(builder.keep_own_chunks, enumerate(self._tasks)))
-        for tasks, own in zip(self._tasks, further, strict=True):
-            tasks += own
-        self._streams = [
-            Stream(rounds, steps[key], schedule.gpu_count, runtime)
-            for key, rounds in by_stream.items()
+def spell_rank(program: Program, runtime: PlanRuntime, rank: int) -> Iterable[bytes]:
+    """The plan as one rank needs it: of the others, only their entries that lead to this one."""
+    numbering = _numbering(program, runtime)
+    turns, listed = divmod(rank, program.period)
+    lines = [
+        b'{"id":%d,"channels":[],"remote_buffers":[]},\n' % r for r in range(program.shape.gpus)
+    ]
+    for peer, line in _peer_lines(numbering.naming(listed), rank, len(lines)):
+        lines[peer] = line
+    lines[rank] = _lay_out(numbering, Batch(program, listed, listed + 1)).finish()(turns)
+    return _plan(program, iter([b"".join(lines)]))
+
+
+def _numbering(program: Program, runtime: PlanRuntime) -> Numbering:
+    if not runtime.multicast_store:
+        require_only(program.ops.code, set(Opcode) - _MULTICASTS, Opcode)
+    if id(program) not in _numberings:
+        require_only(program.ops.code, _OPCODES, Opcode)
+        require_only(program.operands.role, _ROLES, Role)
+        _numberings[id(program)] = Numbering(program)
+        weakref.finalize(program, _numberings.pop, id(program))
+    return _numberings[id(program)]
+
+
+def _plan(program: Program, lines: Iterator[bytes]) -> Iterator[bytes]:
+    yield orjson.dumps({**_header(program.header), "gpus": []}).removesuffix(b"]}") + b"\n"
+    latest = next(lines)
+    for part in lines:
+        yield latest
+        latest = part
+    yield latest.removesuffix(b",\n") + b"\n]}\n"
+
+
+def _header(header: Header) -> dict[str, object]:
+    shape, most = header.shape, header.max_bytes
+    keys = {
+        "name": header.name,
+        "collective": shape.name,
+        # The loader ignores these three, which tell the verifier and the caller what the plan does.
+        "root": shape.root,
+        "shards": shape.shards or None,
+        "sends": shape.sends or None,
+        "protocol": "LL" if header.protocol == "packets" else header.protocol,
+        "inplace": header.in_place,
+        "reuse_resources": header.shares_scratch,
+        "use_double_scratch_buffer": header.double_scratch,
+        "buffer_alignment": header.alignment,
+        "num_threads_per_block": 1024,
+        "min_message_size": -(-header.min_bytes * shape.measured_chunks // shape.chunks),
+        "max_message_size": most and most * shape.measured_chunks // shape.chunks,
+    }
+    return {key: value for key, value in keys.items() if value is not None}
+
+
+def _peer_lines(entries: Entries, rank: int, gpus: int) -> Iterator[tuple[int, bytes]]:
+    """A rank sends its buffers to each peer in the order in which that peer lists them."""
+    tables: dict[int, list[list[int]]] = defaultdict(lambda: [[] for _ in Section])
+    for _, section, ahead, which in np.transpose(entries).tolist():
+        tables[(rank - ahead) % gpus][section].append(which)
+    for peer, (memory, port, _, *buffers) in tables.items():
+        channels = [
+            {"channel_type": kind, "connected_to": [rank] * len(listed)}
+            for kind, listed in (("memory", memory), ("port", port))
+            if listed
         ]
-        if local := [list(filter(None, tasks)) for tasks in zip_longest(*further)]:
-            self._streams.append(Stream(local, [0] * len(local), schedule.gpu_count, runtime))
-        unit = min(PIPELINE_UNIT, (settings.size or inf) / schedule.chunks)
-        self._wanted = [s.wanted_blocks(schedule.chunks, unit, settings) for s in self._streams]
-        self._widths = [
-            min(ceil(wanted) or 1, stream.most_blocks(settings.staged))
-            for stream, wanted in zip(self._streams, self._wanted, strict=True)
+        remote = [
+            {"rank": rank, "type": chr(LETTERS[buffer]), "access_channel_types": [kind]}
+            for kind, listed in zip(("memory", "port"), buffers, strict=True)
+            for buffer in listed
         ]
+        fields = {"id": peer, "channels": channels, "remote_buffers": remote}
+        yield peer, orjson.dumps(fields) + b",\n"
 
-    def wanted_lanes(self) -> float:
-        if self._packets:
-            return 1
-        streams = zip(self._streams, self._wanted, strict=True)
-        networked = any(stream.medium is Medium.NETWORK for stream in self._streams)
-        lanes = max(width / len(stream.rounds) for stream, width in streams)
-        return max(lanes, _OVERLAPPING_LANES * bool(networked or self._settings.duplex))
 
-    def assign_crews(self) -> None:
-        assign_crews(self._streams, self._widths, self._settings)
+def _lay_out(numbering: Numbering, batch: Batch) -> Text:
+    text, ids = Text(), numbering.of_blocks(batch)
+    _add_gpus(text, batch, numbering)
+    _add_blocks(text, batch, ids)
+    _add_ops(text, batch, ids)
+    return text
 
-    def emit(self) -> Emission:
-        scratch = self._lay_out()
-        sizes = scratch.sizes()
-        ports = self._count_ports()
 
-        context = PlanContext(
-            self._runtime, scratch.unit, scratch.mailboxes.place, self._is_barrier
-        )
-        lines = list(self._gpu_lines(context, scratch.slots))
-        header = self._header(sizes, scratch.is_shared)
-        digest = blake2b(orjson.dumps(header), digest_size=6)
-        for line in lines:
-            digest.update(line)
-        # The executor caches by name, so two different plans must never share one.
-        name = f"forestcoll-{self._schedule.collective}-{len(lines)}-{digest.hexdigest()}"
-        opening = orjson.dumps({"name": name, **header, "gpus": []})[:-2] + b"\n"
-        return Emission(
-            name,
-            lambda: [opening, *lines, b"]}\n"],
-            self._schedule.chunks,
-            sizes,
-            blocks=max(len({task.block for task in tasks}) for tasks in self._tasks),
-            scratch=scratch.share,
-            fixed_scratch=self._runtime.shared_scratch_bytes * scratch.is_shared,
-            port_channels=ports,
-            unit=scratch.unit,
-            saturated=all(
-                wanted > 1.4 * stream.most_blocks(self._settings.staged)
-                for stream, wanted in zip(self._streams, self._wanted, strict=True)
-            ),
-            largest_unit=scratch.largest_unit,
-        )
+def _add_gpus(text: Text, batch: Batch, numbering: Numbering) -> None:
+    shape, places = batch.program.shape, batch.gpu_places
+    lengths = b'"input_chunks":%d,"output_chunks":%d' % (shape.input_chunks, shape.output_chunks)
+    opening = b'{"id":%d,' + lengths + b',"scratch_chunks":%d,"channels":['
+    text.add(places, opening, batch.as_ranks(batch.ranks), batch.gpus.scratch_chunks)
 
-    def _lay_out(self) -> Scratch:
-        """Assign crews, with fewer if their mailboxes would not fit."""
-        while True:
-            self.assign_crews()
-            scratch = Scratch(
-                self._schedule, self._buffers, self._tasks, self._runtime, self._settings
-            )
-            if not scratch.has_too_many_mailboxes or max(self._widths) == 1:
-                return scratch
-            self._widths = [max(width * 3 // 4, 1) for width in self._widths]
+    owner, section, ahead, which = numbering.of_ranks(batch.ranks)
+    at, peers = batch.place_of(owner), (owner + ahead) % shape.gpus
+    rows = section <= Section.PORT_CHANNELS
+    starts = run_starts(owner, section)[rows]
+    text.add_lists(at[rows], starts, _GPU_CHANNELS, section[rows], batch.as_ranks(peers[rows]))
+    rows = section == Section.SWITCH_GROUPS
+    _add_groups(text, batch, at[rows], [numbering.groups[number] for number in ahead[rows]])
 
-    def _count_ports(self) -> int:
-        channels = peers = 0
-        for tasks in self._tasks:
-            networked = [task for task in tasks if task.medium is Medium.NETWORK]
-            ends = {(task.block, p) for task in networked for p in (*task.senders, *task.receivers)}
-            channels = max(channels, len(ends))
-            peers = max(peers, len({peer for _, peer in ends}))
-        remedy = "use --cross-box ring or doubling"
-        require_within(channels, self._runtime.port_channels, "port channels on a GPU", remedy)
-        require_within(3 + 2 * peers, self._runtime.proxy_memories, "proxy memory ids", remedy)
-        return channels
+    text.add(places, b'],"remote_buffers":[')
+    rows = section >= Section.MEMORY_BUFFERS
+    buffers = batch.as_ranks(peers[rows]), LETTERS[which[rows]]
+    text.add(at[rows], _REMOTE_BUFFERS, *buffers, choices=section[rows] - Section.MEMORY_BUFFERS)
 
-    def _header(self, sizes: SizeRange, shares_scratch: bool) -> dict[str, object]:
-        schedule, shape = self._schedule, self._buffers.shape
-        # The loader ignores these, which tell the verifier and the caller what the plan does.
-        definition: dict[str, object] = (
-            {"root": schedule.root} if schedule.collective.has_root else {}
-        )
-        definition |= {key: parts for key in ("shards", "sends") if (parts := getattr(shape, key))}
-        return {
-            "collective": shape.name,
-            **definition,
-            "protocol": "LL" if self._packets else "Simple",
-            "inplace": self._settings.in_place,
-            "reuse_resources": shares_scratch,
-            "use_double_scratch_buffer": self._packets,
-            "buffer_alignment": self._runtime.alignment,
-            "num_threads_per_block": 1024,
-            "min_message_size": -(-sizes.least * shape.measured_chunks // shape.chunks),
-            "max_message_size": sizes.largest * shape.measured_chunks // shape.chunks,
-        }
+    text.add(places, b'],"semaphores":[')
+    firsts = offsets(batch.gpus.semaphores)
+    values = np.zeros(firsts[-1], np.int32)
+    for rank, semaphore, value in batch.program.credits:
+        if batch.ranks[0] <= rank <= batch.ranks[-1]:
+            values[firsts[rank - batch.ranks[0]] + semaphore] = value
+    text.add(np.repeat(places, batch.gpus.semaphores), b',{"init_value":%d}', values)
+    text.add(places, b'],"threadblocks":[')
+    text.add(places + END_OF_GPU, b"]},\n")
 
-    def _gpu_lines(self, context: PlanContext, slots: int) -> Iterator[bytes]:
-        """One line for each GPU, so that a reader need not hold the whole plan."""
-        teams, ranks = self._teams(context), range(len(self._tasks))
 
-        def line_of(rank: int) -> bytes:
-            gpu = Gpu(self._tasks[rank], [each for each in teams if rank in each[0]], context)
-            fields = {
-                "id": rank,
-                "input_chunks": self._buffers.input_chunks,
-                "output_chunks": self._buffers.output_chunks,
-                "scratch_chunks": slots,
-                **gpu.tables(),
-                "threadblocks": gpu.blocks,
-            }
-            return orjson.dumps(fields) + (b"\n" if rank == ranks[-1] else b",\n")
+def _add_groups(text: Text, batch: Batch, places: Column, groups: list[Group]) -> None:
+    kinds = sorted({(buffer, len(ranks)) for ranks, buffer in groups})
+    opening = b',{"channel_type":"switch","buffer_type":"%c","rank_groups":[{"ranks":['
+    forms = [(opening % LETTERS[buffer], b"%d", b'],"size":%d}]}' % size) for buffer, size in kinds]
+    choices = np.array([kinds.index((buffer, len(ranks))) for ranks, buffer in groups], np.int32)
+    members = np.array([rank for ranks, _ in groups for rank in ranks], np.int32)
+    rows, positions = spread(np.array([len(ranks) for ranks, _ in groups], np.int32))
+    text.add_lists(places[rows], positions == 0, forms, choices[rows], batch.as_ranks(members))
 
-        large = sum(map(len, self._tasks)) > _TASKS_WORTH_PROCESSES
-        for rank, line in enumerate(ordered_map(line_of, ranks, in_parallel=large)):
-            _log.info("spelling out rank %d of %d", rank, len(ranks))
-            yield line
 
-    def _teams(self, context: PlanContext) -> list[tuple[Team, str]]:
-        """The multicast groups, in the one order in which their members must create them."""
-        teams = {
-            (operand.owner, context.place(task, task.rank, operand.slot).buffer)
-            for tasks in self._tasks
-            for task in tasks
-            if task.medium is Medium.SWITCH
-            for move in task.send
-            for operand in (*move.sources, *move.destinations)
-            if isinstance(operand, Far) and isinstance(operand.owner, tuple)
-        }
-        return sorted(teams)
+def _add_blocks(text: Text, batch: Batch, ids: BlockIds) -> None:
+    places, (blocks, section, _, _) = batch.block_places, ids.entries
+    starts, is_buffer = run_starts(blocks, section), section >= Section.MEMORY_BUFFERS
+    text.add(places, b',{"id":%d,"channels":[', batch.block_ids)
+    for rows, after in ((~is_buffer, b'],"remote_buffer_refs":['), (is_buffer, b'],"ops":[')):
+        at = places[blocks[rows]]
+        text.add_lists(at, starts[rows], _BLOCK_TABLES, section[rows], ids.gpu_ids[rows])
+        text.add(places, after)
+    text.add(places + END_OF_BLOCK, b"]}")
+
+
+def _add_ops(text: Text, batch: Batch, ids: BlockIds) -> None:
+    ops, operands, places = batch.ops, batch.operands, batch.op_places
+    text.add(places, _OP_OPENINGS, choices=ops.code.astype(np.int32) * len(Via) + ops.via)
+    at, role = places[batch.op_of_operand], operands.role
+    starts = run_starts(at, role)
+
+    is_group = ids.sections == Section.SWITCH_GROUPS.value
+    # A switch group is one operand, however many members it has.
+    is_listed = starts | (ops.via != Via.SWITCH.value)[batch.op_of_operand]
+    rows = np.flatnonzero((role <= Role.TARGET.value) & is_listed)
+    buffers, numbers = operands.buffer[rows], ids.of_operand[rows]
+    text.add_lists(
+        at[rows],
+        starts[rows],
+        [(opening, item, b"]") for opening in _CHUNK_LISTS for item in _CHUNKS],
+        role[rows] * len(_CHUNKS) + (numbers >= 0) + is_group[rows],
+        np.where(numbers >= 0, numbers, LETTERS[buffers]),
+        batch.as_indices(buffers, operands.index[rows]),
+        operands.chunks[rows],
+    )
+    is_semaphore = role == Role.SEMAPHORE.value
+    rows = np.flatnonzero(is_semaphore | (role == Role.CHANNEL.value))
+    numbers = np.where(is_semaphore, operands.index, ids.of_operand)[rows]
+    text.add_lists(at[rows], starts[rows], _ID_LISTS, is_semaphore[rows], numbers)
+
+    is_loop = ops.code == Opcode.PIPELINE.value
+    unit, chunks, body = operands.index[role == Role.IMMEDIATE.value].reshape(-1, 3).T
+    context = b',"iter_context":{"unit_size":%d,"num_chunks":%d},"ops":['
+    text.add(places[is_loop], context, unit * 16, chunks)
+    text.add(places[~is_loop], b"}")
+    text.add(places[is_loop] + body, b"]}")

@@ -1,0 +1,165 @@
+"""What both writers share: text made from templates and columns, a batch of GPUs at a time."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from enum import IntEnum
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from forestcoll_cli.columns import Column, Mask, run_starts, spread
+from forestcoll_cli.native import load_native
+from forestcoll_cli.targets.program import Program
+
+LETTERS = np.frombuffer(b"ioss", np.uint8)
+"""Of each Buffer, for `%c`."""
+END_OF_BLOCK, END_OF_GPU = (1 << 32) - 1, (1 << 48) - 1
+"""Added to the place of a block or a GPU, these come after all that it holds."""
+_BATCH_OPS = 1 << 15
+
+
+def fill_in_python(
+    templates: list[bytes], choices: Column, firsts: Column, values: Column
+) -> bytes:
+    """Each chosen template in turn, with the values from its first onwards for `%d` and `%c`.
+
+    A template may begin with a comma, which is dropped at the start of a JSON list.
+    """
+    counts, numbers = [each.count(b"%") for each in templates], tuple(values.tolist())
+    pieces = zip(choices.tolist(), firsts.tolist(), strict=True)
+    text = b"".join([templates[c] % numbers[first : first + counts[c]] for c, first in pieces])
+    return text.replace(b"[,", b"[")
+
+
+_native = load_native("targets")
+fill: Callable[[list[bytes], Column, Column, Column], bytes] = (
+    _native.fill if _native else fill_in_python
+)
+
+
+class Cyclic(NamedTuple):
+    """Values of which those that are `moving` advance by `step` from one period to the next."""
+
+    values: Column
+    step: int
+    modulus: int
+    moving: Mask | slice = slice(None)
+
+
+class Text:
+    """Pieces of text, which come out in order of their places, and then in order of adding."""
+
+    def __init__(self) -> None:
+        self._templates: list[bytes] = []
+        self._pieces: list[tuple[Column, Column, Column]] = []
+        self._values: list[Column] = []
+        self._cycles: list[tuple[Column, int, int]] = []
+
+    def add(
+        self,
+        places: Column,
+        templates: bytes | Sequence[bytes],
+        *columns: Column | Cyclic,
+        choices: Column | int = 0,
+    ) -> None:
+        """A piece at each place, with that row of the columns as its values."""
+        if not len(places):
+            return
+        firsts = np.arange(len(places), dtype=np.int32) * len(columns) + sum(map(len, self._values))
+        values = np.empty((len(places), len(columns)), np.int32)
+        for number, column in enumerate(columns):
+            values[:, number] = column.values if isinstance(column, Cyclic) else column
+            if isinstance(column, Cyclic):
+                self._cycles.append((firsts[column.moving] + number, column.step, column.modulus))
+        chosen = np.full(len(places), len(self._templates), np.int32)
+        chosen += choices
+        self._pieces.append((places, chosen, firsts))
+        self._values.append(values.ravel())
+        self._templates += [templates] if isinstance(templates, bytes) else templates
+
+    def add_lists(
+        self,
+        places: Column,
+        starts: Mask,
+        forms: Sequence[tuple[bytes, bytes, bytes]],
+        choices: Column | Mask,
+        *columns: Column | Cyclic,
+    ) -> None:
+        """Each run of rows makes a list. A row chooses a form: an opening, item and closing."""
+        ends = np.append(starts[1:], starts[:1])
+        templates = [
+            before + item + after
+            for opening, item, closing in forms
+            for before in (b",", opening)
+            for after in (b"", closing)
+        ]
+        self.add(places, templates, *columns, choices=4 * choices + 2 * starts + ends)
+
+    def finish(self) -> Callable[[int], bytes]:
+        """What spells the text, as it is so many periods later."""
+        places, choices, firsts = map(np.concatenate, zip(*self._pieces, strict=True))
+        order = np.argsort(places, kind="stable")
+        choices, firsts, listed = choices[order], firsts[order], np.concatenate(self._values)
+        templates, cycles = self._templates, self._cycles
+
+        def spell(turns: int) -> bytes:
+            values = listed.copy()
+            for moving, step, modulus in cycles if turns else ():
+                values[moving] = (listed[moving] + turns * step) % modulus
+            return fill(templates, choices, firsts, values)
+
+        return spell
+
+
+class Batch:
+    """Some consecutive listed ranks: their rows, each row's parent, and its place in the text."""
+
+    def __init__(self, program: Program, first: int, end: int) -> None:
+        blocks = program.first_block[[first, end]]
+        ops = program.first_op[blocks]
+        self.program, self.ranks = program, np.arange(first, end)
+        self.gpus, self.blocks = program.gpus[first:end], program.blocks[slice(*blocks)]
+        self.ops = program.ops[slice(*ops)]
+        self.operands = program.operands[slice(*program.first_operand[ops])]
+        gpu_of_block, self.block_ids = spread(self.gpus.blocks)
+        self.rank_of_block = self.ranks[gpu_of_block]
+        self.block_of_op, positions = spread(self.blocks.ops)
+        self.op_of_operand = np.repeat(np.arange(len(self.ops)), self.ops.operands)
+        self.gpu_places = self.place_of(self.ranks)
+        self.block_places = self.gpu_places[gpu_of_block] + (self.block_ids + np.int64(1) << 32)
+        self.op_places = self.block_places[self.block_of_op] + positions + 1
+
+    @staticmethod
+    def place_of(ranks: Column) -> Column:
+        return ranks.astype(np.int64) << 48
+
+    def as_ranks(self, ranks: Column) -> Cyclic:
+        """A negative one stands for none, and stays."""
+        return Cyclic(ranks, self.program.period, self.program.shape.gpus, ranks >= 0)
+
+    def as_indices(self, buffers: Column, indices: Column) -> Cyclic:
+        shape = self.program.shape
+        is_full = np.array([shape.input_chunks, shape.output_chunks, 0, 0]) == shape.chunks
+        return Cyclic(indices, self.program.chunk_shift, shape.chunks, is_full[buffers])
+
+
+def batches(program: Program) -> Iterator[Batch]:
+    ops_before = program.first_op[program.first_block[:-1]]
+    firsts = np.flatnonzero(run_starts(ops_before // _BATCH_OPS)).tolist()
+    return (Batch(program, first, end) for first, end in pairwise([*firsts, program.period]))
+
+
+def spell_gpus(program: Program, lay_out: Callable[[Batch], Text]) -> Iterator[bytes]:
+    """Every rank's text. Only the listed ranks are laid out."""
+    periods = program.shape.gpus // program.period
+    spellers: Iterable[Callable[[int], bytes]] = (lay_out(b).finish() for b in batches(program))
+    if periods > 1:
+        spellers = list(spellers)
+    return (spell(turns) for turns in range(periods) for spell in spellers)
+
+
+def require_only(column: Column, allowed: Collection[IntEnum], names: type[IntEnum]) -> None:
+    """Writers spell what lowering makes, and not all that a file can hold."""
+    for member in names:
+        if member not in allowed and (column == member.value).any():
+            raise ValueError(f"this runtime's writer cannot spell {member!r}")
