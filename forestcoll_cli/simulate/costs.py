@@ -3,11 +3,11 @@
 from collections import defaultdict
 from dataclasses import replace
 from fractions import Fraction
-from functools import cache
+from functools import cache, cached_property, lru_cache
 from math import inf
 from typing import NamedTuple
 
-from forestcoll_cli.simulate.tape import Cause, Job, Path
+from forestcoll_cli.simulate.tape import Cause, Path
 from forestcoll_cli.targets.runtimes import FENCES
 from forestcoll_cli.topology.model import Link, Role, Topology
 from forestcoll_cli.topology.routing import Loads, Routing
@@ -55,24 +55,23 @@ class Costs:
         self._routing = Routing(topology)
         self._numbers = {link[:2]: number for number, link in enumerate(topology.links)}
         self._route = cache(self._find_route)
-        self._paths: dict[Path, int] = {}
+        self._prices = cache(self._find_price)
+        self.boxes = topology.box_numbers
         self.operation = round(self._timing.operation_latency * NANOSECONDS)
         self.latency = cache(self._find_latency)
 
-    @property
-    def paths(self) -> list[Path]:
-        """Those of the jobs priced so far."""
-        return list(self._paths)
-
-    @property
+    @cached_property
     def capacities(self) -> list[float]:
         return [float(link.bandwidth) for link in delivering(self._topology).links]
 
     def is_networked(self, sender: int, receiver: int) -> bool:
         return self._topology.nodes[sender].box != self._topology.nodes[receiver].box
 
-    def job(self, errand: Errand) -> Job:
-        """Raises InfeasibleError if there is no route."""
+    def price(self, errand: Errand) -> tuple[Path, float]:
+        """Its path, and its delay before it starts. Raises InfeasibleError if there is no route."""
+        return self._prices(Errand("", errand.rank, 0, *errand[3:]))
+
+    def _find_price(self, errand: Errand) -> tuple[Path, float]:
         rank, loads = errand.rank, self._nvls_loads(errand) if errand.nvls else self._loads(errand)
         # A block's rate is that of a step that has up to two sources and two destinations.
         most = self._timing.block_rate / max(errand.operands / 2, 1) if errand.operands else inf
@@ -85,7 +84,7 @@ class Costs:
         )
         delay = self.operation * (errand.operands and not errand.continues)
         delay += max((2 * self.latency(peer, rank) for peer in errand.reads), default=0)
-        return Job(self._paths.setdefault(path, len(self._paths)), errand.scale, delay)
+        return path, delay
 
     def _find_latency(self, sender: int, receiver: int, protocol: str = "LL") -> int:
         """From the end of a write to its being seen. A bare flag travels as LL does."""
@@ -126,6 +125,12 @@ class Costs:
         for receiver in (*errand.writes, *[errand.rank] * bool(errand.reads)):
             traffic.from_switch[receiver] += weight
         return self._routing.loads(traffic)
+
+
+@lru_cache(maxsize=2)
+def costs_on(topology: Topology) -> Costs:
+    """Tuning simulates hundreds of programs on one cluster, and they take the same routes."""
+    return Costs(topology)
 
 
 def pools_of(paths: list[Path]) -> list[int]:

@@ -17,21 +17,18 @@ from forestcoll_cli.targets.program import Program
 from forestcoll_cli.targets.runtimes import RUNTIMES, PlanRuntime, Runtime
 from forestcoll_cli.topology.model import Topology
 from forestcoll_cli.verify.report import is_forest
-from forestcoll_cli.verify.runtime_file import survey_file, verify_runtime_file
-from forestcoll_cli.verify.verdict import Request
+from forestcoll_cli.verify.runtime_file import verify_runtime_file
 
 
-def simulator_for(
-    program: Program, topology: Topology, runtime: Runtime, protocol: str
-) -> Simulator:
+def simulator_for(program: Program, topology: Topology, runtime: Runtime) -> Simulator:
     usable = usable_by(runtime, topology)
     if isinstance(runtime, PlanRuntime):
         return Simulator(program, usable, put_flushes=runtime.put_flushes)
-    return Simulator(program, usable, protocol, runtime.slot_bytes[protocol])
+    return Simulator(program, usable, runtime.slot_bytes[program.header.protocol])
 
 
 class FileSimulator:
-    """Reads a file once, to predict any number of sizes.
+    """Reads a file, or a directory of every rank's plan, once, to predict any number of sizes.
 
     Without `target`, the runtime is the first that would load the file. Raises InputError if the
     file cannot be read or is for another number of GPUs, and InfeasibleError if it would not run.
@@ -46,14 +43,25 @@ class FileSimulator:
             raise InputError(f"unknown target '{target}'{did_you_mean(target or '', RUNTIMES)}")
         if is_forest(self._path):
             raise InputError("a forest has no timing; compile it for a runtime first", self.name)
-        request = Request(self.name, None, topology.box_numbers, topology.multiprocessors, 0, True)
-        survey = survey_file(self._path, RUNTIMES.get(target or ""), request)
-        self.target, support = min(survey.supports.items(), key=lambda each: len(each[1].findings))
-        if fault := next(iter(support.findings), None):
-            raise InfeasibleError(f"{self.name} would not run on {self.target}: {fault}")
-        assert survey.program and support.sizes
-        self.collective, self.gpus = survey.program.shape.collective, survey.program.shape.gpus
-        self.sizes, self.protocol, self._program = support.sizes, survey.protocol, survey.program
+        verdict = verify_runtime_file(
+            path,
+            RUNTIMES.get(target or ""),
+            box_of=topology.box_numbers,
+            max_blocks=topology.multiprocessors,
+            root=0,
+            execute=False,
+        )
+        self.target, self.collective, self.gpus = verdict.runtime, verdict.collective, verdict.gpus
+        if verdict.findings:
+            raise InfeasibleError(
+                f"{self.name} would not run on {self.target}: {verdict.findings[0]}"
+            )
+        if not verdict.program:
+            message = "a simulation needs the plan of every rank; compile with --ranks all"
+            raise InputError(message, self.name)
+        assert verdict.sizes
+        self.sizes, self._program = verdict.sizes, verdict.program
+        self.protocol = verdict.program.header.protocol
         self._simulator = self._simulator_on(topology)
 
     def on(self, topology: Topology) -> "FileSimulator":
@@ -78,7 +86,7 @@ class FileSimulator:
         return trace_text(self._simulator, size)
 
     def _simulator_on(self, topology: Topology) -> Simulator:
-        return simulator_for(self._program, topology, RUNTIMES[self.target], self.protocol)
+        return simulator_for(self._program, topology, RUNTIMES[self.target])
 
     def _cycle(self, size: int) -> str | None:
         """The verifier can name each wait of a deadlock, unless the launch is too large for it."""

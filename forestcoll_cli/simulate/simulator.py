@@ -4,26 +4,28 @@ from collections import defaultdict
 from collections.abc import Sequence
 from heapq import nsmallest
 from math import inf
-from typing import NamedTuple
 
 from forestcoll_cli.collector import collector_paused
 from forestcoll_cli.errors import InfeasibleError
 from forestcoll_cli.forest.job import make_job
 from forestcoll_cli.native import load_native
-from forestcoll_cli.simulate.costs import NANOSECONDS, Costs
-from forestcoll_cli.simulate.plans import PlanRecorder
+from forestcoll_cli.simulate.costs import NANOSECONDS, costs_on
+from forestcoll_cli.simulate.plans import record_plan
 from forestcoll_cli.simulate.prediction import CAUSES, BusyLink, Prediction
-from forestcoll_cli.simulate.recorder import Recorder
-from forestcoll_cli.simulate.steps import StepRecorder
+from forestcoll_cli.simulate.recorder import ABSENT, Recorder, Recording
+from forestcoll_cli.simulate.steps import record_steps
 from forestcoll_cli.simulate.tape import Loop, Outcome, Tape
 from forestcoll_cli.simulate.twins import engine
-from forestcoll_cli.targets.program import Program, Step
+from forestcoll_cli.targets.program import Program, Role
+from forestcoll_cli.targets.runtimes import FIFO_SLOTS
 from forestcoll_cli.topology.model import Topology
 
 NATIVE = load_native("simulate")
 MOST_INSTRUCTIONS = 60_000_000
 """A run that would take more is extrapolated from two shorter ones."""
 _FEWEST_PASSES = 4
+_WIDEST_RATIO = 128
+"""Of the passes that two loops make, for both to make whole passes in a shortened run."""
 _BUSIEST_LINKS = 8
 
 
@@ -31,26 +33,21 @@ class DeadlockError(InfeasibleError):
     """Some blocks would wait for ever."""
 
 
-class Recording(NamedTuple):
-    recorder: Recorder
-    tape: Tape
-
-
 class Simulator:
-    """`protocol` and `slot_bytes` are those of a Program of Steps, and `put_flushes` of a plan."""
+    """XML has FIFOs of `slots` times `slot_bytes`. A plan has none, but has `put_flushes`."""
 
     def __init__(
         self,
         program: Program,
         topology: Topology,
-        protocol: str = "Simple",
         slot_bytes: int = 0,
+        slots: int | None = None,
         put_flushes: bool = True,
     ) -> None:
         self._program, self._topology, self.shape = program, topology, program.shape
-        self._protocol, self._slot_bytes, self._put_flushes = protocol, slot_bytes, put_flushes
-        ops = (op for gpu in program.gpus for block in gpu.blocks for op in block)
-        self._longest_step = max((op.chunks for op in ops if type(op) is Step), default=0)
+        self._slot_bytes, self._slots, self._put_flushes = slot_bytes, slots, put_flushes
+        operands = program.operands
+        self._longest_step = int(operands.chunks[operands.role <= Role.TARGET.value].max(initial=1))
         job = make_job(program.shape.gpus, program.shape.collective, sends=self.shape.sends or None)
         self._bus_factor = float(job.bus_factor)
         self._recordings: dict[int, Recording] = {}
@@ -63,8 +60,8 @@ class Simulator:
         Raises InfeasibleError if a transfer has no route, and DeadlockError.
         """
         chunk, recording = size / self.shape.chunks, self.recording(size)
-        stride = self.stride(recording, unit)
-        passes = max(budget // len(recording.tape.code), _FEWEST_PASSES)
+        stride, instructions = self.stride(recording, unit)
+        passes = max(int(budget // instructions), _FEWEST_PASSES)
         if chunk <= passes * stride:
             return self._prediction(size, recording, self.execute(recording, chunk, unit))
         early, late = passes // 3 * stride, (passes - passes // 3) * stride
@@ -79,33 +76,40 @@ class Simulator:
 
     @collector_paused()
     def recording(self, size: int) -> Recording:
-        """Only Steps of several chunks, which share FIFO slots while small, depend on the size."""
+        """Only steps of several chunks, which share FIFO slots while small, depend on the size."""
         fitting = self._slot_bytes * self.shape.chunks // size
         per_slot = min(max(fitting, 1), self._longest_step)
         if per_slot not in self._recordings:
-            recorder = Recorder(Costs(self._topology))
-            if per_slot:
-                steps = StepRecorder(recorder, self._protocol, self._slot_bytes, per_slot)
-                steps.record(self._program)
+            recorder, program = Recorder(costs_on(self._topology)), self._program.expanded()
+            if self._slot_bytes:
+                slots = self._slots or FIFO_SLOTS[program.header.protocol]
+                record_steps(recorder, program, self._slot_bytes, slots, per_slot)
             else:
-                PlanRecorder(recorder, self._put_flushes).record(self._program)
-            self._recordings = {per_slot: Recording(recorder, recorder.tape())}
+                record_plan(recorder, program, self._put_flushes)
+            self._recordings = {per_slot: recorder.finish()}
         return self._recordings[per_slot]
 
     @staticmethod
-    def stride(recording: Recording, unit: int | None = None) -> float:
-        """The bytes of a chunk that the finest loop does in a pass."""
-        return min(
-            ((unit or own) / length for length, own in recording.recorder.loops), default=inf
-        )
+    def stride(recording: Recording, unit: int | None = None) -> tuple[float, float]:
+        """The bytes of a chunk in a pass of the slowest loop, and the instructions that they take.
+
+        A loop over m chunks makes m passes in that time. Shorter runs would show the slow loops
+        only a part of one pass, and so nothing of how their passes overlap.
+        """
+        strides = [(unit or own) / length for length, own in recording.loops]
+        widest = _WIDEST_RATIO * min(strides, default=0)
+        stride = max((each for each in strides if each <= widest), default=inf)
+        loops = zip(strides, recording.loop_lengths, strict=True)
+        again = sum(max(stride / each - 1, 0) * length for each, length in loops)
+        return stride, max(len(recording.tape.code), 1) + again
 
     def execute(
         self, recording: Recording, chunk: float, unit: int | None = None, traced: int = 0
     ) -> Outcome:
-        loops = [Loop(length * chunk, unit or own) for length, own in recording.recorder.loops]
+        loops = [Loop(length * chunk, unit or own) for length, own in recording.loops]
         outcome = Outcome(*(NATIVE or engine).run_tape(recording.tape, chunk, loops, traced))
-        strands = (recording.recorder.strands[number] for number, _ in outcome.stuck)
-        if stuck := [strand for strand in strands if strand.peer is None]:
+        strands = (recording.strand(number) for number, _ in outcome.stuck)
+        if stuck := [strand for strand in strands if strand.peer == ABSENT]:
             raise DeadlockError(
                 f"deadlock: {len(stuck)} thread blocks never finish, "
                 f"the first being {stuck[0]} of rank {stuck[0].rank}"

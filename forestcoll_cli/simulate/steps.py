@@ -1,94 +1,96 @@
-"""Records the Steps of an XML file: FIFOs, dependencies, and a proxy for each network send."""
+"""Records the steps of an XML file: FIFOs, dependencies, and a proxy for each network send."""
 
-from collections import defaultdict
-from collections.abc import Sequence
-from typing import cast
+from functools import partial
 
+import numpy as np
+
+from forestcoll_cli.columns import Column, spread
 from forestcoll_cli.simulate.costs import Errand
-from forestcoll_cli.simulate.recorder import REPEAT, Recorder, Strand
-from forestcoll_cli.targets.program import Connection, Gpu, Program, Step
+from forestcoll_cli.simulate.recorder import ABSENT, Recorder, instructions
+from forestcoll_cli.simulate.tape import Code
+from forestcoll_cli.targets.program import Opcode, Program, Role
 from forestcoll_cli.targets.runtimes import PAYLOAD
 
 _SLICES = {"Simple": 2, "LL": 1, "LL128": 1}
 """Simple hands a FIFO slot over in two halves."""
+_NAMES = [code.name.lower().replace("copy", "cpy") for code in Opcode]
 
-Words = tuple[int, ...]
 
-
-class StepRecorder:
+def record_steps(
+    recorder: Recorder, program: Program, slot_bytes: int, slots: int, chunks_per_slot: int
+) -> None:
     """Every block runs its whole list again for each slot's worth of a chunk."""
+    protocol, operands, latency = program.header.protocol, program.operands, recorder.costs.latency
+    slices, count = _SLICES[protocol], len(program.ops)
+    ranks, ids = spread(program.gpus.blocks)
+    blocks, op_of = spread(program.blocks.ops)[0], spread(program.ops.operands)[0]
+    receives, sends, awaits = (
+        np.flatnonzero(operands.role == role.value)
+        for role in (Role.RECEIVE, Role.SEND, Role.AWAIT)
+    )
+    receivers, senders, rank = op_of[receives], op_of[sends], ranks[blocks]
+    sources, sinks = operands.rank[receives], operands.rank[sends]
+    boxes = np.array(recorder.costs.boxes)
+    is_far = boxes[rank[senders]] != boxes[sinks]
+    far = senders[is_far]
+    own, proxies = recorder.open_strands(ranks, ids, blocks[far], sinks[is_far], 0 * far)
 
-    def __init__(
-        self, recorder: Recorder, protocol: str, slot_bytes: int, chunks_per_slot: int
-    ) -> None:
-        self._recorder, self._costs = recorder, recorder.costs
-        self._protocol, self._slices = protocol, _SLICES[protocol]
-        self._loop = recorder.loop(1, slot_bytes)
-        self._chunks_per_slot = chunks_per_slot
+    strands, one = np.arange(len(own) + len(np.unique(proxies))), np.ones(1, np.int64)
+    recorder.add(strands, -1, recorder.loops(one, one * slot_bytes))
 
-    def record(self, program: Program) -> None:
-        self._depth = program.fifo_slots * self._slices
-        for gpu in program.gpus:
-            self._gpu(gpu)
+    waiters, awaited_blocks = op_of[awaits], operands.index[awaits]
+    awaited = program.first_op[program.first_block[rank[waiters]] + awaited_blocks]
+    awaited += operands.chunks[awaits]
+    finished = recorder.counters("block {}", awaited_blocks, awaits)
+    recorder.add(own[blocks[waiters]], waiters, instructions(Code.TAKE, finished))
 
-    def _gpu(self, gpu: Gpu) -> None:
-        recorder, blocks = self._recorder, cast(Sequence[Sequence[Step]], gpu.blocks)
-        publishes: dict[tuple[int, int], list[int]] = defaultdict(list)
-        waits: dict[tuple[int, int], list[int]] = defaultdict(list)
-        for number, block in enumerate(blocks):
-            for position, step in enumerate(block):
-                for awaited in step.awaits:
-                    counter = "block", awaited[0], len(recorder.counters)
-                    publishes[awaited].append(recorder.post(counter, self._costs.operation))
-                    waits[number, position].append(recorder.take(counter))
-        for number, block in enumerate(blocks):
-            own: list[int] = []
-            proxies: dict[int, list[int]] = defaultdict(list)
-            known: dict[tuple[object, ...], tuple[Words, Words]] = {}
-            for position, step in enumerate(block):
-                kind = step.name, step.chunks, len(step.sources), step.receive, step.send
-                words, proxied = known.get(kind) or known.setdefault(kind, self._step(gpu, step))
-                own += waits.get((number, position), ())
-                own += words
-                own += publishes.get((number, position), ())
-                if proxied and step.send:
-                    proxies[step.send.receiver] += proxied
-            for peer, code in ((None, own), *proxies.items()):
-                recorder.add(Strand(gpu.rank, number, peer), [self._loop, *code, REPEAT])
+    ends = np.append(sources, rank[senders]), np.append(rank[receivers], sinks)
+    connections = (*ends, operands.index[np.append(receives, sends)])
+    data_in, data_out = np.split(recorder.counters("data", *connections), [len(receives)])
+    room = recorder.counters("a free FIFO slot", *connections, initial=slots * slices)
+    room_in, room_out = np.split(room, [len(receives)])
+    bells = recorder.counters("something to send", data_out[is_far])
+    freed = instructions(Code.POST, room_in, recorder.delays(latency, rank[receivers], sources))
+    delays = recorder.delays(partial(latency, protocol=protocol), rank[senders], sinks)
+    arrived = instructions(Code.POST, data_out, delays)
+    handed_on = arrived.copy()
+    handed_on[is_far] = instructions(Code.POST, bells)
 
-    def _step(self, gpu: Gpu, step: Step) -> tuple[Words, Words]:
-        """What the block does, and what its proxy does."""
-        own: list[int] = []
-        proxied: list[int] = []
-        for first in range(0, step.chunks, self._chunks_per_slot):
-            chunks = min(self._chunks_per_slot, step.chunks - first)
-            words = self._slice(gpu.rank, step, chunks / self._slices / PAYLOAD[self._protocol])
-            own += words[0] * self._slices
-            proxied += words[1] * self._slices
-        return tuple(own), tuple(proxied)
+    def by_op(ops: Column, values: Column) -> Column:
+        column = np.full(count, ABSENT, np.int64)
+        column[ops] = values
+        return column
 
-    def _slice(self, rank: int, step: Step, scale: float) -> tuple[list[int], list[int]]:
-        recorder, source, sink = self._recorder, step.receive, step.send
-        operands = max(len(step.sources) + bool(source), bool(step.target) + bool(sink))
-        errand = Errand(step.name, rank, scale, operands)
-        before: list[int] = []
-        after: list[int] = []
-        proxied: list[int] = []
-        if source:
-            before.append(recorder.take(("data", source)))
-            after.append(recorder.post(("room", source), self._costs.latency(rank, source.sender)))
-        if sink:
-            recorder.initial["room", sink] = self._depth
-            before.append(recorder.take(("room", sink)))
-            if self._costs.is_networked(rank, sink.receiver):
-                after.append(recorder.post(("proxy", sink)))
-                sending = Errand("network", rank, scale, 0, writes=(sink.receiver,))
-                proxied = [recorder.take(("proxy", sink)), recorder.work(sending), self._sent(sink)]
-            else:
-                errand = errand._replace(writes=(sink.receiver,))
-                after.append(self._sent(sink))
-        return [*before, recorder.work(errand), *after], proxied
+    def errand(code: int, rank: int, chunks: int, width: int, peer: int) -> Errand:
+        scale, writes = chunks / slices / PAYLOAD[protocol], (peer,) * (peer != ABSENT)
+        return Errand(_NAMES[code] if width else "network", rank, scale, width, writes=writes)
 
-    def _sent(self, sink: Connection) -> int:
-        delay = self._costs.latency(sink.sender, sink.receiver, self._protocol)
-        return self._recorder.post(("data", sink), delay)
+    # A step of several chunks takes a slot for as many as fit in one.
+    lengths = operands.chunks[program.first_operand[:-1]]
+    ops, slot = spread(-(-lengths // chunks_per_slot))
+    chunks = np.minimum(lengths[ops] - slot * chunks_per_slot, chunks_per_slot)
+    widths = np.maximum(
+        *(
+            np.bincount(op_of[np.isin(operands.role, roles)], minlength=count)
+            for roles in ((Role.SOURCE, Role.RECEIVE), (Role.TARGET, Role.SEND))
+        )
+    )
+    near = by_op(senders[~is_far], sinks[~is_far])[ops]
+    words = [
+        by_op(receivers, instructions(Code.TAKE, data_in))[ops],
+        by_op(senders, instructions(Code.TAKE, room_out))[ops],
+        recorder.work(errand, program.ops.code[ops], rank[ops], chunks, widths[ops], near),
+        by_op(receivers, freed)[ops],
+        by_op(senders, handed_on)[ops],
+    ]
+    recorder.add(own[blocks[ops]], ops, *words * slices)
+
+    sent = by_op(far, np.arange(len(far)))[ops]
+    ops, chunks, sent = (column[sent != ABSENT] for column in (ops, chunks, sent))
+    work = recorder.work(errand, 0 * ops, rank[ops], chunks, 0 * ops, sinks[is_far][sent])
+    words = [instructions(Code.TAKE, bells[sent]), work, arrived[is_far][sent]]
+    recorder.add(proxies[sent], ops, *words * slices)
+
+    published = instructions(Code.POST, finished, recorder.delay_of_operation)
+    recorder.add(own[blocks[awaited]], awaited, published)
+    recorder.add(strands, count, instructions(Code.REPEAT))

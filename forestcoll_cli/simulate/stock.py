@@ -14,7 +14,7 @@ from forestcoll_cli.baselines.tree import chained_trees
 from forestcoll_cli.collectives import Collective
 from forestcoll_cli.collector import collector_paused
 from forestcoll_cli.errors import InfeasibleError, InputError
-from forestcoll_cli.simulate.costs import NANOSECONDS, Costs, delivering
+from forestcoll_cli.simulate.costs import NANOSECONDS, costs_on, delivering
 from forestcoll_cli.simulate.prediction import Prediction
 from forestcoll_cli.simulate.simulator import Simulator
 from forestcoll_cli.simulate.stock_programs import ring_program, tree_program
@@ -108,7 +108,7 @@ class Stock:
     def _use(self, topology: Topology) -> None:
         self._topology, self._delivered = topology, Routing(delivering(topology))
         self._built: dict[str, tuple[int, dict[int, Simulator]]] = {}
-        costs, self._latencies = Costs(topology), dict.fromkeys(_BUFFER_BYTES, 0.0)
+        costs, self._latencies = costs_on(topology), dict.fromkeys(_BUFFER_BYTES, 0.0)
         for protocol in _BUFFER_BYTES if self.algorithm == "ring" else ():
             hops = sorted(costs.latency(*hop, protocol) for hop in self._hops[0])
             self._latencies[protocol] = len(self.collective.flows) * sum(hops[:-1]) / NANOSECONDS
@@ -169,7 +169,7 @@ class Stock:
         lengths = [gpus - 1]
         if self.algorithm == "tree":
             trees = list(islice(cycle(self._trees), channels))
-            programs = [tree_program(trees, slots)]
+            programs = [tree_program(trees, protocol)]
             # The two directions are halves of one thread block.
             halved = topology.timing._replace(block_rate=topology.timing.block_rate / 2)
             topology = replace(topology, timing=halved)
@@ -180,9 +180,11 @@ class Stock:
             if circulates and gpus > max(_MOST_GPUS_IN_FULL, 4 * short):
                 lengths = [short, 2 * short]
             rings = list(islice(cycle(self._rings), channels))
-            programs = [ring_program(self.collective, rings, self._root, slots, n) for n in lengths]
+            programs = [
+                ring_program(self.collective, rings, self._root, protocol, n) for n in lengths
+            ]
         slot = _BUFFER_BYTES[protocol] // slots
-        simulators = (Simulator(program, topology, protocol, slot) for program in programs)
+        simulators = (Simulator(program, topology, slot, slots) for program in programs)
         return dict(zip(lengths, simulators, strict=True))
 
 

@@ -2,123 +2,144 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
 
 from forestcoll_cli.baselines.job import Edge
 from forestcoll_cli.baselines.tours import Ring
 from forestcoll_cli.collectives import Collective
-from forestcoll_cli.targets.program import Block, Buffer, Connection, Gpu, Program, Shape, Step
+from forestcoll_cli.columns import Column, Table, run_starts, sort_order, spread
+from forestcoll_cli.targets.program import (
+    Blocks,
+    Gpus,
+    Header,
+    Opcode,
+    Operands,
+    Ops,
+    Program,
+    Role,
+    Shape,
+)
 
+_ROLES = {
+    "s": (Role.SOURCE, Role.SEND),
+    "cs": (Role.SOURCE, Role.TARGET, Role.SEND),
+    "r": (Role.TARGET, Role.RECEIVE),
+    "rcs": (Role.TARGET, Role.RECEIVE, Role.SEND),
+    "rrs": (Role.SOURCE, Role.RECEIVE, Role.SEND),
+    "rrc": (Role.SOURCE, Role.TARGET, Role.RECEIVE),
+    "rrcs": (Role.SOURCE, Role.TARGET, Role.RECEIVE, Role.SEND),
+}
+_S, _CS, _R, _RCS, _RRS, _RRC, _RRCS = range(len(_ROLES))
+_CODES = np.array([Opcode["S" if name == "cs" else name.upper()] for name in _ROLES], np.uint8)
+_COUNTS = np.array([[role in roles for role in Role] for roles in _ROLES.values()], np.int8)
 _RING_STEPS = {
-    Collective.ALLGATHER: ("cs", "rcs", "r"),
-    Collective.REDUCESCATTER: ("s", "rrs", "rrc"),
-    Collective.ALLREDUCE: ("s", "rrs", "r"),
-    Collective.BROADCAST: ("cs", "rcs", "r"),
-    Collective.REDUCE: ("s", "rrs", "rrc"),
+    Collective.ALLGATHER: (_CS, _RCS, _R),
+    Collective.REDUCESCATTER: (_S, _RRS, _RRC),
+    Collective.ALLREDUCE: (_S, _RRS, _R),
+    Collective.BROADCAST: (_CS, _RCS, _R),
+    Collective.REDUCE: (_S, _RRS, _RRC),
 }
 """What a chunk meets at its first GPU, on its way, and at its last."""
-_READS_INPUT = ("s", "cs", "rrs", "rrc", "rrcs")
-_WRITES_OUTPUT = ("cs", "r", "rcs", "rrc", "rrcs")
+
+
+@dataclass(frozen=True, eq=False)
+class _Steps(Table):
+    """A step's kind says which of its two peers and channels it uses."""
+
+    rank: Column
+    block: Column
+    kind: Column
+    source: Column
+    inward: Column
+    sink: Column
+    outward: Column
+    first_awaited: Column
+    awaited: Column
+    """It waits for the first steps of so many consecutive blocks."""
 
 
 def ring_program(
-    collective: Collective, rings: Sequence[Ring], root: int, fifo_slots: int, hops: int
+    collective: Collective, rings: Sequence[Ring], root: int, protocol: str, hops: int
 ) -> Program:
     """A block on each GPU for each of `rings`, which receives, sums and sends in one step.
 
     A chunk makes `hops` hops in each pass, which is one fewer than the GPUs in a whole collective.
-    """
-    gpus, (first, middle, last) = len(rings[0]), _RING_STEPS[collective]
-    blocks: list[list[Block]] = [[] for _ in range(gpus)]
-    for channel, ring in enumerate(rings):
-        start = ring.index(root) + (collective is Collective.REDUCE)
-        for place, rank in enumerate(ring):
-            source = Connection(ring[place - 1], rank, channel)
-            sink = Connection(rank, ring[(place + 1) % gpus], channel)
-            if collective.has_root:
-                name = {0: first, hops: last}.get((place - start) % gpus, middle)
-                blocks[rank].append((_ring_step(name, source, sink),))
-            else:
-                blocks[rank] += _circulating_blocks(collective, source, sink, hops)
-    chunks = len(rings) * (1 if collective.has_root else gpus)
-    return _program(collective, blocks, chunks, fifo_slots)
-
-
-def _circulating_blocks(
-    collective: Collective, source: Connection, sink: Connection, hops: int
-) -> list[Block]:
-    """The last step, which sends nothing, runs beside the others.
-
-    Real channels drift apart, so that some send while others take that step. Simulated ones would
-    take it all at once and idle the links, a loss that a link's efficiency already includes.
+    Where chunks circulate, the last step, which sends nothing, runs beside the others. Real
+    channels drift apart, so that some send while others take that step. Simulated ones would take
+    it all at once and idle the links, a loss that a link's efficiency already includes.
     """
     first, middle, last = _RING_STEPS[collective]
-    names = [first, *[middle] * (hops - 1)]
-    if collective is Collective.ALLREDUCE:
-        names += ["rrcs", *["rcs"] * (hops - 1)]
-    steps = {name: _ring_step(name, source, sink) for name in set(names)}
-    last_source, last_sink = (each._replace(channel=~each.channel) for each in (source, sink))
-    sending = (*map(steps.__getitem__, names[:-1]), _ring_step(names[-1], source, last_sink))
-    return [sending, (_ring_step(last, last_source, sink),)]
+    ranks, channels = np.array(rings)[..., None], np.arange(len(rings))[:, None, None]
+    gpus = ranks.shape[1]
+    if collective.has_root:
+        start = np.argmax(ranks == root, axis=1)[:, None] + (collective is Collective.REDUCE)
+        hop = (np.arange(gpus)[:, None] - start) % gpus
+        kinds = np.select([hop == 0, hop == hops], [first, last], middle)
+        blocks = inward = outward = channels
+    else:
+        second_half = [_RRCS, *[_RCS] * (hops - 1)] * (collective is Collective.ALLREDUCE)
+        kinds = np.array([first, *[middle] * (hops - 1), *second_half, last])
+        is_last = np.arange(len(kinds)) == len(kinds) - 1
+        blocks = inward = 2 * channels + is_last
+        outward = 2 * channels + np.roll(is_last, -1)
+    ends = np.roll(ranks, 1, axis=1), inward, np.roll(ranks, -1, axis=1), outward
+    steps = _Steps(*map(np.ravel, np.broadcast_arrays(ranks, blocks, kinds, *ends, 0, 0)))
+    return _program(collective, protocol, len(rings) * (1 if collective.has_root else gpus), steps)
 
 
-def _ring_step(name: str, source: Connection, sink: Connection) -> Step:
-    receive, send = source if name.startswith("r") else None, sink if name.endswith("s") else None
-    return _step(sink.sender, name, receive, send)
-
-
-def tree_program(trees: Sequence[Sequence[Edge]], fifo_slots: int) -> Program:
+def tree_program(trees: Sequence[Sequence[Edge]], protocol: str) -> Program:
     """Each channel sums upwards in one block and copies downwards in another.
 
-    A Step has one peer on each side, so every child but one gets two more blocks.
+    A step has one peer on each side, so every child but one gets two more blocks.
     """
-    gpus = len(trees[0]) + 1
-    blocks: list[list[Block]] = [[] for _ in range(gpus)]
+    blocks, rows = [0] * (len(trees[0]) + 1), []
     for channel, edges in enumerate(trees):
         parents, children = {child: parent for _, parent, child in edges}, defaultdict(list)
         for _, parent, child in edges:
             children[parent].append(child)
-        for rank, own in enumerate(blocks):
-            steps = _tree_steps(rank, parents.get(rank), children[rank], channel, len(own))
-            own += [(step,) for step in steps]
-    return _program(Collective.ALLREDUCE, blocks, len(trees), fifo_slots)
+        for rank, first in enumerate(blocks):
+            for kind, source, sink, *after in _tree_steps(parents.get(rank), children[rank], first):
+                rows.append((rank, blocks[rank], kind, source, channel, sink, channel, *after))
+                blocks[rank] += 1
+    return _program(Collective.ALLREDUCE, protocol, len(trees), _Steps(*np.array(rows).T))
 
 
-def _tree_steps(
-    rank: int, parent: int | None, children: list[int], channel: int, first_block: int
-) -> list[Step]:
-    def hears(peer: int | None) -> Connection | None:
-        return None if peer is None else Connection(peer, rank, channel)
-
-    def tells(peer: int | None) -> Connection | None:
-        return None if peer is None else Connection(rank, peer, channel)
-
+def _tree_steps(parent: int | None, children: list[int], first_block: int) -> list[tuple[int, ...]]:
+    """Each has a kind, a source, a sink, and a run of blocks to wait for."""
     # The chain's next GPU is the last child.
-    child, others = children[-1] if children else None, children[:-1]
-    steps = [_step(rank, "r", hears(other), None) for other in others]
-    summed = [first_block + number for number in range(len(others))]
+    *others, child = children or [-1]
+    steps: list[tuple[int, ...]] = [(_R, other, -1, 0, 0) for other in others]
     if parent is None:
-        steps.append(_step(rank, "rrcs", hears(child), tells(child), summed))
+        steps.append((_RRCS, child, child, first_block, len(others)))
     else:
-        steps.append(_step(rank, "rrs" if children else "s", hears(child), tells(parent), summed))
-        steps.append(_step(rank, "rcs" if children else "r", hears(parent), tells(child)))
-    holder = first_block + len(steps) - 1
-    return steps + [_step(rank, "s", None, tells(other), [holder]) for other in others]
+        steps.append((_RRS if children else _S, child, parent, first_block, len(others)))
+        steps.append((_RCS if children else _R, parent, child, 0, 0))
+    return steps + [(_S, -1, other, first_block + len(steps) - 1, 1) for other in others]
 
 
-def _step(
-    rank: int,
-    name: str,
-    receive: Connection | None,
-    send: Connection | None,
-    after: Sequence[int] = (),
-) -> Step:
-    sources = ((rank, Buffer.INPUT, 0),) if name in _READS_INPUT else ()
-    target = (rank, Buffer.OUTPUT, 0) if name in _WRITES_OUTPUT else None
-    return Step("", name, sources, target, 1, receive, send, tuple((block, 0) for block in after))
-
-
-def _program(
-    collective: Collective, blocks: list[list[Block]], chunks: int, fifo_slots: int
-) -> Program:
-    gpus = tuple(Gpu(rank, 0, tuple(own)) for rank, own in enumerate(blocks))
-    return Program(Shape(collective.value, len(gpus), chunks, chunks), gpus, fifo_slots)
+def _program(collective: Collective, protocol: str, chunks: int, steps: _Steps) -> Program:
+    steps = steps[sort_order(steps.rank, steps.block)]
+    counts = _COUNTS[steps.kind]
+    counts[:, Role.AWAIT] = steps.awaited
+    cells, positions = spread(counts.ravel())
+    ops, roles = np.divmod(cells, len(Role))
+    ranks, indices = steps.rank[ops], np.zeros_like(ops)
+    for role, peers, numbers in (
+        (Role.RECEIVE, steps.source, steps.inward),
+        (Role.SEND, steps.sink, steps.outward),
+        (Role.AWAIT, steps.rank, steps.first_awaited),
+    ):
+        rows = np.flatnonzero(roles == role.value)
+        ranks[rows], indices[rows] = peers[ops[rows]], numbers[ops[rows]] + positions[rows]
+    firsts = np.flatnonzero(run_starts(steps.rank, steps.block))
+    blocks = np.bincount(steps.rank[firsts])
+    shape = Shape(collective.value, len(blocks), chunks, chunks)
+    return Program(
+        Header("stock", shape, protocol, in_place=False, out_of_place=True),
+        Gpus(blocks, 0 * blocks, 0 * blocks),
+        Blocks(np.diff(firsts, append=len(steps))),
+        Ops(_CODES[steps.kind], np.zeros(len(steps), np.uint8), counts.sum(axis=1)),
+        Operands(roles, ranks, 0 * roles, indices, (roles <= Role.TARGET.value).astype(np.int32)),
+    )

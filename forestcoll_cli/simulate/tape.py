@@ -3,7 +3,6 @@
 Times are in whole nanoseconds, so a rate in GB/s is also one in bytes per unit of time.
 """
 
-from array import array
 from collections.abc import Sequence
 from enum import IntEnum
 from typing import NamedTuple
@@ -71,8 +70,8 @@ class Loop(NamedTuple):
 
 
 class Tape(NamedTuple):
-    code: "array[int]"
-    """The strands one after another, each ending in STOP."""
+    code: Sequence[int]
+    """The strands one after another, each ending in STOP, in a buffer of 64-bit words."""
     counters: Sequence[int]
     """Their initial values."""
     delays: Sequence[float]

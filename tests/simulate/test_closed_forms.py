@@ -3,16 +3,28 @@
 from collections import defaultdict
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from baselines.judges import one_switch, schedule_of
 
 from forestcoll_cli import parse_topology
 from forestcoll_cli.baselines import hierarchical, ring, themis
 from forestcoll_cli.baselines.job import Job
-from forestcoll_cli.collectives import Collective, Flow
+from forestcoll_cli.collectives import Collective
 from forestcoll_cli.simulate.simulator import Simulator
 from forestcoll_cli.simulate.stock_programs import ring_program
-from forestcoll_cli.targets.program import Buffer, Connection, Gpu, Program, Shape, Step
+from forestcoll_cli.targets.program import (
+    Blocks,
+    Buffer,
+    Gpus,
+    Header,
+    Opcode,
+    Operands,
+    Ops,
+    Program,
+    Role,
+    Shape,
+)
 from forestcoll_cli.topology.timing import Timing
 
 GB = 10**9
@@ -32,27 +44,37 @@ def seconds(program, topology, size, slot=10 * GB, **timing):
     """LL has no fences. Half of what it sends is flags, so the links are made twice as fast."""
     links = tuple(link._replace(bandwidth=2 * link.bandwidth) for link in topology.links)
     ideal = replace(topology, links=links, timing=IDEAL._replace(**timing))
-    return Simulator(program, ideal, "LL", slot).run(size).seconds
+    return Simulator(program, ideal, slot).run(size).seconds
 
 
 def literally(schedule, flows_apart=False):
     """A block at each end of each connection, with the schedule's chunks in its order.
 
-    The emitters cut finer and reorder, which the closed forms do not.
+    Lowering cuts finer and reorders, which the closed forms do not.
     """
     blocks, writers = [defaultdict(list) for _ in range(schedule.gpu_count)], defaultdict(list)
-    for transfer in schedule.transfers:
-        for sender, receiver in transfer.pairs():
-            link = Connection(sender, receiver, flows_apart and transfer.flow is Flow.REDUCE)
-            awaits = tuple(writers[sender, transfer.chunk])
-            source, target = (sender, Buffer.INPUT, 0), (receiver, Buffer.OUTPUT, 0)
-            blocks[sender][link].append(Step("", "s", (source,), None, 1, None, link, awaits))
-            (steps := blocks[receiver][link]).append(Step("", "r", (), target, 1, link, None, ()))
-            number = list(blocks[receiver]).index(link)
-            writers[receiver, transfer.chunk].append((number, len(steps) - 1))
-    gpus = [Gpu(rank, 0, tuple(map(tuple, own.values()))) for rank, own in enumerate(blocks)]
-    shape = Shape(schedule.collective, len(gpus), schedule.chunks, schedule.chunks)
-    return Program(shape, tuple(gpus), fifo_slots=8)
+    rows = schedule.transfers
+    hops = np.transpose([rows.sender, rows.receiver, rows.chunk, rows.reduces * flows_apart])
+    for sender, receiver, chunk, channel in hops.tolist():
+        link = sender, receiver, channel
+        source, target = (Role.SOURCE, sender, Buffer.INPUT), (Role.TARGET, receiver, Buffer.OUTPUT)
+        awaits = [(Role.AWAIT, sender, 0, *step) for step in writers[sender, chunk]]
+        sent = [(*source, 0, 1), (Role.SEND, receiver, 0, channel, 0), *awaits]
+        blocks[sender][link].append((Opcode.S, sent))
+        steps = blocks[receiver][link]
+        steps.append((Opcode.R, [(*target, 0, 1), (Role.RECEIVE, sender, 0, channel, 0)]))
+        writers[receiver, chunk].append((list(blocks[receiver]).index(link), len(steps) - 1))
+    lists = [steps for own in blocks for steps in own.values()]
+    codes, operands = zip(*(step for steps in lists for step in steps), strict=True)
+    counts = np.array([len(own) for own in blocks])
+    shape = Shape(schedule.collective, len(blocks), schedule.chunks, schedule.chunks)
+    return Program(
+        Header("literal", shape, "LL", in_place=False, out_of_place=True),
+        Gpus(counts, 0 * counts, 0 * counts),
+        Blocks(np.array([len(steps) for steps in lists])),
+        Ops(np.array(codes), np.zeros(len(codes), int), np.array([len(o) for o in operands])),
+        Operands(*np.concatenate(operands).T),
+    )
 
 
 @pytest.mark.parametrize(("pieces", "ms"), [(1, 30), (10, 12), (100, 10.2)])
@@ -61,7 +83,7 @@ def test_ring_broadcast(pieces, ms):
     schedule = ring.pipelined(Job(topology, Collective.BROADCAST, 0, None, pieces), order, pieces)
     assert seconds(literally(schedule), topology, GB) == pytest.approx(ms / 1e3, rel=1e-3)
     # A fused ring is cut into pieces by its FIFO. The last GPU starts one more step, to receive.
-    fused, alpha = ring_program(Collective.BROADCAST, order, 0, 8, 3), 1e-4
+    fused, alpha = ring_program(Collective.BROADCAST, order, 0, "LL", 3), 1e-4
     expected = (pieces + 4 - 2) * (alpha + 1 / (pieces * 100)) + alpha
     found = seconds(fused, topology, GB, GB // pieces, operation_latency=alpha)
     assert found == pytest.approx(expected, rel=1e-3)
@@ -70,7 +92,7 @@ def test_ring_broadcast(pieces, ms):
 @pytest.mark.parametrize("alpha", [0, 1e-4])
 def test_ring_allreduce(alpha):
     topology = one_switch(8)
-    fused = ring_program(Collective.ALLREDUCE, [tuple(range(8))], 0, 8, 7)
+    fused = ring_program(Collective.ALLREDUCE, [tuple(range(8))], 0, "LL", 7)
     expected = 17.5e-3 + 2 * (8 - 1) * alpha
     assert seconds(fused, topology, GB, box_latency=alpha) == pytest.approx(expected, rel=1e-3)
     program = literally(schedule_of("ring", topology))

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from clusters import preset
 from verify.algorithms import algorithm, block, step, swap_allgather
-from verify.plans import NOP, barrier, meet, move, on, pipeline, plan, port
+from verify.plans import NOP, acquire, barrier, meet, move, on, pipeline, plan, port, release
 
 from forestcoll_cli import FileSimulator, parse_topology
 from forestcoll_cli.cli.main import run
@@ -83,6 +83,51 @@ def test_every_pass_of_a_pipeline_pays_its_handshake():
     prediction = predict(plan("allgather", blocks), two_gpus(), 2 * 40_000)
     assert prediction.seconds == pytest.approx((5 + 4 * (2 + 3.8)) * US, rel=1e-3)
     assert prediction.critical_path["box links"] == pytest.approx(8 * US)
+
+
+@pytest.mark.parametrize(("chunks", "passes"), [(1, 1), (2, 1), (3, 2), (8, 4)])
+def test_a_pass_moves_one_unit_however_many_chunks_an_operand_has(chunks, passes):
+    def blocks(rank):
+        put = move("put", f"i0+{chunks}", f"{1 - rank}:o{rank * chunks}+{chunks}")
+        return [[pipeline(put, *meet(1 - rank), unit=16_000, chunks=chunks)]]
+
+    file = plan("allgather", blocks, chunks=2 * chunks)
+    seconds = predict(file, two_gpus(), 2 * chunks * 8_000).seconds
+    assert seconds == pytest.approx((5 + chunks * 1.6 + passes * 3.8) * US, rel=1e-3)
+
+
+def test_pipelines_of_different_lengths_are_extrapolated_from_whole_passes_of_each():
+    def blocks(rank):
+        copy, runs = move("copy", "i0", "o0"), move("copy", "i0+32", "o0+32")
+        relay = [[pipeline(acquire(n), copy, release(n + 1), unit=16_000)] for n in range(1, 4)]
+        return [
+            [pipeline(runs, unit=16_000, chunks=32), release(0)],
+            [acquire(0), pipeline(copy, release(1), unit=16_000)],
+            *relay,
+            [pipeline(acquire(4), copy, unit=16_000)],
+        ]
+
+    file = plan("allreduce", blocks, chunks=32, semaphores=[0] * 5, max_message_size=1 << 30)
+    Path("file").write_text(json.dumps(file))
+    topology = parse_topology(two_gpus().replace("1000 GB/s", "1 GB/s"))
+    short = FileSimulator("file", topology)._simulator.run(32 * 100 * 16_000, budget=1)
+    assert short.extrapolated
+    assert short.seconds == pytest.approx((5 + (32 * 100 + 100 + 4) * 16) * US)
+
+
+def test_a_directory_of_rank_files_takes_as_long_as_the_single_file(capsys):
+    Path("a100.yaml").write_text("box: dgx-a100\nboxes: 2")
+    assert run(["compile", "a100.yaml", "-o", "whole.json"]) == 0
+    assert run(["compile", "a100.yaml", "--ranks", "all", "-o", "ranks"]) == 0
+    capsys.readouterr()
+    seconds = []
+    for path in ("whole.json", "ranks"):
+        assert run(["simulate", path, "--topology", "a100.yaml", "--size", "8M", "--json"]) == 0
+        seconds.append(json.loads(capsys.readouterr().out)["seconds"])
+    assert seconds[0] == seconds[1]
+    Path("ranks/rank3.json").unlink()
+    assert run(["simulate", "ranks", "--topology", "a100.yaml", "--size", "8M"]) == 2
+    assert "--ranks all" in capsys.readouterr().err
 
 
 def test_a_port_sends_while_its_block_goes_on():

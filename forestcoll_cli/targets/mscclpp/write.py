@@ -1,9 +1,9 @@
 """Spells a Program as an MSCCL++ execution plan, one GPU to a line."""
 
-import weakref
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import partial
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import orjson
@@ -46,8 +46,8 @@ _BLOCK_TABLES = [
     *((b',{"access_channel_type":"%s","remote_buffer_ids":[' % k, b"%d", b"]}") for k in _TYPES),
 ]
 
-_numberings: dict[int, Numbering] = {}
-"""By the id of each living Program, since all its rank files need the same."""
+_numberings: WeakKeyDictionary[Program, Numbering] = WeakKeyDictionary()
+"""All the rank files of a Program need the same."""
 
 
 def spell(program: Program, runtime: PlanRuntime) -> Iterable[bytes]:
@@ -70,12 +70,11 @@ def spell_rank(program: Program, runtime: PlanRuntime, rank: int) -> Iterable[by
 def _numbering(program: Program, runtime: PlanRuntime) -> Numbering:
     if not runtime.multicast_store:
         require_only(program.ops.code, set(Opcode) - _MULTICASTS, Opcode)
-    if id(program) not in _numberings:
+    if program not in _numberings:
         require_only(program.ops.code, _OPCODES, Opcode)
         require_only(program.operands.role, _ROLES, Role)
-        _numberings[id(program)] = Numbering(program)
-        weakref.finalize(program, _numberings.pop, id(program))
-    return _numberings[id(program)]
+        _numberings[program] = Numbering(program)
+    return _numberings[program]
 
 
 def _plan(program: Program, lines: Iterator[bytes]) -> Iterator[bytes]:
