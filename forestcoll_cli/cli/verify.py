@@ -52,7 +52,7 @@ def verify(
     """Prove a forest, MSCCL XML or MSCCL++ JSON file right, whichever tool wrote it.
 
     The file is executed symbolically, without GPUs. The exit status is 1 if it has a fault.
-    FILE may be a directory of such files.
+    FILE may be a directory of such files, or of one plan's files for each rank.
 
     \b
     Examples:
@@ -75,7 +75,7 @@ def verify(
     if require_match:
         reports = {name: _held_to_its_topology(report) for name, report in reports.items()}
     ok = all(report.ok for report in reports.values())
-    if as_json and path in reports:
+    if as_json and list(reports) == [path]:
         common.print_json(_fields(reports[path]))
     elif as_json:
         files = [{"file": name} | _fields(report) for name, report in reports.items()]
@@ -108,6 +108,7 @@ def _fields(report: "api.Report") -> dict[str, Any]:
         "refused": {runtime: list(map(str, faults)) for runtime, faults in report.refused.items()},
         "serves": report.serves,
         "checked_sizes": report.checked_sizes,
+        "complete": report.complete,
         "algbw": report.algbw,
         "optimal": report.optimal,
         "compiler_version": report.compiler_version,
@@ -130,7 +131,9 @@ def _rows(report: "api.Report") -> Iterator[common.Row]:
     if report.serves:
         yield "Serves", report.serves
     if report.checked_sizes:
-        yield "Executed", f"symbolically, at {', '.join(map(format_size, report.checked_sizes))}"
+        sizes = ", ".join(map(format_size, report.checked_sizes))
+        scope = "which stands for every size" if report.complete else "not at every size"
+        yield "Executed", f"symbolically, at {sizes}" + f", {scope}" * report.ok
     elif report.accepted:
         yield "Executed", "no, so its results and its freedom from races are not proved"
     if report.bound:

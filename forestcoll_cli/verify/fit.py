@@ -2,14 +2,14 @@
 
 from forestcoll_cli.errors import InputError
 from forestcoll_cli.targets.findings import Kind
-from forestcoll_cli.targets.program import Shape
+from forestcoll_cli.targets.program import Header, Shape
 from forestcoll_cli.targets.shapes import ROOTED
-from forestcoll_cli.verify.verdict import Request, Support
+from forestcoll_cli.verify.verdict import IN_PLACE, OUT_OF_PLACE, Request, Support
 
 _RESIDENT_ON_A100 = 108
 
 
-def check_request(shape: Shape, request: Request) -> None:
+def _check_request(shape: Shape, request: Request) -> None:
     if request.box_of is not None and len(request.box_of) != shape.gpus:
         message = f"the file is for {shape.gpus} GPUs, but the topology has {len(request.box_of)}"
         message += "; for a part of it, add --only" * (shape.gpus < len(request.box_of))
@@ -18,7 +18,9 @@ def check_request(shape: Shape, request: Request) -> None:
         raise InputError(f"root {root} is not one of its {shape.gpus} ranks", request.name)
 
 
-def check_fit(shape: Shape, blocks: int, request: Request, support: Support) -> None:
+def check_fit(header: Header, blocks: int, request: Request, support: Support) -> None:
+    _check_request(shape := header.shape, request)
+    support.placements = (IN_PLACE,) * header.in_place + (OUT_OF_PLACE,) * header.out_of_place
     if request.max_blocks is not None and blocks > request.max_blocks:
         message = f"a GPU runs {blocks} blocks, but only {request.max_blocks} can be resident"
         support.findings.add(Kind.LIMIT, message)

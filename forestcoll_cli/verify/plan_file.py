@@ -1,242 +1,120 @@
-"""The static checks of an MSCCL++ plan, for each version."""
+"""The static checks of an MSCCL++ plan that depend on the version, the sizes or the cluster."""
 
-import logging
-import os
-from collections.abc import Iterable, Iterator, Sequence
-from fractions import Fraction
-from itertools import count, islice
-from math import ceil
-from typing import BinaryIO, NamedTuple
+from collections.abc import Iterator, Sequence
 
-from forestcoll_cli.errors import InputError
-from forestcoll_cli.parallel import ordered_map
-from forestcoll_cli.targets.findings import Finding, Findings, Kind
+import numpy as np
+
+from forestcoll_cli.targets.findings import Faults, Findings, Kind
 from forestcoll_cli.targets.hardware import NVLINK_BETWEEN_HOSTS, first_misplaced_rank, nic_numbers
-from forestcoll_cli.targets.mscclpp import document
-from forestcoll_cli.targets.mscclpp.read import PlanReader
-from forestcoll_cli.targets.program import Buffer, Gpu, Launch, Shape, Sizes
+from forestcoll_cli.targets.mscclpp.rules import Plan
+from forestcoll_cli.targets.mscclpp.wiring import via_name
+from forestcoll_cli.targets.program import Buffer, Opcode, Program, Sizes, Via
 from forestcoll_cli.targets.runtimes import PlanRuntime
+from forestcoll_cli.targets.target import target_of
 from forestcoll_cli.topology.model import Seating
-from forestcoll_cli.topology.traffic import Traffic
 from forestcoll_cli.units import format_size
-from forestcoll_cli.verify.census import Census
-from forestcoll_cli.verify.fit import check_fit, check_request
-from forestcoll_cli.verify.trials import SAMPLED, passes_touch, trial_chunk_sizes
-from forestcoll_cli.verify.verdict import IN_PLACE, OUT_OF_PLACE, Request, Support, Survey
+from forestcoll_cli.verify.fit import check_fit
+from forestcoll_cli.verify.verdict import Request, Support
 
-FORMAT = "mscclpp-json"
-_log = logging.getLogger(__name__)
 _STALE_DATA = (
     "At one size it may leave plain data where at another it polls for packets, and take that for "
     "a flag; keep to one size for each context."
 )
-_BATCH = 8
-_WORTH_PROCESSES = 16 << 20
 
 
-class _Reading(NamedTuple):
-    plan: PlanReader
-    census: Census
-    kept: list[Gpu]
-    """Empty unless the plan is to be executed."""
-
-
-def survey_plan(stream: BinaryIO, runtimes: Sequence[PlanRuntime], request: Request) -> Survey:
-    try:
-        try:
-            return _survey(_read_by_line(stream, runtimes[0], request), runtimes, request)
-        except document.OtherLayoutError:
-            stream.seek(0)
-        header, listed = document.parse_whole(stream, request.name)
-        return _survey(_read(header, listed, runtimes[0], request), runtimes, request)
-    except document.MalformedError as error:
-        raise InputError(str(error), request.name) from None
-
-
-def _read(
-    header: document.Json,
-    listed: Iterable[document.Json],
-    limits: PlanRuntime,
-    request: Request,
-    first_rank: int = 0,
-) -> _Reading:
-    reading = _Reading(PlanReader(header, request.name, limits, first_rank), Census(), [])
-    for gpu in reading.plan.gpus(listed):
-        reading.census.add(gpu)
-        if request.execute:
-            reading.kept.append(gpu)
-    return reading
-
-
-def _read_by_line(stream: BinaryIO, limits: PlanRuntime, request: Request) -> _Reading:
-    """For the static checks alone, batches of GPUs are read apart and their totals merged."""
-    header, lines = document.parse_by_line(stream, request.name)
-    if request.execute:
-        return _read(header, map(document.parse_line, lines), limits, request)
-
-    def read_batch(batch: tuple[int, list[bytes]]) -> _Reading:
-        return _read(header, map(document.parse_line, batch[1]), limits, request, batch[0])
-
-    whole = _read(header, (), limits, request)
-    batches = zip(count(0, _BATCH), iter(lambda: list(islice(lines, _BATCH)), []))
-    large = os.fstat(stream.fileno()).st_size > _WORTH_PROCESSES
-    for part in ordered_map(read_batch, batches, in_parallel=large):
-        whole.plan.absorb(part.plan)
-        whole.census.absorb(part.census)
-        _log.info("checking rank %d", len(whole.plan.peers))
-    return whole
-
-
-def _survey(reading: _Reading, runtimes: Sequence[PlanRuntime], request: Request) -> Survey:
-    plan, census, kept = reading
-    shape = plan.finish()
-    supports = {runtime.name: Support(Findings(plan.findings)) for runtime in runtimes}
-    if shape is None:
-        return Survey(FORMAT, None, None, census.blocks, Traffic(), supports)
-    check_request(shape, request)
-    touching = any(map(passes_touch, kept))
-    for runtime in runtimes:
-        _judge(plan, shape, census, touching, runtime, request, supports[runtime.name])
-    program = plan.program(shape, kept) if request.execute else None
-    traffic = Traffic() if plan.findings else census.traffic(shape.chunks)
-    return Survey(FORMAT, shape, program, census.blocks, traffic, supports)
-
-
-def _judge(
-    plan: PlanReader,
-    shape: Shape,
-    census: Census,
-    touching: bool,
-    runtime: PlanRuntime,
-    request: Request,
-    support: Support,
-) -> None:
-    support.placements = (IN_PLACE if plan.header.in_place else OUT_OF_PLACE,)
-    support.notes += plan.usage.notes
-    check_fit(shape, census.blocks, request, support)
-    for name, where in plan.usage.first_use.items():
-        if name != "pwsf" and not runtime.multicast_store:
+def judge_plan(plan: Plan, runtime: PlanRuntime, request: Request) -> Support:
+    support, program = Support(runtime, Findings(plan.findings)), plan.program
+    if program is None:
+        return support
+    if plan.absent:
+        support.notes.append(
+            f"Only {program.shape.gpus - len(plan.absent):,} of its {program.shape.gpus:,} ranks "
+            "were given, so it had only static checks. The proof needs a directory with every "
+            f"rank's file; the first that is missing is rank{plan.absent[0]}.json."
+        )
+    support.notes += plan.notes
+    check_fit(program.header, int(program.gpus.blocks.max()), request, support)
+    for code, where in plan.first_use.items():
+        if code is not Opcode.PWSF and not runtime.multicast_store:
             support.findings.add(Kind.INVALID, f"{where}: this version's loader refuses it")
-    wanted = support.serve(_sizes(plan, shape, census, runtime, support), request.size)
-    if plan.findings or wanted is None or wanted.max is None:
-        return
+    support.serve(_sizes(program, runtime, support), request.size)
+    if plan.findings or support.wanted is None or support.wanted.max is None:
+        return support
+    if not plan.absent:
+        support.program = program
+        support.findings.extend(target_of(runtime).faults(program, request.box_of))
     if request.box_of is not None:
-        support.findings.extend(_route_faults(plan, request.box_of, runtime))
-    least, most = wanted.min // shape.chunks, wanted.max // shape.chunks
-    if least < most and _plain_data_meets_packets(census, least, most):
+        _check_routes(plan, program.period, request.box_of, runtime, support.findings)
+    chunks = program.shape.chunks
+    least, most = support.wanted.min // chunks, support.wanted.max // chunks
+    if least < most and _plain_data_meets_packets(plan, least, most):
         support.notes.append(_STALE_DATA)
-    slot = _wrapping_slot(plan, census, most)
-    if slot:
-        support.findings.extend(_wrap_faults(plan, shape, census, slot))
-    trials, complete = trial_chunk_sizes(census, touching, plan.header.alignment, slot, least, most)
-    if request.execute and not complete:
-        support.notes.append(SAMPLED)
-    support.findings.extend(_count_faults(census, shape, [least, *trials, most]))
-    flushes = runtime.put_flushes or "pwsf" not in plan.usage.first_use
-    if not flushes:
+    for fault in _wrap_faults(plan, program, runtime, most):
+        support.findings.add(Kind.TRAP, fault)
+    if Opcode.PWSF in plan.first_use and not runtime.put_flushes:
         support.notes.append("pwsf does not flush on this version; it has been verified as pws.")
-    support.trials = [
-        (chunk * shape.chunks, Launch(plan.header.in_place, chunk, put_flushes=flushes))
-        for chunk in trials
-    ]
+    return support
 
 
-def _sizes(
-    plan: PlanReader, shape: Shape, census: Census, runtime: PlanRuntime, support: Support
-) -> Sizes:
-    header = plan.header
-    scale = Fraction(shape.chunks, shape.measured_chunks)
-    multiple = shape.chunks * header.alignment
-    chunk, cause = _largest_chunk(plan, shape, census, runtime)
-    safe = chunk * shape.chunks // multiple * multiple
-    claimed = None if header.max_bytes is None else header.max_bytes * scale // multiple * multiple
+def _sizes(program: Program, runtime: PlanRuntime, support: Support) -> Sizes:
+    header = program.header
+    multiple = header.shape.chunks * header.alignment
+    safe, cause = target_of(runtime).largest_size(program)
+    claimed = None if header.max_bytes is None else header.max_bytes // multiple * multiple
     if claimed is None:
         support.notes.append(f"The plan sets no largest size, but above {safe:,} bytes {cause}.")
     elif claimed > safe:
         message = f"max_message_size allows {claimed:,} bytes, but above {safe:,} {cause}"
         support.findings.add(Kind.LIMIT, message)
-    most = safe if claimed is None else min(claimed, safe)
-    return Sizes.within(ceil(header.min_bytes * scale), most, multiple)
+    return Sizes.within(header.min_bytes, safe if claimed is None else min(claimed, safe), multiple)
 
 
-def _largest_chunk(
-    plan: PlanReader, shape: Shape, census: Census, runtime: PlanRuntime
-) -> tuple[int, str]:
-    """The most bytes a chunk can have before something overflows, and what does."""
-    header = plan.header
-    copies = (1 + header.packets) * (1 + header.double_scratch)
-    scratch = 0 if header.shares_scratch else max(plan.scratch_chunks) * copies
-    addressable = runtime.addressable_bytes
-    return min(
-        (addressable // max(shape.longest, scratch), "its 32-bit offsets overflow"),
-        ((addressable - 1) // census.longest_operand, "its 32-bit sizes overflow"),
-        *(
-            (runtime.pipeline_passes * unit // chunks, "its 16-bit count of passes overflows")
-            for unit, chunks in census.pipelines
-        ),
-    )
-
-
-def _route_faults(
-    plan: PlanReader, box_of: Sequence[int], runtime: PlanRuntime
-) -> Iterator[Finding]:
+def _check_routes(
+    plan: Plan, period: int, box_of: Sequence[int], runtime: PlanRuntime, findings: Findings
+) -> None:
     host_of = box_of.hosts if isinstance(box_of, Seating) else box_of
     if runtime.name not in NVLINK_BETWEEN_HOSTS:
         box_of = host_of
     if first_misplaced_rank(box_of) is not None:
-        yield Finding(Kind.ROUTE, "MSCCL++ needs boxes to be equal runs of consecutive ranks")
+        findings.add(Kind.ROUTE, "MSCCL++ needs boxes to be equal runs of consecutive ranks")
         return
-    nics = nic_numbers(host_of)
-    for rank, by_kind in enumerate(plan.peers):
-        for kind, peers in by_kind.items():
-            peer = min((peer for peer in peers if box_of[peer] != box_of[rank]), default=None)
-            if peer is not None and kind != "port":
-                message = f"rank {rank} has {kind} access to rank {peer}; only ports leave a box"
-                yield Finding(Kind.ROUTE, message)
-            elif peer is not None and nics[rank] >= runtime.nics_per_box:
-                message = f"rank {rank} would reach rank {peer} through NIC {nics[rank]}"
-                yield Finding(Kind.ROUTE, f"{message}; MSCCL++ knows {runtime.nics_per_box} a host")
+    gpus, (listed, peers, via) = len(box_of), plan.wiring.access()
+    boxes, nics = np.array(box_of), np.array(nic_numbers(host_of))
+    faults = Faults(findings, np.zeros(gpus, bool), "rank {}".format)
+    for shift in range(0, gpus, period):
+        rank, peer = listed + shift, (peers + shift) % gpus
+        leaves = boxes[rank] != boxes[peer]
+        message = "it has {} access to rank {}; only ports leave a box"
+        wrong = leaves & (via != Via.PORT.value)
+        faults.add(wrong, Kind.ROUTE, message, lambda row: via_name(via[row]), peer, of=rank)
+        message = "it would reach rank {} through NIC {}; MSCCL++ knows {} a host"
+        nic, most = nics[rank], runtime.nics_per_box
+        faults.add(leaves & (nic >= most), Kind.ROUTE, message, peer, nic, most, of=rank)
 
 
-def _plain_data_meets_packets(census: Census, least: int, most: int) -> bool:
+def _plain_data_meets_packets(plan: Plan, least: int, most: int) -> bool:
     """Both move with the size of a chunk, and packets lie at twice their offset."""
-    if len(census.scratch) < 2:
+    if len(plan.scratch) < 2:
         return False
-    plain, packets = census.scratch[Buffer.SCRATCH], census.scratch[Buffer.PACKETS]
+    plain, packets = plan.scratch[Buffer.SCRATCH], plan.scratch[Buffer.PACKETS]
     return plain[0] * least < 2 * packets[1] * most and 2 * packets[0] * least < plain[1] * most
 
 
-def _wrapping_slot(plan: PlanReader, census: Census, chunk_bytes: int) -> int | None:
-    slot = plan.scratch_slot
-    return slot if slot and chunk_bytes * census.longest_pipeline > slot else None
-
-
-def _wrap_faults(plan: PlanReader, shape: Shape, census: Census, slot: int) -> Iterator[Finding]:
-    faults = [finding.message for finding in plan.usage.wrap_faults]
-    faults += [
-        f"unit_size {unit:,} does not divide the slot of {slot:,} bytes"
-        for unit, _ in sorted(census.pipelines)
-        if slot % unit
-    ]
-    if len(set(plan.scratch_chunks)) > 1:
-        faults.append("ranks with different scratch_chunks disagree on where the slots are")
-    threshold = format_size(slot // census.longest_pipeline * shape.chunks)
+def _wrap_faults(plan: Plan, program: Program, runtime: PlanRuntime, chunk: int) -> Iterator[str]:
+    """With chunks of up to so many bytes."""
+    header, scratch = program.header, np.delete(program.gpus.scratch_chunks, plan.absent)
+    if not header.shares_scratch or not scratch.any():
+        return
+    total = runtime.shared_scratch_bytes // (1 + header.double_scratch)
+    slot = -(-total // (int(scratch.max()) * header.alignment)) * header.alignment
+    longest = max((chunks for _, chunks in plan.pipelines), default=1)
+    if chunk * longest <= slot:
+        return
+    threshold = format_size(slot // longest * header.shape.chunks)
     when = f"above {threshold}, where shared scratch wraps around"
-    for fault in faults:
-        yield Finding(Kind.TRAP, f"{when}: {fault}")
-
-
-def _count_faults(census: Census, shape: Shape, chunk_sizes: list[int]) -> Iterator[Finding]:
-    """Counters are never reset, so a launch must take exactly what it posts."""
-    for chunk in chunk_sizes:
-        unbalanced = census.unbalanced(chunk)
-        at = f" at {format_size(chunk * shape.chunks)}" if census.pipelines else ""
-        for counter, surplus, where in unbalanced:
-            if surplus > 0:
-                message = f"{counter} gets {surplus} more posts than takes{at}"
-                yield Finding(Kind.LEFTOVER, f"{where}: {message}, which the next launch inherits")
-            else:
-                message = f"{counter} gets {-surplus} more takes than posts{at}"
-                yield Finding(Kind.DEADLOCK, f"{where}: {message}")
-        if unbalanced:
-            return
+    yield from (f"{when}: {finding.message}" for finding in plan.wrap_faults)
+    for unit, _ in sorted(plan.pipelines):
+        if slot % unit:
+            yield f"{when}: unit_size {unit:,} does not divide the slot of {slot:,} bytes"
+    if scratch.min() < scratch.max():
+        yield f"{when}: ranks with different scratch_chunks disagree on where the slots are"

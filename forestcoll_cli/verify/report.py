@@ -17,8 +17,8 @@ from forestcoll_cli.forest.write import FORMAT
 from forestcoll_cli.solve.bound import Bound
 from forestcoll_cli.solve.problem import pose
 from forestcoll_cli.targets.findings import Finding, Kind
-from forestcoll_cli.targets.hardware import usable_by
 from forestcoll_cli.targets.runtimes import RUNTIMES
+from forestcoll_cli.targets.target import target_of
 from forestcoll_cli.topology.fingerprint import fingerprint
 from forestcoll_cli.topology.model import Topology
 from forestcoll_cli.topology.routing import Loads, Routing
@@ -26,6 +26,8 @@ from forestcoll_cli.verify.forest import Proof, proofs, verify_forest_file
 from forestcoll_cli.verify.runtime_file import verify_runtime_file
 from forestcoll_cli.verify.stamp import read_stamp
 from forestcoll_cli.verify.verdict import Verdict
+
+_SNIFFED_BYTES = 1 << 20
 
 
 class LinkLoad(NamedTuple):
@@ -65,6 +67,8 @@ class Report:
     """These two as the file records them."""
     topology_matches: bool | None = None
     """Whether the topology is the one that the file was compiled for; None if either is unknown."""
+    complete: bool = False
+    """Whether a runtime file was executed, at sizes that stand for every size that it serves."""
 
     @property
     def ok(self) -> bool:
@@ -84,7 +88,7 @@ def verify_file(
 
     Without `target`, a file passes if any runtime would run it correctly. `size` narrows the proof
     to one message size, and `root` is by default the one that the file names, or else 0. `static`
-    leaves out the execution, which for the largest plans takes too much memory.
+    leaves out the execution. A directory with a plan's file for each rank is judged as one plan.
     """
     if target not in (None, "forest", *RUNTIMES):
         raise InputError(f"unknown target '{target}'{did_you_mean(target or '', RUNTIMES)}")
@@ -131,7 +135,8 @@ def is_forest(path: Path) -> bool:
             mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data,
         ):
             marks = (f'"{FORMAT}"'.encode(), f'"{FORMAT}"'.encode("utf-16-le")[:-1])
-            return data[:1] != b"<" and any(data.find(mark) >= 0 for mark in marks)
+            is_other = data[:1] == b"<" or data.find(b'"threadblocks"', 0, _SNIFFED_BYTES) >= 0
+            return not is_other and any(data.find(mark) >= 0 for mark in marks)
     except (OSError, ValueError):
         return False  # The other reader will say what is wrong.
 
@@ -175,14 +180,15 @@ def _report_runtime_file(verdict: Verdict, topology: Topology | None, root: int 
         verdict.refused,
         f"{' or '.join(verdict.placements)}, {verdict.sizes}" if verdict.sizes else None,
         verdict.checked_sizes,
+        complete=verdict.complete,
     )
-    if not topology or not report.ok:
+    if not topology or not report.ok or not verdict.program:
         return report
     weighed: list[tuple[Topology, Loads]] = []
     unroutable = {}
     for name in sorted(report.accepted, key=verdict.runtime.__ne__):
         try:
-            usable = usable_by(RUNTIMES[name], topology)
+            usable = target_of(RUNTIMES[name]).usable(topology)
             if not weighed or usable != weighed[0][0]:
                 weighed.append((usable, Routing(usable).loads(verdict.traffic)))
         except InfeasibleError as error:

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from forestcoll_cli.targets.mscclpp.ranks import rank_files
 from forestcoll_cli.topology.fingerprint import fingerprint
 from forestcoll_cli.topology.model import Topology
 from forestcoll_cli.version import __version__
@@ -39,8 +40,9 @@ def stamped(content: Iterable[bytes], stamp: Stamp) -> Iterator[bytes]:
 
 
 def read_stamp(path: str | os.PathLike[str]) -> Stamp | None:
-    """None if the file has none, or cannot be read."""
+    """None if the file has none, or cannot be read. The first rank's file speaks for all."""
     try:
+        path = next(iter(rank_files(Path(path)).values()), path)
         with (
             Path(path).open("rb") as stream,
             mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data,

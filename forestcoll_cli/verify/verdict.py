@@ -2,10 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from forestcoll_cli.targets.findings import Finding, Findings, Kind
-from forestcoll_cli.targets.program import Launch, Program, Shape, Sizes
+from forestcoll_cli.targets.program import Program, Shape, Sizes
+from forestcoll_cli.targets.runtimes import Runtime
 from forestcoll_cli.topology.traffic import Traffic
+from forestcoll_cli.verify.traffic import traffic_of
 
 IN_PLACE, OUT_OF_PLACE = "in place", "out of place"
 
@@ -24,17 +27,17 @@ class Verdict:
     refused: Mapping[str, tuple[Finding, ...]]
     notes: tuple[str, ...]
     """Conditions of use that are not faults."""
-    collective: str
-    gpus: int
-    chunks: int
+    shape: Shape
     placements: tuple[str, ...]
     sizes: Sizes | None
     """None if the file serves no size."""
     checked_sizes: tuple[int, ...]
+    complete: bool
+    """Whether it was executed, at sizes that stand for all that it serves."""
     blocks: int
     """The most on one GPU."""
-    traffic: Traffic
-    shape: Shape
+    program: Program | None = field(repr=False)
+    """As `runtime` reads it. None if it fails the static checks, or some ranks are absent."""
 
     @property
     def ok(self) -> bool:
@@ -44,15 +47,31 @@ class Verdict:
     def executed(self) -> bool:
         return bool(self.checked_sizes)
 
+    @property
+    def collective(self) -> str:
+        return self.shape.collective
+
+    @property
+    def gpus(self) -> int:
+        return self.shape.gpus
+
+    @property
+    def chunks(self) -> int:
+        return self.shape.chunks
+
+    @cached_property
+    def traffic(self) -> Traffic:
+        return traffic_of(self.program) if self.program else Traffic()
+
 
 @dataclass(frozen=True)
 class Request:
     name: str
-    size: int | None
-    box_of: Sequence[int] | None
-    max_blocks: int | None
-    root: int | None
-    execute: bool
+    size: int | None = None
+    box_of: Sequence[int] | None = None
+    max_blocks: int | None = None
+    root: int | None = None
+    execute: bool = True
 
     def root_of(self, shape: Shape) -> int:
         return (shape.root or 0) if self.root is None else self.root
@@ -60,40 +79,29 @@ class Request:
 
 @dataclass
 class Support:
-    """How one runtime would take a file, as far as can be told without executing it."""
+    """How one runtime would take a file."""
 
+    runtime: Runtime
     findings: Findings
     notes: list[str] = field(default_factory=list)
+    program: Program | None = None
+    """None if it cannot be executed."""
     placements: tuple[str, ...] = ()
     sizes: Sizes | None = None
-    trials: list[tuple[int, Launch]] = field(default_factory=list)
-    """The launches that stand for all, each with its size."""
+    wanted: Sizes | None = None
+    """Those of `sizes` to verify."""
+    checked_sizes: tuple[int, ...] = ()
+    complete: bool = False
 
-    def serve(self, sizes: Sizes, wanted: int | None) -> Sizes | None:
-        """Records the sizes served, and returns those to verify."""
+    def serve(self, sizes: Sizes, size: int | None) -> None:
         if sizes.min not in sizes:
             message = f"its size range holds no multiple of {sizes.multiple:,} bytes"
             self.findings.add(Kind.SIZE, message)
-            return None
+            return
         self.sizes = sizes
-        if wanted is None:
-            return sizes
-        if wanted not in sizes:
-            self.findings.add(Kind.SIZE, f"it does not serve {wanted:,} bytes, only {sizes}")
-            return None
-        return Sizes(wanted, wanted, sizes.multiple)
-
-
-@dataclass(frozen=True)
-class Survey:
-    """The outcome of the static checks."""
-
-    format: str
-    shape: Shape | None
-    program: Program | None
-    """None if it was not kept, or could not be read."""
-    blocks: int
-    traffic: Traffic
-    supports: dict[str, Support]
-    protocol: str = "Simple"
-    """Of an XML file."""
+        if size is None:
+            self.wanted = sizes
+        elif size in sizes:
+            self.wanted = Sizes(size, size, sizes.multiple)
+        else:
+            self.findings.add(Kind.SIZE, f"it does not serve {size:,} bytes, only {sizes}")

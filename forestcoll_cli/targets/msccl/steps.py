@@ -1,218 +1,172 @@
-"""Turns one GPU's `step` elements into Steps, as the runtimes' loaders do."""
+"""Turns `step` elements into the operations of a Program, as the runtimes' loaders do."""
 
-from bisect import bisect_left
-from dataclasses import dataclass, field
-from typing import NamedTuple
+import numpy as np
 
-from forestcoll_cli.targets.findings import FaultError, Findings, Kind
-from forestcoll_cli.targets.msccl.document import Element, Integers
+from forestcoll_cli.columns import Column, Mask, offsets
+from forestcoll_cli.targets.batches import Listed, gather_operands
+from forestcoll_cli.targets.findings import Faults, Findings, Kind
+from forestcoll_cli.targets.msccl.document import SCHEMA, STEP_TYPES
+from forestcoll_cli.targets.msccl.rules import Peers
 from forestcoll_cli.targets.program import (
     BUFFER_LETTERS,
+    Blocks,
     Buffer,
-    Connection,
-    Place,
-    Step,
+    Opcode,
+    Operands,
+    Ops,
+    Role,
+    Shape,
     place_name,
 )
 from forestcoll_cli.targets.runtimes import XmlRuntime
+from forestcoll_cli.targets.schema import Flattened
 
 _FORCED_BREAK = 16
 """A run of merged reductions ends at the block's 16th `re`, and at no other count."""
+_CODES = {name: Opcode[name.replace("cpy", "copy").upper()] for name in STEP_TYPES}
+_BY_WORD = np.array([*(_CODES.get(word, -1) for word in SCHEMA.words), -1])
 
 
-class _Effect(NamedTuple):
-    reads: bool
-    writes: bool
-    receives: bool
-    sends: bool
+def _among(names: str) -> Mask:
+    return np.isin(np.arange(len(Opcode)), [_CODES[name] for name in names.split()])
 
 
-_EFFECTS = {
-    "s": _Effect(True, False, False, True),
-    "r": _Effect(False, True, True, False),
-    "rcs": _Effect(False, True, True, True),
-    "rrs": _Effect(True, False, True, True),
-    "rrc": _Effect(True, True, True, False),
-    "rrcs": _Effect(True, True, True, True),
-    "cpy": _Effect(True, True, False, False),
-    "re": _Effect(True, True, False, False),
-}
+_READS, _WRITES = _among("s rrs rrc rrcs cpy re"), _among("r rcs rrc rrcs cpy re")
+_RECEIVES, _SENDS = _among("r rcs rrs rrc rrcs"), _among("s rcs rrs rrcs")
+_SIDES = (("src", _READS), ("dst", _WRITES))
 
 
-@dataclass(frozen=True)
-class GpuContext:
-    rank: int
-    declared: tuple[int, int, int]
-    """Each buffer's length according to the `gpu` element."""
-    actual: tuple[int, int, int]
-    limits: XmlRuntime
-    integers: Integers
-    findings: Findings
+class StepReader:
+    """Steps must be in the order of their blocks. One with a fault is left without operands."""
 
+    def __init__(self, flat: Flattened, peers: Peers, findings: Findings, limits: XmlRuntime):
+        self._flat, self._peers, self._limits = flat, peers, limits
+        self._rows = rows = flat["step"]
+        self._block, self._rank = rows["owner"], peers.rank[rows["owner"]]
+        self._faults = faults = Faults(findings, np.zeros(len(self._block), bool), self._place)
+        for key in ("srcbuf", "dstbuf"):
+            message = "a buffer is 'i', 'o' or 's', not '{}'"
+            wrong = rows[key] >= len(BUFFER_LETTERS)
+            faults.add(
+                wrong, Kind.INVALID, message, lambda row, key=key: flat.quote(rows[key][row])
+            )
+        faults.add(rows["s"] < 0, Kind.INVALID, "'s' is negative")
+        code = _BY_WORD.take(rows["type"], mode="clip")
+        if "ra" in flat.words:
+            ends = rows["type"] == flat.words.index("ra")
+            faults.add(ends, Kind.INVALID, "'ra' only ends the block")
+        faults.add(code < 0, Kind.INVALID, "no runtime has this type")
+        self._code = code = np.maximum(code, Opcode.NOP)
+        for side, uses, peer in (("recv", _RECEIVES, peers.receive), ("send", _SENDS, peers.send)):
+            wrong = uses[code] & (peer[self._block] < 0)
+            faults.add(wrong, Kind.INVALID, "the block has no '{}' peer", side)
+        wrong = (code != Opcode.NOP) & (rows["hasdep"] != 0) & (rows["hasdep"] != 1)
+        faults.add(wrong, Kind.INVALID, "hasdep is 0 or 1, not {}", rows["hasdep"])
 
-@dataclass(slots=True)
-class BlockReader:
-    """Until `resolve_waits`, a Step's `awaits` holds the file's (depid, deps)."""
+    def check_declared(self, declared: Column, shape: Shape) -> None:
+        """The loaders check a step's first chunk against what its `gpu` says, except in `rrc`."""
+        actual = np.array([shape.input_chunks, shape.output_chunks, 0])
+        for side, uses in _SIDES:
+            buffer, first = np.minimum(self._rows[f"{side}buf"], 2), self._rows[f"{side}off"]
+            length = declared[self._rank, buffer]
+            self._faults.add(
+                (first >= length)
+                & (first < actual[buffer])
+                & uses[self._code]
+                & (self._code != Opcode.RRC),
+                Kind.INVALID,
+                "it uses chunk {}, but {} is declared with {}",
+                first,
+                lambda row, buffer=buffer: Buffer(buffer[row]).name.lower(),
+                length,
+            )
 
-    gpu: GpuContext
-    number: int
-    receive: Connection | None
-    send: Connection | None
-    steps: list[Step] = field(default_factory=list)
-    published: list[int] = field(default_factory=list)
-    """The values that the block's step counter takes in public, rising."""
-    publishers: list[int] = field(default_factory=list)
-    """The position of the Step that publishes each."""
-    largest_label: int = 0
-    _counter: int = -1
-    _waits: tuple[tuple[int, int], ...] = ()
-    _reductions: int = 0
-    _run_is_open: bool = False
+    def read(self) -> tuple[Blocks, Ops, Operands, Column]:
+        """The last column is each operation's `s`."""
+        rows, code, rank, peers = self._rows, self._code, self._rank, self._peers
+        starts = (code != Opcode.NOP) & ~self._merges()
+        heads, op = np.flatnonzero(starts), np.cumsum(starts) - 1
+        real = np.flatnonzero(code != Opcode.NOP)
+        head = heads[op[real]]
+        message = "it merges with step {}, and its cnt then applies to both"
+        wrong = rows["cnt"][real] != rows["cnt"][head]
+        self._faults.add(wrong, Kind.TRAP, message, rows["s"][head], of=real)
+        blocks = Blocks(np.bincount(self._block[heads], minlength=len(peers)).astype(np.int32))
 
-    def read(self, element: Element) -> None:
-        attributes = element.attributes
-        try:
-            self._read(attributes)
-        except KeyError as missing:
-            self._report(attributes, Kind.INVALID, f"attribute {missing} is missing")
-        except FaultError as fault:
-            self._report(attributes, fault.kind, str(fault))
+        def chunks(role: Role, side: str, at: Column) -> Listed:
+            place = rows[f"{side}buf"][at], rows[f"{side}off"][at]
+            return Listed(op[at], role, rank[at], *place, rows["cnt"][at])
 
-    def _report(self, attributes: dict[str, str], kind: Kind, message: str) -> None:
-        step, name = attributes.get("s", "?")[:20], attributes.get("type", "?")[:20]
-        where = place_name(self.gpu.rank, self.number, step, name)
-        self.gpu.findings.add(kind, f"{where}: {message}")
+        def connections(role: Role, peer: Column, at: Column) -> Listed:
+            return Listed(op[at], role, peer[self._block[at]], 0, peers.channel[self._block[at]])
 
-    def _read(self, attributes: dict[str, str]) -> None:
-        integers = self.gpu.integers
-        label, name = attributes["s"], attributes["type"]
-        chunks, publishes = integers[attributes["cnt"]], integers[attributes["hasdep"]]
-        source = self._place(attributes["srcbuf"], attributes["srcoff"])
-        target = self._place(attributes["dstbuf"], attributes["dstoff"])
-        wait = (integers[attributes["depid"]], integers[attributes["deps"]])
-        self._check_label(integers[label])
-        if wait[0] >= 0:
-            self._waits += (wait,)
-        if name == "nop":
-            return
-        step = self._step(label, name, source, target, chunks)
-        if name == "re" and wait[0] < 0 and self._continues_run(source, target):
-            self._merge(source, chunks)
-        else:
-            self._append(step, has_own_wait=wait[0] >= 0)
-        self._reductions += name == "re"
-        self._run_is_open = name == "re" and not publishes and self._reductions != _FORCED_BREAK
-        if publishes:
-            self._publish(publishes)
+        parts = [
+            chunks(Role.SOURCE, "dst", heads[code[heads] == Opcode.RE]),
+            chunks(Role.SOURCE, "src", np.flatnonzero(_READS[code])),
+            chunks(Role.TARGET, "dst", heads[_WRITES[code[heads]]]),
+            connections(Role.RECEIVE, peers.receive, np.flatnonzero(_RECEIVES[code])),
+            connections(Role.SEND, peers.send, np.flatnonzero(_SENDS[code])),
+            self._awaits(starts, op, real, offsets(blocks.ops)),
+        ]
+        dropped = np.bincount(op[real[self._faults.bad[real]]], minlength=len(heads)) > 0
+        counts, operands = gather_operands(parts, dropped)
+        ops = Ops(code[heads].astype(np.uint8), np.zeros(len(heads), np.uint8), counts)
+        return blocks, ops, operands, rows["s"][heads]
 
-    def _check_label(self, label: int) -> None:
-        if label < 0:
-            raise FaultError(Kind.INVALID, "'s' is negative")
-        if label > self.largest_label:
-            self.largest_label = label
+    def _merges(self) -> Mask:
+        """The `re` steps that join the one before, whatever `nop` steps lie between."""
+        rows, real = self._rows, np.flatnonzero(self._code != Opcode.NOP)
+        is_sum, block = self._code[real] == Opcode.RE, self._block[real]
+        is_open = is_sum & (rows["hasdep"][real] == 0) & (_totals(is_sum, block) != _FORCED_BREAK)
+        joins = is_open[:-1] & is_sum[1:] & (rows["depid"][real[1:]] < 0)
+        for key in ("owner", "dstbuf", "dstoff", "srcbuf"):
+            joins &= np.diff(rows[key][real]) == 0
+        merges = np.zeros(len(self._code), bool)
+        merges[real[1:]] = joins
+        return merges
 
-    def _place(self, letter: str, offset: str) -> Place:
-        buffer = BUFFER_LETTERS.get(letter)
-        if buffer is None:
-            raise FaultError(Kind.INVALID, f"a buffer is 'i', 'o' or 's', not '{letter[:20]}'")
-        return self.gpu.rank, buffer, self.gpu.integers[offset]
+    def _awaits(self, starts: Mask, op: Column, real: Column, first_op: Column) -> Listed:
+        """Each wait, on the operation that would really release it."""
+        rows, block, peers, faults = self._rows, self._block, self._peers, self._faults
+        heads, waits = np.flatnonzero(starts), np.flatnonzero(rows["depid"] >= 0)
+        # A nop's wait is that of the next operation, even from inside a run of reductions.
+        waiter = op[waits] + ~starts[waits]
+        kept = waiter < first_op[block[waits] + 1]
+        waits, waiter = waits[kept], waiter[kept]
+        at, number, counter = heads[waiter], rows["depid"][waits], rows["deps"][waits]
+        message = "a step after a nop needs a dependency of its own"
+        faults.add(rows["depid"][at] < 0, Kind.INVALID, message, of=at)
 
-    def _step(self, label: str, name: str, source: Place, target: Place, chunks: int) -> Step:
-        if name not in _EFFECTS:
-            reason = "'ra' only ends the block" if name == "ra" else "no runtime has this type"
-            raise FaultError(Kind.INVALID, reason)
-        reads, writes, receives, sends = _EFFECTS[name]
-        if not 0 < chunks <= self.gpu.limits.chunks_per_step:
-            most = self.gpu.limits.chunks_per_step
-            raise FaultError(Kind.LIMIT, f"cnt is {chunks}, but must be from 1 to {most}")
-        if (receives and not self.receive) or (sends and not self.send):
-            side = "recv" if receives and not self.receive else "send"
-            raise FaultError(Kind.INVALID, f"the block has no '{side}' peer")
-        if reads:
-            self._check_bounds(source, chunks, name)
-        if writes:
-            self._check_bounds(target, chunks, name)
-        return Step(
-            label,
-            name,
-            (target, source) if name == "re" else (source,) if reads else (),
-            target if writes else None,
-            chunks,
-            self.receive if receives else None,
-            self.send if sends else None,
-            self._waits,
+        advance = np.maximum(np.bincount(at, minlength=len(block))[real], 1)
+        publishes = rows["hasdep"][real] != 0
+        publishers, span = real[publishes], len(block) + 1
+        published = block[publishers] * span + _totals(advance, block[real])[publishes] - 1
+
+        most, message = (
+            self._limits.awaitable_blocks,
+            "depid is {}; only blocks 0 to {} can be awaited",
         )
-
-    def _check_bounds(self, place: Place, chunks: int, name: str) -> None:
-        _, buffer, first = place
-        gpu = self.gpu
-        if first < 0 or first + chunks > gpu.actual[buffer]:
-            raise _outside(buffer, first, chunks, f"has {gpu.actual[buffer]}")
-        if first >= gpu.declared[buffer] and name != "rrc":
-            raise _outside(buffer, first, chunks, f"is declared with {gpu.declared[buffer]}")
-        if first > gpu.limits.largest_offset:
-            raise FaultError(Kind.LIMIT, f"offset {first} is above {gpu.limits.largest_offset}")
-
-    def _continues_run(self, source: Place, target: Place) -> bool:
-        if not self._run_is_open:
-            return False
-        run = self.steps[-1]
-        return run.target == target and run.sources[-1][1] is source[1]
-
-    def _merge(self, source: Place, chunks: int) -> None:
-        """The waits of any `nop` inside the run stay pending, for the step after it."""
-        run = self.steps[-1]
-        self._counter += 1
-        if chunks != run.chunks:
-            message = f"it merges with step {run.step}, and its cnt then applies to both"
-            raise FaultError(Kind.TRAP, message)
-        run.sources += (source,)
-
-    def _append(self, step: Step, has_own_wait: bool) -> None:
-        self._waits = ()
-        self._counter += len(step.awaits) or 1
-        self.steps.append(step)
-        if step.awaits and not has_own_wait:
-            raise FaultError(Kind.INVALID, "a step after a nop needs a dependency of its own")
-
-    def _publish(self, flag: int) -> None:
-        if flag != 1:
-            raise FaultError(Kind.INVALID, f"hasdep is 0 or 1, not {flag}")
-        self.published.append(self._counter)
-        self.publishers.append(len(self.steps) - 1)
-
-
-def resolve_waits(block: BlockReader, blocks: dict[int, BlockReader]) -> tuple[Step, ...]:
-    """The block's Steps, each waiting on the Steps that would really release it."""
-    for step in block.steps:
-        if step.awaits:
-            try:
-                step.awaits = tuple([_releaser(*wait, blocks, block.gpu) for wait in step.awaits])
-            except FaultError as fault:
-                where = place_name(block.gpu.rank, block.number, step.step, step.name)
-                block.gpu.findings.add(fault.kind, f"{where}: {fault}")
-    return tuple(block.steps)
-
-
-def _releaser(
-    number: int, counter: int, blocks: dict[int, BlockReader], gpu: GpuContext
-) -> tuple[int, int]:
-    if number >= gpu.limits.awaitable_blocks:
-        last = gpu.limits.awaitable_blocks - 1
-        raise FaultError(Kind.LIMIT, f"depid is {number}; only blocks 0 to {last} can be awaited")
-    if number not in blocks or counter < 0:
-        raise FaultError(Kind.INVALID, f"there is no block {number} step {counter} to wait for")
-    block = blocks[number]
-    first = bisect_left(block.published, counter)
-    if first == len(block.published):
-        raise FaultError(
-            Kind.DEADLOCK,
-            f"it waits for ever on block {number} step {counter}: no step from there on has "
-            "hasdep (a nop never publishes, and is not counted without a dependency)",
+        faults.add(number >= most, Kind.LIMIT, message, number, most - 1, of=at)
+        wrong = (number >= np.bincount(peers.rank)[self._rank[at]]) | (counter < 0)
+        message = "there is no block {} step {} to wait for"
+        faults.add(wrong, Kind.INVALID, message, number, counter, of=at)
+        awaited = block[at] - peers.number[block[at]] + number * ~wrong
+        found = np.searchsorted(published, awaited * span + counter.clip(0, span - 1))
+        message = (
+            "it waits for ever on block {} step {}: no step from there on has hasdep "
+            "(a nop never publishes, and is not counted without a dependency)"
         )
-    return number, block.publishers[first]
+        wrong = np.append(block[publishers], -1)[found] != awaited
+        faults.add(wrong, Kind.DEADLOCK, message, number, counter, of=at)
+        position = np.append(op[publishers], 0)[found] - first_op[awaited]
+        return Listed(waiter, Role.AWAIT, self._rank[at], 0, number, position)
+
+    def _place(self, step: int) -> str:
+        number, name = self._peers.number[self._block[step]], self._rows["type"][step]
+        return place_name(self._rank[step], number, self._rows["s"][step], self._flat.quote(name))
 
 
-def _outside(buffer: Buffer, first: int, chunks: int, length: str) -> FaultError:
-    message = f"it uses chunks {first} to {first + chunks - 1}, but {buffer.name.lower()} {length}"
-    return FaultError(Kind.INVALID, message)
+def _totals(values: Column | Mask, block: Column) -> Column:
+    """The running total within each block, a row's own value included."""
+    totals = offsets(values)
+    return totals[1:] - totals[np.searchsorted(block, block)]

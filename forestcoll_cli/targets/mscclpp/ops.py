@@ -1,202 +1,206 @@
-"""Reads a block's list of operations."""
+"""Turns the operations of some GPUs, as the file spells them, into those of a Program."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 
+import numpy as np
+
+from forestcoll_cli.columns import Column, Mask, offsets
 from forestcoll_cli.errors import did_you_mean
-from forestcoll_cli.targets import bounds
-from forestcoll_cli.targets.findings import FaultError, Kind
-from forestcoll_cli.targets.mscclpp.document import Json, MalformedError, field, items
-from forestcoll_cli.targets.mscclpp.moves import MOVE_NAMES, MoveReader, plain_copy, wrap_fault
-from forestcoll_cli.targets.mscclpp.operands import Operands, Usage
-from forestcoll_cli.targets.mscclpp.wiring import Channel, Wiring, check_limit, select
+from forestcoll_cli.targets.batches import Listed, gather_operands
+from forestcoll_cli.targets.findings import Faults, Kind
+from forestcoll_cli.targets.mscclpp import signatures
+from forestcoll_cli.targets.mscclpp.document import FIRST_OP, FIRST_VIA, OP_NAMES
+from forestcoll_cli.targets.mscclpp.references import References
+from forestcoll_cli.targets.mscclpp.signatures import LOCAL, MOVES, PACKETS, REMOTE, SWITCH
 from forestcoll_cli.targets.program import (
-    Barrier,
-    Block,
-    Counter,
-    Flush,
-    Move,
-    Op,
-    Pipeline,
-    Post,
-    Sync,
-    Take,
+    Blocks,
+    Buffer,
+    Opcode,
+    Operands,
+    Ops,
+    Role,
+    Via,
     place_name,
+    step_name,
 )
 from forestcoll_cli.targets.runtimes import PlanRuntime
-
-_CHANNEL_TYPES = ("memory", "port", "switch", "none")
-_SIGNALS = ("signal", "wait", "rlxsignal", "rlxwait")
-_SEMAPHORES = ("sem_release", "sem_acquire")
-_NAMES = MOVE_NAMES | {*_SIGNALS, *_SEMAPHORES, "nop", "flush", "barrier", "pipeline"}
-_BY_VERSION = frozenset({"gstore", "gstorepkt", "pwsf"})
+from forestcoll_cli.targets.schema import ABSENT, Flattened, Rows
 
 IDLE_FLUSH = (
     "A flush with fewer dst_buff entries than channels skips the rest, as the kernel counts "
     "its channels there; it has been verified that way."
 )
-FIRST_CONTEXT = (
-    "ppkt on a port reads the executor's first context, so this plan must be the first that "
-    "the executor runs, and always on the same allocations."
-)
+
+_SEMAPHORES = signatures.opcodes(Opcode.SEM_ACQUIRE, Opcode.SEM_RELEASE)
+_NAMED_BY = (("local", "type"), ("remote", "buffer_id"), ("switch", "switch_channel_id"))
+_MEMORY, _PORT, _SWITCH = Via.MEMORY.value, Via.PORT.value, Via.SWITCH.value
 
 
 class OpReader:
+    """An operation with a fault becomes a `nop`, so that the others can still be checked."""
+
     def __init__(
         self,
-        place: tuple[int, int],
-        operands: Operands,
-        wiring: Wiring,
-        semaphores: list[Counter],
-        usage: Usage,
+        flat: Flattened,
+        references: References,
+        block_ranks: Column,
+        block_faults: Faults,
         limits: PlanRuntime,
     ) -> None:
-        self._place = place
-        self._operands = operands
-        self._wiring = wiring
-        self._semaphores = semaphores
-        self._usage = usage
-        self._limits = limits
-        self._listed = 0
-        self._counters: dict[tuple[object, ...], tuple[Counter, ...]] = {}
-        self._pipeline_chunks: int | None = None
+        self.notes: list[str] = []
+        self._flat, self._references, self._limits = flat, references, limits
+        self._rows, self._block = flat["ops"], flat["ops"]["owner"]
+        self._rank = block_ranks[self._block]
+        self._faults = Faults(block_faults.findings, block_faults.bad[self._block], self._place)
+        self._code, self._via = self._codes(), self._types()
 
-    def read(self, block: Json) -> Block:
-        ops = self._sequence(block, "")
-        check_limit(self._listed, self._limits.ops_per_block, "operations")
-        return ops
+    def read(self) -> tuple[Blocks, Ops, Operands]:
+        faults, code, via, limits = self._faults, self._code, self._via, self._limits
+        keys = ("src_buff", "dst_buff", "channel_ids")
+        counts = tuple(np.maximum(self._rows[key], 0) for key in keys)
+        # The loader reads these whether or not the operation has a use for them.
+        faults.limit(counts[2], limits.channels_per_op, "channels")
+        pipelines = self._pipelines()
+        moves, flushes = MOVES[code], code == Opcode.FLUSH.value
+        via[flushes] = _PORT
+        channelled = signatures.SIGNALS[code] | flushes | (moves & (via == _PORT))
+        message = "it needs channel_type memory or port"
+        faults.add(channelled & (via != _MEMORY) & (via != _PORT), Kind.INVALID, message)
+        for key, needed in zip(keys, (moves, moves, channelled), strict=True):
+            faults.require(needed & (self._rows[key] == ABSENT), key)
+        signatures.check_signatures(faults, code, via, counts, limits)
+        via[signatures.SWITCHED[code]] = _SWITCH
+        parts = [
+            *self._chunks(Role.SOURCE, "src_buff", moves),
+            *self._chunks(Role.TARGET, "dst_buff", moves),
+            self._channels(channelled, flushes, counts[1]),
+            self._semaphores(),
+            self._slices(moves),
+            *self._barriers(),
+            *pipelines,
+        ]
+        blocks = len(self._flat["blocks"]["id"])
+        # Without its pipeline, the steps of a block would be misnumbered.
+        broken = self._block[faults.bad & (self._rows["ops"] != ABSENT)]
+        dropped = faults.bad | np.bincount(broken, minlength=blocks).astype(bool)[self._block]
+        code[dropped] = via[dropped] = 0
+        operand_counts, operands = gather_operands(parts, dropped)
+        ops = Ops(code.astype(np.uint8), via.astype(np.uint8), operand_counts)
+        return Blocks(np.bincount(self._block, minlength=blocks).astype(np.int32)), ops, operands
 
-    def _sequence(self, parent: Json, prefix: str) -> Block:
-        ops: list[Op] = []
-        listed = items(parent, "ops", dict)
-        self._listed += len(listed)
-        for position, op in enumerate(listed):
-            step, name = f"{prefix}{position}", op.get("name")
-            if name == "nop" and len(op) == 1:
-                ops.append(Sync(step, "nop"))
-                continue
-            try:
-                ops += self._op(op, step, field(op, "name", str))
-            except FaultError as fault:
-                self._usage.findings.add(fault.kind, f"{self._where(step, name)}: {fault}")
-            except MalformedError as error:
-                raise MalformedError(f"step {position}: {error}") from None
-        return tuple(ops)
+    def _codes(self) -> Column:
+        def hint(op: int) -> str:
+            name = self._flat.quote(self._rows["name"][op])
+            return "" if name == "glre" else did_you_mean(name, sorted(OP_NAMES))
 
-    def _op(self, op: Json, step: str, name: str) -> Sequence[Op]:
-        # The loader reads these two whether or not the operation has a use for them.
-        if op.get("channel_type", "none") not in _CHANNEL_TYPES:
-            raise FaultError(Kind.INVALID, f"channel_type is one of {', '.join(_CHANNEL_TYPES)}")
-        if "channel_ids" in op:
-            check_limit(
-                len(items(op, "channel_ids", int)), self._limits.channels_per_op, "channels"
-            )
-        if name == "copy" and (move := plain_copy(op, step, self._operands)):
-            self._check_passes(move)
-            return (move,)
-        if name in MOVE_NAMES:
-            return self._moves(op, step, name)
-        if name in _SEMAPHORES:
-            return (self._semaphore_op(op, step, name),)
-        if name in _SIGNALS:
-            return (self._signal(op, step, name),)
-        if name == "nop":
-            return (Sync(step, name),)
-        if name == "pipeline":
-            return (self._pipeline(op, step),)
-        if name == "barrier":
-            return (self._barrier(op, step),)
-        if name == "flush":
-            return (self._flush(op, step),)
-        hint = "" if name == "glre" else did_you_mean(name[:20], sorted(_NAMES))
-        raise FaultError(Kind.INVALID, f"no loader accepts this operation{hint}")
+        code = self._rows["name"] - FIRST_OP
+        unknown = (code < 0) | (code >= len(OP_NAMES))
+        self._faults.add(unknown, Kind.INVALID, "no loader accepts this operation{}", hint)
+        code[unknown] = Opcode.NOP
+        return code
 
-    def _semaphore_op(self, op: Json, step: str, name: str) -> Op:
-        ids = items(op, "semaphore_ids", int)
-        check_limit(len(ids), self._limits.semaphores_per_op, "semaphores")
-        counters = tuple(select(self._semaphores, ids, "semaphore"))
-        return (Post if name == "sem_release" else Take)(step, name, counters, False)
+    def _types(self) -> Column:
+        words = self._rows["channel_type"]
+        wrong = (words != ABSENT) & ((words < FIRST_VIA) | (words >= FIRST_OP))
+        self._faults.add(wrong, Kind.INVALID, "channel_type is one of memory, port, switch, none")
+        return words.clip(FIRST_VIA, FIRST_OP - 1) - FIRST_VIA
 
-    def _signal(self, op: Json, step: str, name: str) -> Op:
-        kind, posts = field(op, "channel_type", str, "none"), name.endswith("signal")
-        # A block signals the same few sets of channels again and again.
-        key = (kind, posts, *(op.get("channel_ids") or ()))
-        if not (counters := self._counters.get(key)):
-            channels = self._channels(op, kind)
-            counters = tuple([each.outgoing if posts else each.incoming for each in channels])
-            self._counters[key] = counters
-        relaxed = kind == "memory" and name.startswith("rlx")
-        return (Post if posts else Take)(step, name, counters, relaxed)
+    def _chunks(self, role: Role, key: str, moves: Mask) -> Iterator[Listed]:
+        faults, references = self._faults, self._references
+        rows, position = self._owned(key, moves)
+        op, index, size = rows["owner"], rows["index"], rows["size"]
+        via = self._via[op]
+        form = signatures.forms(self._code[op], via, role.value, position)
+        packets, form = form >= PACKETS, form % PACKETS
+        typed, remote, switch = (rows[key] != ABSENT for _, key in _NAMED_BY)
+        named = np.where(form == LOCAL, typed & ~remote & ~switch, (form == REMOTE) & remote)
+        message = "it needs a {0[0]} operand here, named by '{0[1]}' alone"
+        wrong = ~(named | ((form == SWITCH) & switch))
+        faults.add(wrong, Kind.INVALID, message, lambda row: _NAMED_BY[form[row]], of=op)
 
-    def _channels(self, op: Json, kind: str) -> list[Channel]:
-        if kind not in self._wiring.channels:
-            raise FaultError(Kind.INVALID, "it needs channel_type memory or port")
-        return select(self._wiring.channels[kind], items(op, "channel_ids", int), f"{kind} channel")
+        rank, buffer = self._rank[op], references.buffers(faults, rows["type"], op, form == LOCAL)
+        at = np.flatnonzero(form == REMOTE)
+        ends = references.block_remotes.select(
+            faults, op[at], self._block[op[at]], via[at], rows["buffer_id"][at]
+        )
+        rank[at], buffer[at] = references.remotes.ranks[ends], references.remotes.detail[ends]
+        at = np.flatnonzero(form == SWITCH)
+        ends = references.block_channels.select(
+            faults, op[at], self._block[op[at]], via[at], rows["switch_channel_id"][at]
+        )
+        buffer[at] = references.channels.detail[ends]
+        wrong = packets & (buffer != Buffer.SCRATCH.value)
+        faults.add(wrong, Kind.INVALID, "packets are kept in scratch", of=op)
+        buffer[packets] = Buffer.PACKETS
+        if not len(at):
+            yield Listed(op, role, rank, buffer, index, size)
+            return
+        one = form != SWITCH
+        yield Listed(op[one], role, rank[one], buffer[one], index[one], size[one])
+        group, member = references.members(ends)
+        at = at[group]
+        yield Listed(op[at], role, member, buffer[at], index[at], size[at])
 
-    def _ports(self, op: Json) -> tuple[Counter, ...]:
-        return tuple([channel.outgoing for channel in self._channels(op, "port")])
+    def _channels(self, channelled: Mask, flushes: Mask, targets: Column) -> Listed:
+        rows, position = self._owned("channel_ids", channelled)
+        op, references = rows["owner"], self._references
+        ends = references.block_channels.select(
+            self._faults, op, self._block[op], self._via[op], rows[""]
+        )
+        if flushes.any():
+            message = "it has more dst_buff entries than channels to flush"
+            self._faults.add(flushes & (targets > self._rows["channel_ids"]), Kind.TRAP, message)
+            idle = flushes[op] & (position >= targets[op])
+            self.notes += [IDLE_FLUSH] * bool(idle.any())
+            op, ends = op[~idle], ends[~idle]
+        peer, number = references.channels.ranks[ends], references.channels.detail[ends]
+        return Listed(op, Role.CHANNEL, peer, 0, number)
 
-    def _flush(self, op: Json, step: str) -> Flush:
-        ports, flushed = self._ports(op), items(op, "dst_buff", dict, optional=True)
-        for dummy in flushed:
-            field(dummy, "index", int)
-            field(dummy, "size", int)
-        if len(flushed) > len(ports):
-            raise FaultError(Kind.TRAP, "it has more dst_buff entries than channels to flush")
-        if len(flushed) < len(ports):
-            self._usage.notes[IDLE_FLUSH] = None
-        return Flush(step, "flush", ports[: len(flushed)])
+    def _semaphores(self) -> Listed:
+        wanted = _SEMAPHORES[self._code]
+        self._faults.require(wanted & (self._rows["semaphore_ids"] == ABSENT), "semaphore_ids")
+        rows, _ = self._owned("semaphore_ids", wanted)
+        return Listed(rows["owner"], Role.SEMAPHORE, self._rank[rows["owner"]], 0, rows[""])
 
-    def _barrier(self, op: Json, step: str) -> Barrier:
-        number, blocks = field(op, "barrier_id", int), field(op, "num_threadblocks", int)
-        if not 0 <= number < self._limits.barriers:
-            raise FaultError(Kind.LIMIT, f"barrier ids are below {self._limits.barriers}")
-        if blocks < 1:
-            raise FaultError(Kind.INVALID, f"a barrier cannot join {blocks} blocks")
-        return Barrier(step, "barrier", number, blocks)
+    def _slices(self, moves: Mask) -> Listed:
+        rows = self._flat["slices"]
+        op, member, members = (column[moves[rows["owner"]]] for column in rows.values())
+        return Listed(op, Role.SLICE, self._rank[op], 0, member, members)
 
-    def _pipeline(self, op: Json, step: str) -> Pipeline:
-        context = field(op, "iter_context", dict)
-        unit, chunks = field(context, "unit_size", int), field(context, "num_chunks", int)
-        if self._pipeline_chunks is not None:
-            raise FaultError(Kind.INVALID, "pipelines cannot nest")
-        if not 0 < unit < self._limits.addressable_bytes or unit % self._limits.alignment:
-            message = f"unit_size must be a 32-bit multiple of {self._limits.alignment}, not {unit}"
-            raise FaultError(Kind.INVALID, message)
-        if not 0 < chunks <= bounds.CHUNKS:
-            raise FaultError(Kind.INVALID, f"num_chunks is {chunks}")
-        self._pipeline_chunks = chunks
-        body = self._sequence(op, f"{step}.")
-        self._pipeline_chunks = None
-        return Pipeline(step, "pipeline", unit, chunks, body)
+    def _barriers(self) -> Iterator[Listed]:
+        op = np.flatnonzero(self._code == Opcode.BARRIER.value)
+        for key in ("barrier_id", "num_threadblocks"):
+            self._faults.require(self._rows[key][op] == ABSENT, key, of=op)
+            yield Listed(op, Role.IMMEDIATE, self._rank[op], 0, self._rows[key][op])
 
-    def _moves(self, op: Json, step: str, name: str) -> Sequence[Op]:
-        reader = MoveReader(op, step, name, self._operands, self._limits)
-        ops: Sequence[Op]
-        if op.get("channel_type") == "port":
-            ops = reader.by_port(ports := self._ports(op))
-            if name == "pwsf":
-                ops = [*ops, Flush(step, name, ports)]
-            elif name == "ppkt":
-                self._usage.notes[FIRST_CONTEXT] = None
-        else:
-            ops = reader.by_threads()
-        if name in _BY_VERSION and name not in self._usage.first_use:
-            self._usage.first_use[name] = self._where(step, name)
-        for move in ops:
-            if type(move) is Move:
-                self._check_passes(move)
-        return ops
+    def _pipelines(self) -> list[Listed]:
+        faults, body, limits = self._faults, self._rows["ops"], self._limits
+        is_pipeline = self._code == Opcode.PIPELINE.value
+        faults.require(is_pipeline & (self._rows["iter_context"] == ABSENT), "iter_context")
+        faults.add(~is_pipeline & (body > 0), Kind.INVALID, "only a pipeline has 'ops'")
+        rows = self._flat["pipelines"]
+        op, unit, chunks = (column[is_pipeline[rows["owner"]]] for column in rows.values())
+        ends = np.maximum.accumulate(op + np.maximum(body[op], 0))
+        faults.add(op[1:] <= ends[:-1], Kind.INVALID, "pipelines cannot nest", of=op[1:])
+        faults.require(body[op] == ABSENT, "ops", of=op)
+        wrong = (unit <= 0) | (unit >= limits.addressable_bytes) | (unit % limits.alignment != 0)
+        message = "unit_size must be a 32-bit multiple of {}, not {}"
+        faults.add(wrong, Kind.INVALID, message, limits.alignment, unit, of=op)
+        values = (unit // limits.alignment, chunks, body[op])
+        return [Listed(op, Role.IMMEDIATE, self._rank[op], 0, value) for value in values]
 
-    def _check_passes(self, move: Move) -> None:
-        per_slice = self._pipeline_chunks
-        if per_slice is not None:
-            if move.packets:
-                raise FaultError(Kind.TRAP, "packet operations ignore the pipeline's pass")
-            if move.chunks != (expected := per_slice * move.share[1]):
-                message = f"its operands have {move.chunks} chunks; the pipeline covers {expected}"
-                raise FaultError(Kind.TRAP, message)
-        if self._usage.header.shares_scratch and (fault := wrap_fault(move, bool(per_slice))):
-            self._usage.wrap_faults.add(Kind.TRAP, f"{self._where(move.step, move.name)}: {fault}")
+    def _owned(self, key: str, wanted: Mask) -> tuple[Rows, Column]:
+        """The entries of a list in the operations that use it, and the position of each."""
+        rows = self._flat[key]
+        if not (kept := wanted[rows["owner"]]).all():
+            rows = {name: column[kept] for name, column in rows.items()}
+        first = offsets(np.maximum(self._rows[key], 0) * wanted)
+        return rows, np.arange(len(rows["owner"])) - first[rows["owner"]]
 
-    def _where(self, step: str, name: object) -> str:
-        return place_name(*self._place, step, str(name)[:20])
+    def _place(self, op: int) -> str:
+        block, bodies = self._block[op], self._rows["ops"]
+        first = int(np.searchsorted(self._block, block))
+        headers = np.flatnonzero(bodies[first:op] > 0)
+        step = step_name(op - first, zip(headers, bodies[first + headers], strict=True))
+        number = self._flat["blocks"]["id"][block]
+        return place_name(self._rank[op], number, step, self._flat.quote(self._rows["name"][op]))

@@ -1,140 +1,140 @@
-"""A GPU's channels and remote buffers, and the selection of them that each block sees."""
+"""What each GPU is wired to: its channels, remote buffers and switch groups."""
 
+from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple, TypeVar
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
-from forestcoll_cli.targets.findings import FaultError, Kind
-from forestcoll_cli.targets.mscclpp import document
-from forestcoll_cli.targets.mscclpp.document import Json, items
-from forestcoll_cli.targets.program import BUFFER_LETTERS, Buffer, Counter
+import numpy as np
+
+from forestcoll_cli.columns import Column, Table, distinct_rows, run_starts, sort_order
+from forestcoll_cli.targets.batches import batches
+from forestcoll_cli.targets.findings import Faults, Findings, Kind
+from forestcoll_cli.targets.program import Buffer, Program, Role, Via
 from forestcoll_cli.targets.runtimes import PlanRuntime
 
-T = TypeVar("T")
-
-PEER_TYPES = ("memory", "port")
+_OWN_BUFFERS = 3
 
 
-@dataclass(slots=True)
-class Channel:
-    outgoing: Counter
-    incoming: Counter
+@dataclass(frozen=True, eq=False)
+class Channels(Table):
+    """A row for each rank, peer and type. Each peer in a switch group has one too."""
+
+    rank: Column
+    peer: Column
+    via: Column
+    number: Column
+    """How many there are."""
+
+    def merged(self) -> "Channels":
+        """The largest `number` of each rank, peer and type, in that order."""
+        rows = self[sort_order(self.rank, self.peer, self.via, -self.number)]
+        return rows[run_starts(rows.rank, rows.peer, rows.via)]
+
+
+@dataclass(frozen=True, eq=False)
+class Remotes(Table):
+    """A row for each remote buffer, in the order of the file."""
+
+    rank: Column
+    peer: Column
+    via: Column
+    """`MEMORY` and `PORT` are bits here, so it may be both or neither."""
+    buffer: Column
 
 
 class SwitchGroup(NamedTuple):
-    buffer: Buffer
+    owner: int
+    buffer: int
     ranks: tuple[int, ...]
 
 
-class RemoteBuffer(NamedTuple):
-    rank: int
-    buffer: Buffer
-    access: tuple[str, ...]
+class Wiring(NamedTuple):
+    channels: Channels
+    remotes: Remotes
+    groups: Sequence[SwitchGroup] = ()
+
+    @staticmethod
+    def concatenate(parts: Sequence["Wiring"]) -> "Wiring":
+        channels, remotes, groups = zip(*parts, strict=True)
+        every_group = [group for some in groups for group in some]
+        return Wiring(Channels.concatenate(channels), Remotes.concatenate(remotes), every_group)
+
+    def of(self, rank: int) -> "Wiring":
+        channels, remotes, groups = self
+        own = [group for group in groups if group.owner == rank]
+        return Wiring(channels[channels.rank == rank], remotes[remotes.rank == rank], own)
+
+    def access(self) -> tuple[Column, Column, Column]:
+        """Each rank, peer and channel type. Memory access stands for port access too."""
+        channels, remotes = self.channels, self.remotes
+        via = np.where(remotes.via & Via.MEMORY, Via.MEMORY, Via.PORT)
+        pairs = (channels.rank, remotes.rank), (channels.peer, remotes.peer), (channels.via, via)
+        rank, peer, via = map(np.concatenate, pairs)
+        return rank, peer, via
 
 
-@dataclass
-class Wiring:
-    """What ids refer to. Channels and remote buffers are numbered for each channel type."""
-
-    channels: dict[str, list[Channel]] = field(default_factory=lambda: {"memory": [], "port": []})
-    groups: list[SwitchGroup] = field(default_factory=list)
-    remotes: dict[str, list[RemoteBuffer]] = field(
-        default_factory=lambda: {"memory": [], "port": []}
-    )
+_implied: WeakKeyDictionary[Program, Wiring] = WeakKeyDictionary()
 
 
-def gpu_wiring(gpu: Json, rank: int, limits: PlanRuntime) -> Wiring:
-    """A GPU numbers its remote buffers once, so both types share one list."""
-    remotes = [_remote_buffer(entry) for entry in items(gpu, "remote_buffers", dict)]
-    wiring = Wiring(remotes=dict.fromkeys(PEER_TYPES, remotes))
-    opened: dict[tuple[str, int], int] = {}
-    for entry in items(gpu, "channels", dict):
-        kind = _channel_type(entry, "channel_type", (*PEER_TYPES, "switch"))
-        if kind == "switch":
-            wiring.groups += _switch_groups(entry, rank)
-            continue
-        for peer in items(entry, "connected_to", int):
-            # The k-th channel to a peer pairs with that peer's k-th channel back.
-            number = opened[kind, peer] = opened.get((kind, peer), -1) + 1
-            wiring.channels[kind].append(
-                Channel(Counter(kind, rank, peer, number), Counter(kind, peer, rank, number))
+def implied_wiring(program: Program) -> Wiring:
+    """What the listed ranks' operations need. Kept, as every rank's file is compared with it."""
+    if program in _implied:
+        return _implied[program]
+    parts = []
+    for batch in batches(program):
+        operands, rank, via = batch.operands, batch.rank[batch.op], batch.ops.via[batch.op]
+        remote = (operands.role <= Role.TARGET) & (operands.rank != rank)
+        switched, is_channel = via == Via.SWITCH, operands.role == Role.CHANNEL
+        channels = Channels(rank, operands.rank, via, np.where(is_channel, operands.index + 1, 1))
+        remotes = Remotes(rank, operands.rank, via, np.minimum(operands.buffer, Buffer.SCRATCH))
+        remotes = remotes[remote & ~switched]
+        remotes = remotes[distinct_rows(*remotes.columns().values())]
+        parts.append(Wiring(channels[is_channel | (remote & switched)].merged(), remotes))
+    channels, remotes, _ = Wiring.concatenate(parts)
+    # Both ends open a channel that either uses.
+    listed = channels.peer % program.period
+    back = (channels.rank + listed - channels.peer) % program.shape.gpus
+    both = Channels.concatenate([channels, replace(channels, rank=listed, peer=back)])
+    return _implied.setdefault(program, Wiring(both.merged(), remotes))
+
+
+def check_wiring(wiring: Wiring, gpus: int, limits: PlanRuntime, findings: Findings) -> None:
+    faults = Faults(findings, np.zeros(gpus, bool), "rank {}".format)
+    channels = wiring.channels[wiring.channels.via == Via.PORT]
+    remotes = wiring.remotes[wiring.remotes.via >= Via.PORT]
+    ports = np.bincount(channels.rank, channels.number, gpus).astype(np.int64)
+    faults.limit(ports, limits.port_channels, "port channels")
+    memories = _OWN_BUFFERS + np.bincount(remotes.rank, minlength=gpus)
+    faults.limit(memories, limits.proxy_memories, "buffers registered with the proxy")
+    rank, peer, via = wiring.access()
+    message = "it has {} access to rank {}, of {} GPUs"
+    values = (lambda row: via_name(via[row]), peer, gpus)
+    faults.add((peer < 0) | (peer >= gpus), Kind.INVALID, message, *values, of=rank)
+
+
+def check_groups(groups: Sequence[SwitchGroup], gpus: int, findings: Findings) -> None:
+    """Opening a group blocks until all its members open it, so play that through."""
+    queues: list[deque[tuple[int, tuple[int, ...]]]] = [deque() for _ in range(gpus)]
+    for owner, buffer, ranks in groups:
+        queues[owner].append((buffer, ranks))
+    ready = list(range(gpus))
+    while ready:
+        queue = queues[ready.pop()]
+        if queue and all(queues[r] and queues[r][0] == queue[0] for r in queue[0][1]):
+            members = queue[0][1]
+            for member in members:
+                queues[member].popleft()
+            ready += members
+    for rank, queue in enumerate(queues):
+        if queue:
+            findings.add(
+                Kind.PAIRING,
+                f"rank {rank} opens a switch group of ranks {list(queue[0][1])} that they "
+                "do not all list, on the same buffer and in the same order",
             )
-    check_limit(len(wiring.channels["port"]), limits.port_channels, "port channels")
-    memories = len(BUFFER_LETTERS) + sum("port" in remote.access for remote in remotes)
-    check_limit(memories, limits.proxy_memories, "buffers registered with the proxy")
-    return wiring
 
 
-def block_wiring(block: Json, gpu: Wiring, limits: PlanRuntime) -> Wiring:
-    wiring = Wiring()
-    most = limits.channels_per_block
-    for entry in items(block, "channels", dict):
-        kind = _channel_type(entry, "channel_type", (*PEER_TYPES, "switch"))
-        ids = items(entry, "channel_ids", int)
-        if kind == "switch":
-            wiring.groups += select(gpu.groups, ids, "switch channel")
-            check_limit(len(wiring.groups), most, "switch channels")
-        else:
-            wiring.channels[kind] += select(gpu.channels[kind], ids, f"{kind} channel")
-            check_limit(len(wiring.channels[kind]), most, f"{kind} channels")
-    for entry in items(block, "remote_buffer_refs", dict, optional=True):
-        kind = _channel_type(entry, "access_channel_type", PEER_TYPES)
-        chosen = select(gpu.remotes[kind], items(entry, "remote_buffer_ids", int), "remote buffer")
-        if any(kind not in remote.access for remote in chosen):
-            raise FaultError(Kind.INVALID, f"it names a remote buffer that has no {kind} access")
-        wiring.remotes[kind] += chosen
-        check_limit(len(wiring.remotes[kind]), most, f"{kind} remote buffers")
-    return wiring
-
-
-def select(table: Sequence[T], ids: list[int], what: str) -> list[T]:
-    chosen = []
-    for number in ids:
-        if not 0 <= number < len(table):
-            raise no_such(what, number, table)
-        chosen.append(table[number])
-    return chosen
-
-
-def no_such(what: str, number: int, table: Sequence[object]) -> FaultError:
-    return FaultError(Kind.INVALID, f"there is no {what} {number}; {len(table)} are listed")
-
-
-def check_limit(count: int, most: int, what: str) -> None:
-    if count > most:
-        raise FaultError(Kind.LIMIT, f"it has {count} {what}; the runtime holds {most}")
-
-
-def buffer_type(parent: Json, key: str) -> Buffer:
-    letter = document.field(parent, key, str)
-    if letter not in BUFFER_LETTERS:
-        raise FaultError(Kind.INVALID, f"a buffer is 'i', 'o' or 's', not '{letter[:20]}'")
-    return BUFFER_LETTERS[letter]
-
-
-def _channel_type(parent: Json, key: str, allowed: tuple[str, ...]) -> str:
-    return _one_of(document.field(parent, key, str), key, allowed)
-
-
-def _one_of(kind: str, key: str, allowed: tuple[str, ...]) -> str:
-    if kind not in allowed:
-        raise FaultError(Kind.INVALID, f"{key} is {' or '.join(allowed)}, not '{kind[:20]}'")
-    return kind
-
-
-def _remote_buffer(entry: Json) -> RemoteBuffer:
-    key = "access_channel_types"
-    access = tuple(_one_of(kind, key, PEER_TYPES) for kind in items(entry, key, str))
-    return RemoteBuffer(document.field(entry, "rank", int), buffer_type(entry, "type"), access)
-
-
-def _switch_groups(entry: Json, rank: int) -> list[SwitchGroup]:
-    buffer = buffer_type(entry, "buffer_type")
-    groups = []
-    for group in items(entry, "rank_groups", dict):
-        document.field(group, "size", int)  # The loader demands it, and never uses it.
-        ranks = tuple(items(group, "ranks", int))
-        if rank not in ranks or len(set(ranks)) < len(ranks):
-            raise FaultError(Kind.INVALID, "a switch group lists its own rank, and none twice")
-        groups.append(SwitchGroup(buffer, ranks))
-    return groups
+def via_name(via: int) -> str:
+    return Via(via).name.lower()

@@ -1,0 +1,161 @@
+"""Plans with a file for each rank, which holds that rank whole and a view of the others."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from forestcoll_cli.targets.findings import Finding, Findings, Kind
+from forestcoll_cli.targets.mscclpp.read import Contents, Entries, PlanFile, program_of
+from forestcoll_cli.targets.mscclpp.wiring import Wiring, implied_wiring, via_name
+from forestcoll_cli.targets.program import BUFFER_LETTERS, Program, Via
+
+_NAME = re.compile(r"rank(0|[1-9]\d*)\.json")
+_ACCESS = ("nothing", "memory", "port", "memory and port")
+
+Toward = dict[tuple[int, str], int | tuple[str, ...]]
+"""What a rank's loader takes from each peer's entry: numbers of channels, and remote buffers."""
+
+
+def rank_files(directory: Path) -> dict[int, Path]:
+    """In order of rank. Empty for anything but a directory that has some."""
+    paths = directory.iterdir() if directory.is_dir() else ()
+    return dict(sorted((int(m[1]), path) for path in paths if (m := _NAME.fullmatch(path.name))))
+
+
+def merge(files: Iterable[tuple[int, PlanFile]]) -> PlanFile:
+    """One file's worth of the ranks given, in order. Each file's views are checked and dropped."""
+    findings, seen = Findings(), dict[int, Toward]()
+    parts: dict[int, Contents] = {}
+    first = None
+    for rank, file in files:
+        first = first or (rank, file)
+        findings.extend(file.findings)
+        if fault := _holds_other_ranks(file, rank) or _other_header(file, *first):
+            findings.add(Kind.INVALID, f"rank{rank}.json {fault}")
+            continue
+        contents = file.contents
+        seen[rank] = _toward(contents.wiring, rank, len(contents.entries), len(contents.entries))
+        own = contents.entries[np.array([rank])]
+        parts[rank] = replace(contents, entries=own, wiring=contents.wiring.of(rank))
+    assert first
+    if not parts:
+        return replace(first[1], findings=findings)
+    contents, gpus = Contents.concatenate(list(parts.values())), len(first[1].contents.entries)
+    columns = {key: np.zeros(gpus, own.dtype) for key, own in contents.entries.columns().items()}
+    for key, own in contents.entries.columns().items():
+        columns[key][list(parts)] = own
+    for rank, view in seen.items():
+        known = {key: value for key, value in view.items() if key[0] in parts}
+        real = _toward(contents.wiring, rank, gpus, gpus)
+        findings.extend(_misjudged(rank, known, {k: v for k, v in real.items() if k[0] in parts}))
+    return replace(
+        first[1], contents=replace(contents, entries=Entries(**columns)), findings=findings
+    )
+
+
+def differences(file: PlanFile, rank: int, program: Program) -> Iterator[Finding]:
+    """Between a rank's file and that rank of a Program."""
+    read = program_of(file)
+    yield from file.findings
+    if read is None or file.findings:
+        return
+    if fault := _holds_other_ranks(file, rank) or _other_program(read, rank, program):
+        yield Finding(Kind.INVALID, f"rank{rank}.json {fault}")
+        return
+    wiring, implied, gpus = file.contents.wiring, implied_wiring(program), program.shape.gpus
+    real = _toward(implied, rank, gpus, program.period)
+    yield from _misjudged(rank, _toward(wiring, rank, gpus, gpus), real)
+    # Its peers' files are held to the same Program, so it must be what they take it for.
+    listed = _from(wiring.of(rank), 0, gpus)
+    needed = _from(implied.of(rank % program.period), rank - rank % program.period, gpus)
+    for (peer, what), mine, other in _unequal(listed, needed):
+        message = f"rank{rank}.json has {mine} as its {what} to rank {peer}, not {other}"
+        yield Finding(Kind.PAIRING, message)
+
+
+def _holds_other_ranks(file: PlanFile, rank: int) -> str | None:
+    whole = np.flatnonzero(file.contents.entries.is_whole).tolist()
+    if whole == [rank]:
+        return None
+    held = f"rank {whole[0]}" if len(whole) == 1 else f"{len(whole)} ranks"
+    return f"holds {held}, and should hold rank {rank} alone"
+
+
+def _other_header(file: PlanFile, rank: int, first: PlanFile) -> str | None:
+    mine, other = (each.keys | {"gpus": len(each.contents.entries)} for each in (file, first))
+    for key in mine | other:
+        if mine.get(key) != other.get(key):
+            values = f"{mine.get(key)!r:.60} against {other.get(key)!r:.60}"
+            return f"is of another plan than rank{rank}.json: '{key}' is {values}"
+    return None
+
+
+def _other_program(read: Program, rank: int, program: Program) -> str | None:
+    for key, value in vars(read.header).items():
+        if value != (expected := getattr(program.header, key)):
+            return f"has {value!r:.200} as its {key}, not {expected!r:.200}"
+    listed = rank % program.period
+    blocks = program.first_block[listed : listed + 2]
+    credits = tuple((rank, *rest) for owner, *rest in program.credits if owner == listed)
+    if read.gpus[rank : rank + 1] != program.gpus[listed : listed + 1]:
+        return "has other numbers of blocks, scratch chunks or semaphores than the program"
+    if sorted(read.credits) != sorted(credits):
+        return "starts its semaphores otherwise than the program"
+    if read.blocks != program.blocks[slice(*blocks)]:
+        return "has blocks of other lengths than the program"
+    ops, operands = program.ops[slice(*program.first_op[blocks])], program.operands_of(rank)
+    for mine, other, is_op in ((read.ops, ops, True), (read.operands, operands, False)):
+        if mine != other:
+            unequal = map(np.not_equal, mine.columns().values(), other.columns().values())
+            row = int(np.any(list(unequal), axis=0).argmax())
+            op = row if is_op else int(np.searchsorted(read.first_operand, row, "right")) - 1
+            return f"differs from the program at {read.place(op)}"
+    return None
+
+
+def _toward(wiring: Wiring, rank: int, gpus: int, period: int) -> Toward:
+    """A peer's channels matter only where they outnumber the rank's own to it."""
+    channels, remotes = (rows[(rank - rows.peer) % period == 0] for rows in wiring[:2])
+    channels, remotes = (
+        replace(rows, peer=(rows.rank + rank - rows.peer) % gpus) for rows in (channels, remotes)
+    )
+    own = _from(wiring.of(rank % period), rank - rank % period, gpus)
+    return {
+        key: value
+        for key, value in _from(Wiring(channels, remotes), 0, gpus).items()
+        if isinstance(value, tuple) or value > own.get(key, 0)
+    }
+
+
+def _from(wiring: Wiring, shift: int, gpus: int) -> Toward:
+    """The same of one rank's own entry, by peer."""
+    found: Toward = {}
+    buffers: dict[int, list[str]] = {}
+    _, peers, vias, numbers = (column.tolist() for column in wiring.channels.columns().values())
+    for peer, via, number in zip(peers, vias, numbers, strict=True):
+        if via != Via.SWITCH:
+            found[(peer + shift) % gpus, f"{via_name(via)} channels"] = number
+    _, peers, vias, names = (column.tolist() for column in wiring.remotes.columns().values())
+    for peer, buffer, via in zip(peers, names, vias, strict=True):
+        text = f"{list(BUFFER_LETTERS)[buffer]} by {_ACCESS[via]}"
+        buffers.setdefault((peer + shift) % gpus, []).append(text)
+    return found | {(peer, "remote buffers"): tuple(texts) for peer, texts in buffers.items()}
+
+
+def _misjudged(rank: int, seen: Toward, real: Toward) -> Iterator[Finding]:
+    for (peer, what), mine, other in _unequal(seen, real):
+        what = what if what == "remote buffers" else f"{what}, where they outnumber its own,"
+        message = f"rank{rank}.json takes rank {peer}'s {what} to be {mine}, but they are {other}"
+        yield Finding(Kind.PAIRING, message)
+
+
+def _unequal(one: Toward, other: Toward) -> Iterator[tuple[tuple[int, str], str, str]]:
+    def spelt(value: int | tuple[str, ...]) -> str:
+        return (", ".join(value) if isinstance(value, tuple) else str(value)) or "none"
+
+    for key in sorted(one.keys() | other.keys()):
+        if one.get(key) != other.get(key):
+            yield key, spelt(one.get(key, ())), spelt(other.get(key, ()))
