@@ -7,6 +7,7 @@ from fractions import Fraction
 
 from forestcoll_cli.errors import InfeasibleError
 from forestcoll_cli.targets.runtimes import PlanRuntime, Runtime
+from forestcoll_cli.targets.target import target_of
 from forestcoll_cli.topology.exits import nics_of_ranks, without_idle_nics
 from forestcoll_cli.topology.model import Link, Nic, Topology
 from forestcoll_cli.topology.reach import find_islands
@@ -14,6 +15,7 @@ from forestcoll_cli.topology.surgery import rewired
 
 NVLINK_BETWEEN_HOSTS = ("mscclpp", "msccl-azure")
 """The runtimes that can address the memory of a GPU in another host."""
+IDLE_PCIE = "a runtime does not use PCIe between GPUs that their own links join"
 _MOST_HOSTS = 3
 _XML_TARGETS = "choose --target msccl, msccl-azure or rccl"
 _HOPPER_MULTIPROCESSORS = 132
@@ -28,33 +30,25 @@ def resident_blocks(topology: Topology) -> int:
 
 
 def usable_by(runtime: Runtime, topology: Topology) -> Topology:
-    """The topology, with the same nodes, less the links that the runtime would not drive.
+    return target_of(runtime).usable(topology)
 
-    Raises InfeasibleError for a cluster that the runtime cannot express at all.
-    """
+
+def describe_limit(runtime: Runtime, topology: Topology) -> str:
+    return target_of(runtime).describe_limit(topology)
+
+
+def without_idle_links(topology: Topology) -> Topology:
+    """Less the links that no runtime drives."""
+    return _without_idle_pcie(topology) if len(topology.boxes) == 1 else without_idle_nics(topology)
+
+
+def require_reachable_memory(runtime: Runtime, topology: Topology) -> None:
     seating = topology.box_numbers
     if seating != seating.hosts and runtime.name not in NVLINK_BETWEEN_HOSTS:
         raise InfeasibleError(
             f"{runtime.name} does not use NVLink between hosts, and here a box spans several; "
             f"choose --target {' or '.join(NVLINK_BETWEEN_HOSTS)}, or set 'hosts_per_box: 1'"
         )
-    if len(topology.boxes) == 1:
-        return _without_idle_pcie(topology)
-    if isinstance(runtime, PlanRuntime):
-        topology = _for_plans(runtime, topology)
-    return without_idle_nics(topology)
-
-
-def describe_limit(runtime: Runtime, topology: Topology) -> str:
-    """Why `usable_by` leaves links out, as a clause."""
-    if len(topology.boxes) == 1:
-        return "a runtime does not use PCIe between GPUs that their own links join"
-    if isinstance(runtime, PlanRuntime):
-        return (
-            f"MSCCL++ gives a NIC to only the first {runtime.nics_per_box} GPUs of a host, "
-            "and just one each"
-        )
-    return "each GPU is sure to use only one NIC, its nearest"
 
 
 def first_misplaced_rank(box_of: Sequence[int]) -> int | None:
@@ -106,7 +100,7 @@ def _without_idle_pcie(topology: Topology) -> Topology:
     return rewired(topology, dict.fromkeys(pcie, Fraction()))
 
 
-def _for_plans(runtime: PlanRuntime, topology: Topology) -> Topology:
+def with_one_nic_each(runtime: PlanRuntime, topology: Topology) -> Topology:
     """MSCCL++ gives each rank one NIC, by its place in the host, and knows of only a few."""
     _check_expressible(topology)
     nodes, gpus = topology.nodes, topology.gpu_count

@@ -1,0 +1,161 @@
+"""The three interpreters of MSCCL XML as a Target. docs/runtimes.md gives the sources."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from forestcoll_cli.collectives import Collective
+from forestcoll_cli.forest.job import Job
+from forestcoll_cli.targets import hardware
+from forestcoll_cli.targets.findings import Finding
+from forestcoll_cli.targets.msccl import resources, write
+from forestcoll_cli.targets.program import Program
+from forestcoll_cli.targets.runtimes import XmlRuntime
+from forestcoll_cli.targets.shapes import PER_SHARD
+from forestcoll_cli.targets.target import Call, Invocation, Target
+from forestcoll_cli.topology.model import Topology
+
+_VERSIONS = {
+    "msccl": "microsoft/msccl (NCCL 2.12; read at b23e9cd)",
+    "msccl-azure": "Azure/msccl-executor-nccl (NCCL 2.23; read at c6f6b36)",
+    "rccl": "RCCL from ROCm 6.1 on, built with MSCCL. Current RCCL (ROCm 7.13) has dropped MSCCL",
+}
+_CALLS = {
+    Collective.ALLGATHER: ("all_gather_perf", "mscclFuncAllGather"),
+    Collective.REDUCESCATTER: ("reduce_scatter_perf", "mscclFuncReduceScatter"),
+    Collective.ALLREDUCE: ("all_reduce_perf", "mscclFuncAllReduce"),
+    Collective.BROADCAST: ("broadcast_perf", "mscclFuncBroadcast"),
+    Collective.REDUCE: ("reduce_perf", "mscclFuncReduce"),
+    Collective.GATHER: ("gather_perf", "mscclFuncGather"),
+    Collective.SCATTER: ("scatter_perf", "mscclFuncScatter"),
+    Collective.ALLTOALL: ("alltoall_perf", "mscclFuncAllToAll"),
+}
+"""The program of nccl-tests, and the name in RCCL's log."""
+
+
+class XmlTarget(Target):
+    runtime: XmlRuntime
+    suffix = ".xml"
+    chunk_multiple = 4
+    has_rank_files = False
+    nic_variable = None
+    alternatives = "forest"
+
+    def __init__(self, runtime: XmlRuntime) -> None:
+        self.runtime, self.version = runtime, _VERSIONS[runtime.name]
+
+    def spell(self, program: Program) -> Iterable[bytes]:
+        return write.spell(program, self.runtime)
+
+    def spell_rank(self, program: Program, rank: int) -> Iterable[bytes]:
+        return self.spell(program)
+
+    def usable(self, topology: Topology) -> Topology:
+        hardware.require_reachable_memory(self.runtime, topology)
+        return hardware.without_idle_links(topology)
+
+    def describe_limit(self, topology: Topology) -> str:
+        if len(topology.boxes) == 1:
+            return hardware.IDLE_PCIE
+        return "each GPU is sure to use only one NIC, its nearest"
+
+    def describe_nics(self, topology: Topology) -> str:
+        return "each GPU uses its nearest NIC"
+
+    def protocols(self, job: Job, topology: Topology) -> list[str]:
+        return ["Simple", "LL128", "LL"][_trips_the_proxy(job.collective, topology) :]
+
+    def obstacle(self, job: Job, topology: Topology, protocol: str) -> str | None:
+        collective, runtime, name = job.collective, self.runtime, self.runtime.name
+        if collective is Collective.BARRIER:
+            return (
+                f"{name} has no barrier call to run a file for; choose --target mscclpp or forest"
+            )
+        if not job.is_regular:
+            return (
+                f"{name} gives every rank an equal part of a file's buffer, and these sizes are "
+                "given one by one; choose --target mscclpp or forest"
+            )
+        if collective in PER_SHARD and collective not in runtime.more_collectives:
+            return f"{name} loads no {collective} file; choose --target rccl, mscclpp or forest"
+        if protocol == "Simple" and _trips_the_proxy(collective, topology):
+            return (
+                f"between boxes, {name}'s network proxy miscounts the steps of a {collective} "
+                "with Simple; choose --protocol LL128 or LL, or --target mscclpp"
+            )
+        if job.gpus > runtime.gpus:
+            return (
+                f"it needs {job.gpus} GPUs, and the limit is {runtime.gpus} in {name}'s parser; "
+                "use --target mscclpp"
+            )
+        return None
+
+    def scratch_multiple(self, protocol: str) -> int:
+        return 1
+
+    def largest_size(self, program: Program) -> tuple[int, str]:
+        return resources.largest_size(program, self.runtime)
+
+    def scratch_bytes(self, program: Program, size: int) -> int:
+        return resources.scratch_bytes(program, self.runtime, size)
+
+    def describe_scratch(self, program: Program) -> str:
+        share = program.gpus.scratch_chunks.max() / program.shape.chunks
+        return f"{share:.2g} x the message" if share else "none"
+
+    def faults(self, program: Program, box_of: Sequence[int] | None) -> Iterator[Finding]:
+        return resources.faults(program, self.runtime, box_of)
+
+    def resource_conditions(self, program: Program) -> Iterator[str]:
+        return resources.conditions(program, self.runtime)
+
+    def call_conditions(self, program: Program) -> Iterator[str]:
+        shape, collective = program.shape, Collective(program.shape.collective)
+        if collective in PER_SHARD:
+            yield (
+                "any other size silently runs the stock algorithm; "
+                "the file counts sizes by the shard"
+            )
+        else:
+            placement = "an out-of-place" if program.header.in_place else "an in-place"
+            yield f"any other size, or {placement} call, silently runs the stock algorithm"
+        if collective.has_root:
+            yield f"load it only in a job whose every {collective} has root {shape.root}"
+        if collective is Collective.ALLTOALL:
+            yield (
+                "only a call of ncclAllToAll runs it; a group of sends and receives, as in "
+                "NVIDIA's own alltoall_perf, does not"
+            )
+        if collective in (Collective.BROADCAST, Collective.REDUCE):
+            yield "each rank judges its own placement, so all must call alike, or the job hangs"
+        if not self.runtime.original:
+            yield "every file in MSCCL_ALGO_DIR is parsed, so keep only algorithms there"
+
+    def cautions(self, program: Program, topology: Topology) -> Iterator[str]:
+        if _trips_the_proxy(program.shape.collective, topology):
+            name = self.runtime.name
+            yield f"Simple is ruled out between boxes, where {name} miscounts its FIFO steps."
+        if program.header.protocol == "LL128":
+            yield "LL128 is safe only where NCCL enables it itself; elsewhere give --protocol."
+
+    def invocation(self, call: Call, paths: Sequence[str], per_rank: bool) -> Invocation:
+        program, function = _CALLS[call.collective]
+        environment = {"MSCCL_ALGO_DIR": str(Path(paths[0]).parent)}
+        if self.runtime.original:
+            environment = {"MSCCL_XML_FILES": ":".join(paths), "NCCL_ALGO": "MSCCL,RING,TREE"}
+            evidence = (
+                f'the log says "Connected {len(paths)} MSCCL algorithms", which proves only '
+                "loading; a profiler shows _MSCCL_ in the kernel's name"
+            )
+        elif self.runtime.name == "rccl":
+            environment["RCCL_MSCCL_FORCE_ENABLE"] = "1"
+            evidence = f'each use logs "{function}: opCount"'
+        else:
+            evidence = 'each use logs "MSCCL: Setup Kernel finished"'
+        environment |= {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT,COLL"}
+        command = f"{program} -b {call.size} -e {call.size} -g 1"
+        command += "" if call.root is None else f" -r {call.root}"
+        return Invocation(environment, command, evidence)
+
+
+def _trips_the_proxy(collective: str, topology: Topology) -> bool:
+    return collective in resources.MISCOUNTED and len(topology.boxes) > 1

@@ -1,0 +1,277 @@
+"""What MSCCL++'s executor spends on a plan, in any allocation. docs/runtimes.md gives the sources.
+
+The executor builds a context for each pair of allocations that a plan is called on, and keeps it.
+It sizes the context's scratch by the input's allocation, not by the message.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from math import gcd
+
+import numpy as np
+
+from forestcoll_cli.columns import Column, Mask
+from forestcoll_cli.targets.findings import Finding, Kind
+from forestcoll_cli.targets.program import Buffer, Opcode, Program, Role, Via
+from forestcoll_cli.targets.runtimes import MIB, PlanRuntime
+from forestcoll_cli.targets.target import MORE_THAN_ANY_GPU
+from forestcoll_cli.units import format_size
+
+SHARED_ALLOCATION = 128 * MIB
+"""An executor's one buffer for all plans with `reuse_resources`."""
+_TOKENS = 1 << 15
+_LOCAL_MEMORY_IDS = 3
+_VECTOR_BYTES = 16
+_PAGE = 2 * MIB
+"""PyTorch and GpuBuffer allocate multiples of this."""
+_PAGES_TRIED = 2048
+_USUAL_OPEN_FILES = 1024
+_OTHER_OPEN_FILES = 256
+"""An allowance for CUDA, verbs and the application."""
+
+
+def scratch_multiple(copies: int) -> int:
+    """So many chunks, of any bytes, put the second half of doubled scratch on a whole vector."""
+    return 2 * _VECTOR_BYTES // gcd(2 * _VECTOR_BYTES, copies)
+
+
+@dataclass(frozen=True)
+class Resources:
+    """Counts are for one context, on the rank that needs the most."""
+
+    program: Program
+    runtime: PlanRuntime
+
+    @cached_property
+    def port_channels(self) -> int:
+        return _most(self._channels[self._channels[:, 2] == Via.PORT, 0])
+
+    @cached_property
+    def channels(self) -> int:
+        return _most(self._channels[:, 0])
+
+    @cached_property
+    def memory_ids(self) -> int:
+        operands, gpus = self.program.operands, self.program.shape.gpus
+        rows = np.flatnonzero(self._is_remote & (self._via == Via.PORT))
+        buffers = np.minimum(operands.buffer[rows], Buffer.SCRATCH)
+        keys = (self._owner[rows].astype(np.int64) * gpus + operands.rank[rows]) * 3 + buffers
+        return _LOCAL_MEMORY_IDS + _most(np.unique(keys) // (3 * gpus))
+
+    @property
+    def sockets(self) -> int:
+        """Two for each connection, which later contexts use again. 0.9 connects once to a peer."""
+        if self.runtime.name != "mscclpp-0.9":
+            return 2 * self.channels
+        gpus = self.program.shape.gpus
+        return 2 * _most(np.unique(self._channels[:, 0] * gpus + self._channels[:, 1]) // gpus)
+
+    @property
+    def contexts(self) -> tuple[int, str] | None:
+        """How many fit one executor, and what runs out. Only ports use the proxy's ids."""
+        ids = self.memory_ids if self.port_channels else 0
+        pools = (
+            (self.runtime.proxy_memories, ids, "the proxy's memory ids wrap silently"),
+            (self.runtime.port_channels, self.port_channels, "port channel ids wrap silently"),
+            (_TOKENS, self.channels, "GPUs with NVLS run out of semaphore tokens"),
+        )
+        return min(((size // used, end) for size, used, end in pools if used), default=None)
+
+    @cached_property
+    def exposes_tensors(self) -> bool:
+        """Whether a peer, a switch or a NIC addresses the caller's buffers."""
+        operands = self.program.operands
+        in_tensor = (operands.role <= Role.TARGET) & (operands.buffer <= Buffer.OUTPUT)
+        return bool((in_tensor & (self._is_remote | (self._via == Via.PORT))).any())
+
+    @cached_property
+    def scratch_chunks(self) -> int:
+        return int(self.program.gpus.scratch_chunks.max())
+
+    @property
+    def copies(self) -> int:
+        """The room that a chunk of scratch takes: twice for flags, and twice for two halves."""
+        header = self.program.header
+        return (1 + (header.protocol == "packets")) * (1 + header.double_scratch)
+
+    def scratch_for(self, allocation: int) -> int:
+        """`calScratchBufferSize`, for an input's allocation that `max_message_size` has capped."""
+        header = self.program.header
+        if header.shares_scratch:
+            return SHARED_ALLOCATION
+        size = -(-allocation // header.shape.input_chunks) * self.scratch_chunks * self.copies
+        return size + -size % header.alignment
+
+    def cap(self, size: int) -> int:
+        """The `max_message_size` of a plan that serves up to `size`.
+
+        An allgather's counts the output, and yet caps the input's allocation.
+        """
+        shape = self.program.shape
+        return size * shape.measured_chunks // shape.chunks
+
+    def largest_size(self) -> tuple[int, str]:
+        program, addressable = self.program, self.runtime.addressable_bytes
+        header, shape, operands = program.header, program.shape, program.operands
+        longest = int((operands.chunks * (operands.role <= Role.TARGET)).max(initial=1))
+        first = program.first_operand[np.flatnonzero(program.ops.code == Opcode.PIPELINE)]
+        units, runs = operands.index[first].tolist(), operands.index[first + 1].tolist()
+        pipelines = set(zip(units, runs, strict=True))
+        passes = self.runtime.pipeline_passes
+        limits = [
+            (addressable // shape.longest, "its 32-bit offsets overflow"),
+            ((addressable - 1) // longest, "its 32-bit sizes overflow"),
+            *(
+                (passes * 16 * unit // max(run, 1), "its 16-bit count of passes overflows")
+                for unit, run in pipelines
+            ),
+        ]
+        if self.scratch_chunks and not header.shares_scratch:
+            # In chunks: one half as the message fills it, and as the largest allocation sizes it.
+            used = self.scratch_chunks * self.copies // (1 + header.double_scratch)
+            sized = used * shape.measured_chunks // shape.input_chunks
+            reach = used + sized * header.double_scratch
+            limits.append((addressable // reach, "its 32-bit offsets overflow in scratch"))
+            if header.in_place:
+                limits.append((MORE_THAN_ANY_GPU // sized, "its scratch fits no GPU's memory"))
+        chunk, cause = min(limits)
+        return (chunk - chunk % header.alignment) * shape.chunks, cause
+
+    def faults(self) -> Iterator[Finding]:
+        runtime, header = self.runtime, self.program.header
+        longest = int(self.program.blocks.ops.max(initial=0))
+        for count, most, what in (
+            (longest, runtime.ops_per_block, "operations in a thread block"),
+            (self.port_channels, runtime.port_channels, "port channels"),
+            (self.memory_ids, runtime.proxy_memories, "buffers registered with the proxy"),
+        ):
+            if count > most:
+                yield Finding(Kind.LIMIT, f"a GPU has {count:,} {what}; the runtime holds {most:,}")
+        if allocation := self._misaligning_allocation():
+            yield Finding(
+                Kind.TRAP,
+                f"with the input in an allocation of {format_size(allocation)}, every second "
+                f"launch uses scratch at byte {self.scratch_for(allocation) // 2:,}, which is "
+                f"misaligned; make scratch_chunks a multiple of {scratch_multiple(self.copies)}",
+            )
+        sizes = self.program.gpus.scratch_chunks
+        if header.double_scratch and not header.shares_scratch and sizes.min() < sizes.max():
+            operands = self.program.operands
+            rows = np.flatnonzero(self._is_remote & (operands.buffer == Buffer.PACKETS))
+            if (sizes[self._owner[rows]] != sizes[operands.rank[rows] % len(sizes)]).any():
+                message = "ranks with different scratch_chunks disagree on where its second half is"
+                yield Finding(Kind.TRAP, message)
+
+    def conditions(self) -> Iterator[str]:
+        program, header = self.program, self.program.header
+        if header.shares_scratch:
+            yield (
+                "it uses the executor's shared scratch: do not follow it at once with a plan or "
+                "built-in algorithm of packets that uses that too, as those write without a "
+                "handshake"
+            )
+        else:
+            yield from self._context_conditions()
+        if (files := self.sockets + _OTHER_OPEN_FILES) > _USUAL_OPEN_FILES:
+            yield (
+                f"a rank keeps {self.sockets:,} sockets open, so raise 'ulimit -n' to "
+                f"{1 << (files - 1).bit_length()} on every host"
+            )
+        if header.protocol == "packets" or header.double_scratch:
+            yield (
+                "a process numbers all its launches with one flag, so all ranks must have launched "
+                "equally many plans, in any group; never replay it in a CUDA graph, which repeats "
+                "the flag and can read stale packets"
+            )
+        if header.double_scratch:
+            yield (
+                "the flag also picks the half of scratch, so between two of its launches run an "
+                "even number of other plans, or one in which every rank hears from all the others"
+            )
+        if program.gpus.semaphores.any() or (program.ops.code == Opcode.BARRIER).any():
+            yield (
+                "run one plan at a time on a GPU, even from different executors or streams: "
+                "they share one table of semaphores and barriers"
+            )
+
+    def _context_conditions(self) -> Iterator[str]:
+        header = self.program.header
+        limit = (
+            ", and an executor holds {:,} before {}".format(*most)
+            if (most := self.contexts)
+            else ""
+        )
+        yield (
+            "each new pair of input and output allocations makes a context on all ranks at "
+            f"once{limit}; so allocate the same sizes, and reuse them alike, on all ranks"
+        )
+        if self.scratch_chunks:
+            share = self.scratch_chunks * self.copies / header.shape.input_chunks
+            largest = header.max_bytes and self.scratch_for(self.cap(header.max_bytes))
+            end = f"up to {format_size(largest)}" if largest else "without limit"
+            yield f"each context takes {share:.3g} x the input's whole allocation as scratch, {end}"
+        if self._may_misalign:
+            yield (
+                "the second half of scratch is aligned only in some allocations, such as one that "
+                "the input fills"
+            )
+
+    @property
+    def _may_misalign(self) -> bool:
+        header = self.program.header
+        halved = header.double_scratch and not header.shares_scratch
+        if not halved or header.alignment % (2 * _VECTOR_BYTES) == 0:
+            return False
+        return bool(self.scratch_chunks % scratch_multiple(self.copies))
+
+    def _misaligning_allocation(self) -> int | None:
+        """The smallest that a framework would make for a size that the plan serves."""
+        if not self._may_misalign:
+            return None
+        header, shape = self.program.header, self.program.shape
+        cap = self.cap(header.max_bytes) if header.max_bytes else MORE_THAN_ANY_GPU
+        held = shape.longest if header.in_place else shape.input_chunks
+        first = max(-(-header.min_bytes * held // (shape.chunks * _PAGE)), 1)
+        for allocation in range(first * _PAGE, (first + _PAGES_TRIED) * _PAGE, _PAGE):
+            if self.scratch_for(min(allocation, cap)) // 2 % _VECTOR_BYTES:
+                return allocation
+            if allocation >= cap:
+                break
+        return None
+
+    @cached_property
+    def _channels(self) -> Column:
+        """A row of rank, peer and type for each. Both ends open a channel that either uses."""
+        program, operands = self.program, self.program.operands
+        rows = np.flatnonzero(operands.role == Role.CHANNEL)
+        index = operands.index[rows]
+        spans = program.period, program.shape.gpus, len(Via), int(index.max(initial=0)) + 1
+        used = self._owner[rows], operands.rank[rows], self._via[rows], index
+        near = np.unique(np.ravel_multi_index(used, spans))
+        rank, peer, *rest = np.unravel_index(near, spans)
+        listed = peer % program.period
+        far = np.ravel_multi_index((listed, (rank + listed - peer) % spans[1], *rest), spans)
+        return np.column_stack(np.unravel_index(np.unique(np.append(near, far)), spans)[:3])
+
+    @cached_property
+    def _owner(self) -> Column:
+        """For each operand, the rank of its operation. So with `_via`."""
+        program = self.program
+        counts = np.diff(program.first_operand[program.first_op[program.first_block]])
+        return np.repeat(np.arange(program.period, dtype=np.int16), counts)
+
+    @cached_property
+    def _via(self) -> Column:
+        return np.repeat(self.program.ops.via, self.program.ops.operands)
+
+    @cached_property
+    def _is_remote(self) -> Mask:
+        operands = self.program.operands
+        is_remote: Mask = (operands.role <= Role.TARGET) & (operands.rank != self._owner)
+        return is_remote
+
+
+def _most(ranks: Column) -> int:
+    """How often the commonest occurs."""
+    return int(np.bincount(ranks).max(initial=0))

@@ -1,0 +1,167 @@
+"""MSCCL++ as a Target. docs/runtimes.md gives the sources."""
+
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from forestcoll_cli.collectives import Collective, Flow
+from forestcoll_cli.forest.job import Job
+from forestcoll_cli.targets import hardware
+from forestcoll_cli.targets.findings import Finding
+from forestcoll_cli.targets.mscclpp import write
+from forestcoll_cli.targets.mscclpp.resources import SHARED_ALLOCATION, Resources, scratch_multiple
+from forestcoll_cli.targets.program import Opcode, Program, Role, Shape, Via
+from forestcoll_cli.targets.runtimes import PlanRuntime
+from forestcoll_cli.targets.target import Call, Invocation, Target
+from forestcoll_cli.topology.model import Topology
+from forestcoll_cli.units import format_size
+
+_VERSIONS = {
+    "mscclpp": "MSCCL++ from its main branch (read at 1f5f065d); use --target mscclpp-0.9 for 0.9",
+    "mscclpp-0.9": "MSCCL++ 0.9.0",
+}
+_LOGGING = {
+    "mscclpp": {"MSCCLPP_LOG_LEVEL": "INFO"},
+    "mscclpp-0.9": {"MSCCLPP_DEBUG": "INFO", "MSCCLPP_DEBUG_SUBSYS": "EXECUTOR"},
+}
+_KNOWN_TO_EXECUTOR_TEST = {
+    "mscclpp": ("allgather", "reducescatter", "allreduce", "alltoall"),
+    "mscclpp-0.9": ("allgather", "reducescatter", "allreduce"),
+}
+_DISPATCHED = ("allgather", "reducescatter", "allreduce", "broadcast")
+"""What MSCCL++'s replacement for NCCL hands to a plan."""
+
+
+class PlanTarget(Target):
+    runtime: PlanRuntime
+    suffix = ".json"
+    has_rank_files = True
+    nic_variable = "MSCCLPP_HCA_DEVICES"
+    alternatives = "msccl, msccl-azure or rccl"
+
+    def __init__(self, runtime: PlanRuntime) -> None:
+        self.runtime, self.version = runtime, _VERSIONS[runtime.name]
+        self.chunk_multiple = runtime.alignment
+
+    def spell(self, program: Program) -> Iterable[bytes]:
+        return write.spell(program, self.runtime)
+
+    def spell_rank(self, program: Program, rank: int) -> Iterable[bytes]:
+        return write.spell_rank(program, self.runtime, rank)
+
+    def usable(self, topology: Topology) -> Topology:
+        hardware.require_reachable_memory(self.runtime, topology)
+        if len(topology.boxes) > 1:
+            topology = hardware.with_one_nic_each(self.runtime, topology)
+        return hardware.without_idle_links(topology)
+
+    def describe_limit(self, topology: Topology) -> str:
+        if len(topology.boxes) == 1:
+            return hardware.IDLE_PCIE
+        return (
+            f"MSCCL++ gives a NIC to only the first {self.runtime.nics_per_box} GPUs of a host, "
+            "and just one each"
+        )
+
+    def describe_nics(self, topology: Topology) -> str:
+        return hardware.describe_nic_lists(topology)
+
+    def protocols(self, job: Job, topology: Topology) -> list[str]:
+        # Packets have no handshake, so only hearing from all keeps a rank from running far ahead.
+        collective = job.collective
+        hears_all = job.is_regular and not (collective.has_root or collective is Collective.BARRIER)
+        return ["Simple", "packets"] if hears_all else ["Simple"]
+
+    def obstacle(self, job: Job, topology: Topology, protocol: str) -> str | None:
+        if protocol != "packets" or protocol in self.protocols(job, topology):
+            return None
+        if job.collective is Collective.BARRIER:
+            return "a barrier moves no data; leave out --protocol packets"
+        return (
+            f"in this {job.collective} a rank need not hear from all the others, so its next "
+            "launches could overwrite packets that are still unread; use --protocol Simple"
+        )
+
+    def scratch_multiple(self, protocol: str) -> int:
+        return scratch_multiple(copies=4) if protocol == "packets" else 1
+
+    def largest_size(self, program: Program) -> tuple[int, str]:
+        return Resources(program, self.runtime).largest_size()
+
+    def scratch_bytes(self, program: Program, size: int) -> int:
+        resources = Resources(program, self.runtime)
+        return resources.scratch_for(resources.cap(size))
+
+    def describe_scratch(self, program: Program) -> str:
+        header, shape = program.header, program.shape
+        if header.shares_scratch:
+            return f"{format_size(SHARED_ALLOCATION)}, shared"
+        resources = Resources(program, self.runtime)
+        held = shape.longest if header.in_place else shape.input_chunks
+        share = resources.scratch_chunks * resources.copies * held / shape.input_chunks
+        return f"{share / shape.chunks:.3g} x the message" if share else "none"
+
+    def faults(self, program: Program, box_of: Sequence[int] | None) -> Iterator[Finding]:
+        return Resources(program, self.runtime).faults()
+
+    def resource_conditions(self, program: Program) -> Iterator[str]:
+        return Resources(program, self.runtime).conditions()
+
+    def call_conditions(self, program: Program) -> Iterator[str]:
+        collective = Collective(program.shape.collective)
+        yield from _calling_convention(collective, program.shape)
+        if collective is Collective.BARRIER:
+            return
+        yield (
+            "other sizes raise an error; each tensor must end in the first 4 GiB of its allocation"
+        )
+        if Flow.REDUCE in collective.flows:
+            yield "it always sums, whatever operator the caller names"
+        if zero_copy := Resources(program, self.runtime).exposes_tensors:
+            yield "zero-copy: on every rank, each tensor must start at the start of its allocation"
+        if (program.ops.via == Via.SWITCH).any():
+            buffers = " and tensors from GpuBuffer" * zero_copy
+            yield f"NVLS needs an sm_90 build (older ones skip it silently), CUDA 12.3{buffers}"
+
+    def cautions(self, program: Program, topology: Topology) -> Iterator[str]:
+        ops = program.ops
+        if (on_switch := np.isin(ops.code, (Opcode.GLRES, Opcode.GSTORE))).any():
+            roles = program.operands.role[np.repeat(on_switch, ops.operands)]
+            op = np.repeat(np.arange(on_switch.sum()), ops.operands[on_switch])
+            if any(2 in np.bincount(op[roles == role]) for role in (Role.SOURCE, Role.TARGET)):
+                yield "Unconfirmed on hardware: this plan uses multicast groups of 2 GPUs."
+
+    def invocation(self, call: Call, paths: Sequence[str], per_rank: bool) -> Invocation:
+        name, path = self.runtime.name, shlex.quote(paths[0])
+        command = f"python3 examples/try_plan.py {path} {call.size}"
+        if call.is_regular and call.collective in _KNOWN_TO_EXECUTOR_TEST[name]:
+            path += "/rank$OMPI_COMM_WORLD_RANK.json" * per_rank
+            command = f"python3 python/test/executor_test.py -path {path} --size {call.size}"
+            command += " --in_place" * call.in_place
+            command = f"sh -c {shlex.quote(command)}" if per_rank else command
+        evidence = f'the log says "Starting execution with plan: {call.name}"'
+        return Invocation(_LOGGING[name], command, evidence)
+
+
+def _calling_convention(collective: Collective, shape: Shape) -> Iterator[str]:
+    if shape.name not in _DISPATCHED:
+        yield f"MSCCL++'s replacement for NCCL runs no {shape.name} plan; call Executor.execute"
+    else:
+        yield (
+            "MSCCL++'s replacement for NCCL never falls back from a plan that it has selected: "
+            "select it only for these sizes, and for 16- or 32-bit floats or 32-bit integers; "
+            "int8, int64 and float64 fail before any selection"
+        )
+        if collective.has_root:
+            yield f"in the replacement for NCCL, select it only if hints['root'] is [{shape.root}]"
+    if collective is Collective.BARRIER:
+        yield "pass the same 16 bytes of GPU memory as input and output each time; they stay intact"
+    elif not shape.is_regular:
+        yield (
+            f"every rank passes an input of {shape.input_chunks:,} chunks and an output of "
+            f"{shape.output_chunks:,}, with its own parts at the start of each in order of "
+            "rank; the rest is padding, and stays intact"
+        )
+    elif collective.has_root:
+        yield "every rank passes both buffers at full length, even one that only the root uses"
