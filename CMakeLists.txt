@@ -17,3 +17,10 @@ set_target_properties(_engine PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRE
 # A fused multiply-add would round otherwise than the Python twin does.
 target_compile_options(_engine PRIVATE $<$<NOT:$<CXX_COMPILER_ID:MSVC>>:-ffp-contract=off>)
 install(TARGETS _engine LIBRARY DESTINATION forestcoll_cli/simulate)
+
+foreach(package targets verify)
+  file(GLOB sources forestcoll_cli/${package}/native/*.cpp)
+  nanobind_add_module(_${package} NOMINSIZE ${sources})
+  set_target_properties(_${package} PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package})
+  install(TARGETS _${package} LIBRARY DESTINATION forestcoll_cli/${package})
+endforeach()

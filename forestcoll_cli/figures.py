@@ -1,5 +1,6 @@
 """Results under the keys that `--json` and the rows of a sweep give them."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -33,7 +34,13 @@ def bound_fields(bound: "Bound") -> dict[str, Any]:
     }
 
 
-def file_fields(result: "Compilation", path: str | None, proved: bool | None) -> dict[str, Any]:
+def file_fields(
+    result: "Compilation", path: str | None, proved: bool | None, ranks: Sequence[int] | None = None
+) -> dict[str, Any]:
+    """With `ranks`, the path is a directory of their files."""
+    verified = "full" if ranks is None or len(ranks) == result.bound.gpus else "ranks"
+    if not proved:
+        verified = "sampled" if result.deployment else "static"
     fields = {
         "target": result.target,
         "algbw": result.algbw,
@@ -42,14 +49,14 @@ def file_fields(result: "Compilation", path: str | None, proved: bool | None) ->
         "depth": result.depth,
         "notes": result.notes,
         "file": path,
-        "verified": {True: "full", False: "static", None: None}[proved] if path else None,
+        "verified": verified if path and proved is not None else None,
         **result.stamp._asdict(),
         "predicted": result.prediction and prediction_fields(result.prediction),
     }
     if deployment := result.deployment:
         fields |= {name: getattr(deployment, name) for name in _OF_A_DEPLOYMENT.split()}
-        fields["usage"] = path and deployment.instructions(path)
-    return fields
+        fields["usage"] = path and deployment.instructions(path, per_rank=ranks is not None)
+    return fields | ({} if ranks is None else {"ranks": ranks})
 
 
 def prediction_fields(prediction: "Prediction") -> dict[str, Any]:

@@ -1,11 +1,13 @@
 """Writing a file so that it appears whole or not at all."""
 
 import os
+import re
 import shutil
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from tempfile import gettempdir
+from tempfile import TemporaryDirectory, gettempdir
 from typing import TypeVar
 
 from forestcoll_cli.errors import InputError
@@ -34,6 +36,53 @@ def check_output(path: str, inputs: Iterable[str | None], flag: str = "-o") -> N
         raise InputError(f"this command already uses it; choose another name for {flag}", path)
 
 
+def check_folder(path: str | os.PathLike[str]) -> None:
+    """Fail now, rather than after the work is done."""
+    folder, name = Path(path).resolve(), os.fspath(path)
+    if path == STANDARD_STREAM or (folder.exists() and not folder.is_dir()):
+        raise InputError("several files are to be written, so name a directory", name)
+    if not folder.parent.is_dir():
+        raise InputError("the directory above it does not exist; create that first", name)
+
+
+def leftovers(folder: Path, family: str | None, kept: Container[str]) -> list[Path]:
+    """The files whose names match `family`, but for those kept."""
+    present = sorted(folder.iterdir()) if family and folder.is_dir() else []
+    return [old for old in present if old.name not in kept and re.fullmatch(family or "", old.name)]
+
+
+@contextmanager
+def drafting(path: str | os.PathLike[str], replaces: str | None) -> Iterator[Path]:
+    """A directory for drafts, which move to `path` together unless the block raises.
+
+    Earlier files there whose names match `replaces` are then deleted.
+    """
+    check_folder(path)
+    folder = Path(path).resolve()
+    # Drafts go beside the directory if they can: some runtimes parse everything that is in it.
+    has_room = os.access(folder.parent, os.W_OK) and not folder.is_mount()
+    try:
+        with TemporaryDirectory(
+            None, ".forestcoll-", folder.parent if has_room else folder
+        ) as name:
+            yield Path(name)
+            folder.mkdir(exist_ok=True)
+            drafts = list(Path(name).iterdir())
+            for draft in drafts:
+                draft.replace(folder / draft.name)
+        for old in leftovers(folder, replaces, {draft.name for draft in drafts}):
+            old.unlink()
+    except OSError as error:
+        raise InputError(f"cannot write there: {error.strerror}", os.fspath(path)) from None
+
+
+def write_durably(path: Path, content: Iterable[bytes]) -> None:
+    with path.open("xb") as stream:
+        stream.writelines(content)
+        stream.flush()
+        os.fsync(stream.fileno())
+
+
 def write_atomically(
     path: str | os.PathLike[str], content: Iterable[bytes], approve: Callable[[Path], Approval]
 ) -> Approval:
@@ -48,10 +97,7 @@ def write_atomically(
     folder = Path(gettempdir()) if is_stream else target.parent
     draft = folder / f".forestcoll-{os.urandom(6).hex()}.tmp"
     try:
-        with draft.open("xb") as stream:
-            stream.writelines(content)
-            stream.flush()
-            os.fsync(stream.fileno())
+        write_durably(draft, content)
         approval = approve(draft)
         if is_standard:
             with draft.open("rb") as source:

@@ -8,10 +8,12 @@ from math import prod
 from operator import attrgetter
 from typing import NamedTuple
 
+import numpy as np
+
 from forestcoll_cli.baselines.hops import has_route
 from forestcoll_cli.collectives import Collective, Flow
 from forestcoll_cli.errors import InfeasibleError, InputError
-from forestcoll_cli.lower.schedule import Medium, Schedule, Transfer
+from forestcoll_cli.lower.schedule import Medium, Schedule, Transfers
 from forestcoll_cli.topology.model import Topology
 from forestcoll_cli.topology.routing import Routing
 
@@ -23,6 +25,17 @@ class Edge(NamedTuple):
     """The step in which a broadcast crosses it."""
     parent: int
     child: int
+
+
+class Transfer(NamedTuple):
+    """A hub sends a chunk to its spokes, or adds their partial sums to its own."""
+
+    step: int
+    flow: Flow
+    medium: Medium
+    chunk: int
+    hub: int
+    spokes: tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -106,7 +119,12 @@ class Job:
             )
 
     def schedule(self, chunks: int, transfers: Iterable[Transfer]) -> Schedule:
-        in_order = tuple(sorted(transfers, key=attrgetter("step")))
+        rows = [
+            (step, flow is Flow.REDUCE, medium, chunk, hub, spoke)
+            for step, flow, medium, chunk, hub, spokes in sorted(transfers, key=attrgetter("step"))
+            for spoke in spokes
+        ]
+        in_order = Transfers.of(*np.array(rows, int).reshape(-1, 6).T)
         return Schedule(self.collective, self.topology.gpu_count, chunks, in_order, self.root)
 
     def _medium(self, one: int, other: int) -> Medium:

@@ -1,5 +1,6 @@
 """`forestcoll compile`: from a topology to a verified file."""
 
+import re
 import sys
 from contextlib import redirect_stdout
 from functools import partial
@@ -15,11 +16,14 @@ from forestcoll_cli.cli.job_options import job_options
 from forestcoll_cli.cli.requirement import Requirement, require_option
 from forestcoll_cli.cli.topology_options import ChangeFlags, load_changed, topology_options
 from forestcoll_cli.compiler import options as choices
+from forestcoll_cli.compiler.artifact import no_rank_files
 from forestcoll_cli.errors import InputError
 from forestcoll_cli.text import STANDARD_STREAM
 
 if TYPE_CHECKING:
     from forestcoll_cli.forest.job import JobFlags
+
+_RANKS = re.compile(r"\s*([0-9]{1,9})\s*(?:(?:-|\.\.)\s*([0-9]{1,9})\s*)?")
 
 
 def _factors(_: click.Context, __: click.Parameter, text: str | None) -> tuple[int, ...] | None:
@@ -37,6 +41,23 @@ def _trees(_: click.Context, __: click.Parameter, text: str | None) -> int | str
     return int(text)
 
 
+def _ranks(_: click.Context, __: click.Parameter, text: str | None) -> list[range] | None:
+    """An empty list stands for all."""
+    if text is None or text.strip().casefold() == "all":
+        return None if text is None else []
+    spans = [_RANKS.fullmatch(part) for part in text.strip().strip(",").split(",")]
+    ranges = [range(int(span[1]), int(span[2] or span[1]) + 1) for span in spans if span]
+    if len(ranges) < len(spans) or not all(ranges):
+        raise click.BadParameter(f"'{text}' is neither 'all' nor a list such as 0-7,16")
+    return ranges
+
+
+def _listed(ranges: list[range], gpus: int) -> list[int]:
+    if (last := max((each[-1] for each in ranges), default=0)) >= gpus:
+        raise InputError(f"--ranks: there is no rank {last}; the ranks are 0 to {gpus - 1}")
+    return sorted(set().union(*ranges or [range(gpus)]))
+
+
 @click.command("compile")
 @common.topology_argument
 @job_options
@@ -51,7 +72,14 @@ def _trees(_: click.Context, __: click.Parameter, text: str | None) -> int | str
     "--output",
     metavar="FILE",
     type=click.Path(),
-    help="A directory, for --groups or a range of sizes. Without it, only the figures are printed.",
+    help="A directory, for --ranks, --groups or a range of sizes. Without it, only the figures are "
+    "printed.",
+)
+@click.option(
+    "--ranks",
+    metavar="LIST|all",
+    callback=_ranks,
+    help="Write a small MSCCL++ plan for each of these ranks, such as 0-7, into the directory -o.",
 )
 @tables.sizes_option(
     "Tune for this size of the full buffer, by simulation. A range such as 1MiB..1GiB gives a "
@@ -130,6 +158,7 @@ def compile_command(
     changes: ChangeFlags,
     target: str | None,
     output: str | None,
+    ranks: list[range] | None,
     sizes: list[int] | None,
     check: bool,
     required: Requirement,
@@ -142,6 +171,7 @@ def compile_command(
     Examples:
       forestcoll compile topologies/dgx-h100-16.yaml -c allreduce -o allreduce.json
       forestcoll compile topologies/dgx-a100-2.yaml --size 1MiB..1GiB -o plans
+      forestcoll compile topologies/dgx-h100-16.yaml --ranks 0-7 -o plans
       forestcoll compile topologies/mi250-2.yaml --target rccl -o allgather.xml
       forestcoll compile topologies/dgx-a100-2.yaml --target forest -o forest.json
     """
@@ -150,8 +180,15 @@ def compile_command(
     options = api.Options(target=target or "mscclpp", size=size, **flags)
     if groups and is_range:
         raise InputError("--groups takes one --size, not a range")
-    delivery = Delivery(output, check)
-    delivery.prepare(topology_path, target, as_json, several=is_range or bool(groups))
+    if ranks is not None:
+        if groups or is_range:
+            raise InputError("--ranks writes one plan; leave out --groups, and give one --size")
+        if not options.runtime or options.runtime.limits.has_fifos:
+            raise no_rank_files()
+        if output is None:
+            raise InputError("--ranks needs -o, to name a directory")
+    delivery, several = Delivery(output, check), is_range or bool(groups) or ranks is not None
+    delivery.prepare(topology_path, target, as_json, several)
     with common.progress("reading the topology"):
         topology = load_changed(topology_path, changes)
         if groups:
@@ -171,9 +208,11 @@ def compile_command(
             )
             show = partial(show_bands, topology, delivery.folder(band_files(bands)), output)
         else:
+            listed = None if ranks is None else _listed(ranks, topology.gpu_count)
             result = api.compile_collective(topology, collective, options, **job)
             required.enforce("the links allow", result.algbw, result.bound.algbw)
-            show = partial(show_file, topology, delivery.file(result))
+            written = delivery.rank_files(result, listed) if listed else delivery.file(result)
+            show = partial(show_file, topology, written)
     common.notice_slow_solver()
     with redirect_stdout(sys.stderr if output == STANDARD_STREAM else sys.stdout):
         show(as_json)

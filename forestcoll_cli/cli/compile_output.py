@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,16 +20,34 @@ if TYPE_CHECKING:
     from forestcoll_cli.compiler.groups import Group, Groups
     from forestcoll_cli.topology.model import Topology
 
+_SLOW_TO_LOAD = 32_000_000
+
 
 def show_file(topology: "Topology", written: Written, as_json: bool) -> None:
-    result, path, proved = written
+    result, path, proved, ranks = written
+    if advice := _advice_on_size(written):
+        written = written._replace(result=replace(result, notes=(*result.notes, advice)))
     if as_json:
         common.print_json(figures.bound_fields(result.bound) | _fields(written))
         return
     common.print_rows(_title(topology, result), _rows(topology, written))
     if result.deployment and path and proved is not None:
-        usage = result.deployment.instructions("FILE" if path == "-" else path)
+        usage = result.deployment.instructions(
+            "FILE" if path == "-" else path, per_rank=bool(ranks)
+        )
         _print_instructions(usage, result.deployment.conditions)
+
+
+def _advice_on_size(written: Written) -> str | None:
+    deployment, path = written.result.deployment, Path(written.path or "")
+    if not (deployment and deployment.is_plan and path.is_file()):
+        return None
+    if (size := path.stat().st_size) < _SLOW_TO_LOAD:
+        return None
+    return (
+        f"Every rank parses all {size / 1e6:.0f} MB of this file, again for each new size. "
+        "--ranks all -o DIRECTORY gives each a small one."
+    )
 
 
 def show_bands(
@@ -102,7 +121,7 @@ def _group_row(group: "Group") -> list[str]:
 def _one_of_each_family(
     members: Sequence[tuple["Group", Written]],
 ) -> Iterator[tuple["Deployment", str]]:
-    for group, (result, path, proved) in members:
+    for group, (result, path, proved, _) in members:
         if group.name.endswith("-0") and result.deployment and path and proved is not None:
             yield result.deployment, path
 
@@ -164,11 +183,17 @@ def _outcome(files: Sequence[Written], folder: str | None) -> common.Row:
     if not files[0].path:
         return "Wrote", "nothing; add -o DIRECTORY"
     what = f"{counted(len(files), 'file')} in {folder}" if folder else files[0].path
+    if ranks := files[0].ranks:
+        what = f"{counted(len(ranks), 'rank file')} in {what}"
     if files[0].proved is None:
-        return "Checked", f"{what} {'is' if len(files) == 1 else 'are'} up to date"
+        return "Checked", f"{what} {'is' if len(ranks or files) == 1 else 'are'} up to date"
     what = "standard output" if what == "-" else what
+    if files[0].proved and ranks and len(ranks) < files[0].result.bound.gpus:
+        return "Wrote", f"{what}, read back against the whole program, which was proved in memory"
     if not (unproved := [each.path or "" for each in files if not each.proved]):
         return "Wrote", f"{what}, read back and verified"
+    if files[0].result.deployment:
+        return "Wrote", f"{what}, read back and verified at a sample of sizes only"
     rest = f"`forestcoll verify {shlex.quote(unproved[0])}` does the rest"
     return "Wrote", f"{what}, with only the static checks at this size; {rest}"
 

@@ -1,10 +1,11 @@
 """What `compile` does with its results: writes them, or checks those on disk."""
 
+from collections.abc import Container, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from forestcoll_cli.errors import InfeasibleError, InputError
-from forestcoll_cli.output import check_writable
+from forestcoll_cli.output import check_folder, check_writable, leftovers
 from forestcoll_cli.text import STANDARD_STREAM
 
 if TYPE_CHECKING:
@@ -17,6 +18,8 @@ class Written(NamedTuple):
     path: str | None
     proved: bool | None = None
     """Whether in full; None if the file was not written."""
+    ranks: Sequence[int] | None = None
+    """If the path is a directory of their files."""
 
 
 class Delivery(NamedTuple):
@@ -31,8 +34,6 @@ class Delivery(NamedTuple):
         if output is None or self.check:
             return
         if several:
-            from forestcoll_cli.compiler.folder import check_folder
-
             check_folder(output)
             if Path(output).suffix.casefold() in (".json", ".xml") and not Path(output).is_dir():
                 raise InputError("several files are to be written, so name a directory", output)
@@ -64,15 +65,31 @@ class Delivery(NamedTuple):
         if not self.check:
             return list(map(Written, results, paths, write_folder(self.output, contents)))
         checked = list(map(_checked, results, paths))
-        for old in contents.leftovers(Path(self.output)):
-            raise _out_of_date(str(old), "is left over")
+        _require_no_leftovers(self.output, contents.family, contents.files)
         return checked
 
+    def rank_files(self, result: "Compilation", ranks: Sequence[int]) -> Written:
+        from forestcoll_cli.compiler.artifact import RANK_FILES, rank_file
 
-def _checked(result: "Compilation", path: str) -> Written:
+        assert self.output
+        if not self.check:
+            return Written(result, self.output, result.write_ranks(self.output, ranks), ranks)
+        for rank in ranks:
+            _checked(result, str(Path(self.output, rank_file(rank))), rank)
+        if len(ranks) == result.bound.gpus:
+            _require_no_leftovers(self.output, RANK_FILES, set(map(rank_file, ranks)))
+        return Written(result, self.output, None, ranks)
+
+
+def _require_no_leftovers(folder: str, family: str, names: Container[str]) -> None:
+    for old in leftovers(Path(folder), family, names):
+        raise _out_of_date(str(old), "is left over")
+
+
+def _checked(result: "Compilation", path: str, rank: int | None = None) -> Written:
     from forestcoll_cli.compiler.staleness import staleness
 
-    if fault := staleness(path, result):
+    if fault := staleness(path, result, rank):
         raise _out_of_date(path, fault)
     return Written(result, path)
 

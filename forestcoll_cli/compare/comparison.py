@@ -11,16 +11,16 @@ from forestcoll_cli.compare.contenders import OURS, Absentee, Contender, Footpri
 from forestcoll_cli.compare.entrants import entrants
 from forestcoll_cli.compare.nccl import stock_contenders
 from forestcoll_cli.compare.tuning import Run, fastest, run_files
-from forestcoll_cli.compiler.candidate import NEAR_ENOUGH, Candidate, Candidates
-from forestcoll_cli.compiler.deployment import Deployment, describe_deployment
-from forestcoll_cli.compiler.emitting import Emitter
-from forestcoll_cli.compiler.fitting import Fitter
+from forestcoll_cli.compiler.backend import Backend
+from forestcoll_cli.compiler.candidates import Candidate, Candidates
+from forestcoll_cli.compiler.compilation import deployment_of
+from forestcoll_cli.compiler.deployment import Deployment
 from forestcoll_cli.compiler.options import Options
+from forestcoll_cli.compiler.selection import default_build
 from forestcoll_cli.compiler.tuning.trials import Trials
 from forestcoll_cli.compiler.tuning.tuner import divisible_size, is_tunable
 from forestcoll_cli.errors import InfeasibleError, InputError
 from forestcoll_cli.forest.job import make_job
-from forestcoll_cli.lower.schedule import traffic_of
 from forestcoll_cli.simulate.costs import delivering
 from forestcoll_cli.simulate.stock import STOCK_ALGORITHMS
 from forestcoll_cli.solve.bound import Bound
@@ -88,67 +88,63 @@ def compare(
         return comparison
     comparison = replace(comparison, sizes=tuple(sizes))
     try:
-        comparison = _with_files(comparison, Emitter(problem, runtime, options))
+        comparison = _with_files(comparison, Backend(problem, runtime, options))
     except InfeasibleError as error:
         comparison = comparison.joined(Absentee(OURS, str(error)))
     return comparison.joined(*stock_contenders(problem, comparison.sizes))
 
 
-def can_simulate(emitter: Emitter) -> bool:
-    return emitter.topology.gpu_count <= _MOST_GPUS_SIMULATED and is_tunable(emitter)
+def can_simulate(backend: Backend) -> bool:
+    return backend.topology.gpu_count <= _MOST_GPUS_SIMULATED and is_tunable(backend)
 
 
-def _with_files(comparison: Comparison, emitter: Emitter) -> Comparison:
+def _with_files(comparison: Comparison, backend: Backend) -> Comparison:
     """Adds ours, and the baselines that are written for the same runtime."""
     absent = {
         name: "too large to simulate"
         for name, algorithm in ALGORITHMS.items()
-        if emitter.whole.job.collective in algorithm.collectives and name not in STOCK_ALGORITHMS
+        if backend.whole.job.collective in algorithm.collectives and name not in STOCK_ALGORITHMS
     }
     runs = []
-    if can_simulate(emitter):
-        trials = Trials(emitter)
+    if can_simulate(backend):
+        trials = Trials(backend)
         sizes = tuple(
-            dict.fromkeys(divisible_size(emitter.whole.job, size) for size in comparison.sizes)
+            dict.fromkeys(divisible_size(backend.whole.job, size) for size in comparison.sizes)
         )
         comparison = replace(comparison, sizes=sizes, is_rounded=sizes != comparison.sizes)
         runs = run_files(list(entrants(trials, sizes, absent)))
 
     def best(algorithm: str) -> dict[int, Run]:
-        return fastest(run for run in runs if run.trials.emitter.options.algorithm == algorithm)
+        return fastest(run for run in runs if run.trials.backend.options.algorithm == algorithm)
 
     ours = best("forest")
     comparison = (
-        _with_ours(comparison, emitter, ours) if ours else _unsimulated(comparison, emitter)
+        _with_ours(comparison, backend, ours) if ours else _unsimulated(comparison, backend)
     )
     return comparison.joined(
         *(_baseline(n, found) if (found := best(n)) else Absentee(n, absent[n]) for n in absent)
     )
 
 
-def _with_ours(comparison: Comparison, emitter: Emitter, runs: dict[int, Run]) -> Comparison:
+def _with_ours(comparison: Comparison, backend: Backend, runs: dict[int, Run]) -> Comparison:
     trials, file, _ = runs[max(runs)]
-    fit = emitter.fit(*trials.written(file.choice, file.size, file.unit), [])
-    deployment = describe_deployment(fit, emitter.topology, emitter.runtime)
+    build = backend.build(*trials.written(file.choice, file.size, file.unit))
+    deployment = deployment_of(backend, build)
     points = {size: run.point for size, run in runs.items()}
-    description = f"the fastest file found for {emitter.runtime.name}"
-    ours = Contender(OURS, "ours", description, _footprint(emitter, fit.candidate), points)
-    return replace(comparison, candidate=fit.candidate, deployment=deployment).joined(ours)
+    description = f"the fastest file found for {backend.runtime.name}"
+    ours = Contender(OURS, "ours", description, _footprint(backend, build.candidate), points)
+    return replace(comparison, candidate=build.candidate, deployment=deployment).joined(ours)
 
 
-def _unsimulated(comparison: Comparison, emitter: Emitter) -> Comparison:
+def _unsimulated(comparison: Comparison, backend: Backend) -> Comparison:
     """One schedule, with no search and no file: at this size either would take minutes."""
-    if can_simulate(emitter):
+    if can_simulate(backend):
         # Raises the reason, if the trouble is that no file serves these sizes.
-        sized = replace(emitter.options, size=comparison.sizes[-1])
-        Fitter(Emitter(emitter.whole, emitter.runtime, sized)).fit()
-    problem, candidates = emitter.problem, Candidates(emitter.problem, emitter.options)
-    counts, goal = candidates.tree_counts(), NEAR_ENOUGH * (problem.bound.reachable or 0)
-    trees = next((n for n in counts if (problem.algbw_with(n) or 0) >= goal), counts[-1])
-    *_, finest = candidates.cuttings(candidates.shapes()[0], trees)
-    candidate = candidates.with_nvls(finest)
-    description = f"one likely schedule, not checked to fit {emitter.runtime.name}"
-    ours = Contender(OURS, "ours", description, _footprint(emitter, candidate), {})
+        sized = replace(backend.options, size=comparison.sizes[-1])
+        default_build(Backend(backend.whole, backend.runtime, sized))
+    candidate = next(Candidates(backend.problem, backend.options, backend.nominal).in_order())
+    description = f"one likely schedule, not checked to fit {backend.runtime.name}"
+    ours = Contender(OURS, "ours", description, _footprint(backend, candidate), {})
     return replace(comparison, candidate=candidate).joined(ours)
 
 
@@ -156,12 +152,11 @@ def _baseline(name: str, runs: dict[int, Run]) -> Contender:
     trials, file, _ = runs[max(runs)]
     candidate, _ = trials.written(file.choice, file.size, file.unit)
     description = ALGORITHMS[name].description
-    if factors := trials.emitter.options.factors:
+    if factors := trials.backend.options.factors:
         description += f", with --factors {'x'.join(map(str, factors))}"
     points = {size: run.point for size, run in runs.items()}
-    return Contender(name, "baseline", description, _footprint(trials.emitter, candidate), points)
+    return Contender(name, "baseline", description, _footprint(trials.backend, candidate), points)
 
 
-def _footprint(emitter: Emitter, candidate: Candidate) -> Footprint:
-    traffic = traffic_of(candidate.schedule.kinds, candidate.schedule.chunks)
-    return Footprint.of(traffic, emitter.nominal, emitter.delivered)
+def _footprint(backend: Backend, candidate: Candidate) -> Footprint:
+    return Footprint.of(candidate.schedule.traffic, backend.nominal, backend.delivered)

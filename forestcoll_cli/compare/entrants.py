@@ -6,7 +6,7 @@ from copy import copy
 from dataclasses import replace
 
 from forestcoll_cli.compare.tuning import Entrant
-from forestcoll_cli.compiler.emitting import Emitter
+from forestcoll_cli.compiler.backend import Backend
 from forestcoll_cli.compiler.options import Options
 from forestcoll_cli.compiler.tuning.trials import Source, Trials
 from forestcoll_cli.errors import InfeasibleError
@@ -23,31 +23,31 @@ _LARGEST_SMALL_SIZE = 16 * MIB
 
 def entrants(ours: Trials, sizes: Sequence[int], absent: dict[str, str]) -> Iterator[Entrant]:
     """Notes in `absent` why each of its baselines might have no figures."""
-    emitter, job = ours.emitter, ours.emitter.whole.job
+    backend, job = ours.backend, ours.backend.whole.job
     yield Entrant(ours, sizes, 6 if job.gpus <= _FEW_GPUS else 4, _THRIFT if sizes[1:] else 1)
     for name in absent if job.units <= _MOST_SHARDS_FOR_BASELINES else ():
         _log.info("building the %s baseline", name)
         try:
-            for factors in _factorings(name, emitter.topology):
-                options = replace(emitter.options, algorithm=name, factors=factors)
-                yield from _baseline_entrants(emitter, options, sizes)
+            for factors in _factorings(name, backend.topology):
+                options = replace(backend.options, algorithm=name, factors=factors)
+                yield from _baseline_entrants(backend, options, sizes)
         except InfeasibleError as error:
             absent[name] = str(error)
         else:
             absent[name] = (
-                f"its files are too large to simulate, or do not fit {emitter.runtime.name}"
+                f"its files are too large to simulate, or do not fit {backend.runtime.name}"
             )
 
 
-def _baseline_entrants(ours: Emitter, options: Options, sizes: Sequence[int]) -> Iterator[Entrant]:
+def _baseline_entrants(ours: Backend, options: Options, sizes: Sequence[int]) -> Iterator[Entrant]:
     """One for each protocol. Raises InfeasibleError where the baseline does not apply."""
-    shared = Trials(Emitter(ours.whole, ours.runtime, options))
+    shared = Trials(Backend(ours.whole, ours.runtime, options))
     if not shared.candidate(Source(options.algorithm)):
         next(shared.candidates.baselines(options.algorithm))
 
     def with_protocol(protocol: str) -> Trials:
         trials = copy(shared)
-        trials.emitter = Emitter(ours.whole, ours.runtime, replace(options, protocol=protocol))
+        trials.backend = Backend(ours.whole, ours.runtime, replace(options, protocol=protocol))
         return trials
 
     bulky, *quick = map(with_protocol, ours.protocols)

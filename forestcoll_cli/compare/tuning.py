@@ -33,7 +33,7 @@ class Run(NamedTuple):
 
     @property
     def point(self) -> Point:
-        choice, factors = self.file.choice, self.trials.emitter.options.factors
+        choice, factors = self.file.choice, self.trials.backend.options.factors
         nvls = choice.source.nvls != "none"
         return Point(self.prediction, choice.protocol, self.file.blocks, nvls, factors)
 

@@ -2,28 +2,26 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
 from forestcoll_cli.collectives import Collective
 from forestcoll_cli.collector import collector_paused
+from forestcoll_cli.compiler.artifact import RANK_FILES, Artifact, rank_file
 from forestcoll_cli.compiler.forest_target import PlannedForest, plan_forest
 from forestcoll_cli.compiler.options import Options
-from forestcoll_cli.errors import ForestCollError, InfeasibleError, InputError
+from forestcoll_cli.errors import InfeasibleError, InputError
 from forestcoll_cli.forest.job import JobFlags, make_job
-from forestcoll_cli.output import write_atomically
+from forestcoll_cli.output import drafting, write_atomically, write_durably
 from forestcoll_cli.solve.bound import Bound
 from forestcoll_cli.solve.problem import Problem, pose
-from forestcoll_cli.targets.bounds import CHUNKS_EXECUTED
 from forestcoll_cli.topology.model import Topology
 from forestcoll_cli.verify.stamp import Stamp, stamped
 
 if TYPE_CHECKING:
+    from forestcoll_cli.compiler.backend import Backend, Build
     from forestcoll_cli.compiler.deployment import Deployment
-    from forestcoll_cli.compiler.emitting import Emitter, Fit
     from forestcoll_cli.simulate.prediction import Prediction
 
 _log = logging.getLogger(__name__)
@@ -46,8 +44,7 @@ class Compilation:
     """Why `algbw` differs from the bound, and anything else that a user should know."""
     deployment: "Deployment | None"
     """How to run the file; None for a forest."""
-    _content: Callable[[], Iterable[bytes]] = field(repr=False, compare=False)
-    _check: Callable[[Path], tuple[list[str], bool]] = field(repr=False, compare=False)
+    _artifact: Artifact = field(repr=False, compare=False)
     stamp: Stamp
     prediction: "Prediction | None" = None
     """What the simulator says of the size that the file was tuned for."""
@@ -56,28 +53,37 @@ class Compilation:
     def busbw(self) -> float | None:
         return self.algbw and self.algbw * float(self.bound.bus_factor)
 
-    def content(self) -> Iterable[bytes]:
-        """The file's bytes, not yet verified."""
-        return stamped(self._content(), self.stamp)
+    def content(self, rank: int | None = None) -> Iterable[bytes]:
+        """The bytes of the file, or of the one that `rank` loads alone, not yet verified."""
+        return stamped(self._artifact.content(rank), self.stamp)
 
     def write(self, path: str | os.PathLike[str]) -> bool:
-        """Write the file, read it back and verify it, and only then put it in place.
+        """Write the file, read it back and prove it, and only then put it in place.
 
-        Returns whether it was proved in full; a very large file gets only the static checks.
+        Returns whether the proof was whole, as it is for all but a forest of millions of edges.
         """
-
-        def approve(draft: Path) -> bool:
-            _log.info("verifying the file")
-            faults, in_full = self._check(draft)
-            if faults:
-                raise ForestCollError(
-                    f"internal error: the file failed verification and was not written; please "
-                    f"report this with your topology and command. {faults[0]}"
-                )
-            return in_full
-
         _log.info("writing the file")
-        return write_atomically(path, self.content(), approve)
+        return write_atomically(path, self.content(), self._artifact.approve)
+
+    def write_ranks(self, path: str | os.PathLike[str], ranks: Iterable[int] | None = None) -> bool:
+        """Write `rank<R>.json` into a directory for these ranks, or for all. MSCCL++ only.
+
+        With all, the files are read back and proved together. With some, the program is proved in
+        memory, and each file is read back and compared with it. Returns as `write` does.
+        """
+        everyone = range(self.bound.gpus)
+        names = {rank: rank_file(rank) for rank in (everyone if ranks is None else ranks)}
+        if strays := [rank for rank in names if rank not in everyone]:
+            raise InputError(f"there is no rank {strays[0]!r}; the ranks are 0 to {everyone[-1]}")
+        is_whole = len(names) == len(everyone)
+        # Other hosts may be writing their ranks into the same directory.
+        with drafting(path, replaces=RANK_FILES if is_whole else None) as drafts:
+            for rank, name in names.items():
+                _log.info("writing %s", name)
+                write_durably(drafts / name, self.content(rank))
+            if is_whole:
+                return self._artifact.approve(drafts)
+            return self._artifact.approve_ranks({rank: drafts / names[rank] for rank in names})
 
 
 @collector_paused()
@@ -93,10 +99,10 @@ def compile_collective(
     if not options.runtime:
         return as_forest(problem, plan_forest(problem, options))
     # Imported here, since a forest for a small cluster takes less time than these imports.
-    from forestcoll_cli.compiler.emitting import Emitter
+    from forestcoll_cli.compiler.backend import Backend
 
-    emitter = Emitter(problem, options.runtime, options)
-    return as_runtime_file(emitter, best_fit(emitter))
+    backend = Backend(problem, options.runtime, options)
+    return as_runtime_file(backend, best_build(backend))
 
 
 @collector_paused()
@@ -108,7 +114,7 @@ def compile_bands(
     **job: Unpack[JobFlags],
 ) -> list[Compilation]:
     """A file for each band of sizes, tuned at `sizes`, which rise from the least to the most."""
-    from forestcoll_cli.compiler.emitting import Emitter
+    from forestcoll_cli.compiler.backend import Backend
     from forestcoll_cli.compiler.tuning.tuner import tune_bands
 
     if not options.runtime:
@@ -116,8 +122,8 @@ def compile_bands(
             "a forest is the same for all sizes; leave out --size, or choose a runtime"
         )
     problem = _posed(topology, collective, options, job)
-    emitter = Emitter(problem, options.runtime, replace(options, size=None))
-    return [as_runtime_file(emitter, fit) for fit in tune_bands(emitter, sizes)]
+    backend = Backend(problem, options.runtime, replace(options, size=None))
+    return [as_runtime_file(backend, build) for build in tune_bands(backend, sizes)]
 
 
 def require_compilable(topology: Topology) -> None:
@@ -128,41 +134,62 @@ def require_compilable(topology: Topology) -> None:
         )
 
 
-def best_fit(emitter: "Emitter") -> "Fit":
-    from forestcoll_cli.compiler.fitting import Fitter
+def best_build(backend: "Backend") -> "Build":
+    from forestcoll_cli.compiler.selection import default_build
+
+    if backend.whole.job.collective is Collective.BARRIER:
+        # Its predicted time is the only figure that a barrier has.
+        build = default_build(backend)
+        prediction = backend.simulator(build.lowered).run(build.lowered.sizes.multiple)
+        return replace(build, prediction=replace(prediction, size=0))
+    if not (size := backend.options.size):
+        return default_build(backend)
     from forestcoll_cli.compiler.tuning.tuner import tune
 
-    if emitter.whole.job.collective is Collective.BARRIER:
-        return emitter.timed(Fitter(emitter).fit())
-    size = emitter.options.size
-    return tune(emitter, size) if size else Fitter(emitter).fit()
+    return tune(backend, size)
 
 
 def as_forest(problem: Problem, planned: PlannedForest) -> Compilation:
-    _, algbw, trees, depth, notes, content, check = planned
+    _, algbw, trees, depth, notes, artifact = planned
     figures = problem.bound, algbw, trees, depth, notes
-    return Compilation("forest", *figures, None, content, check, Stamp.of(problem.topology))
+    return Compilation("forest", *figures, None, artifact, Stamp.of(problem.topology))
 
 
-def as_runtime_file(emitter: "Emitter", fit: "Fit") -> Compilation:
+def as_runtime_file(backend: "Backend", build: "Build") -> Compilation:
     from forestcoll_cli.compiler.conditions import cautions
-    from forestcoll_cli.compiler.deployment import describe_deployment
+    from forestcoll_cli.compiler.runtime_file import RuntimeFile
 
-    topology, solved = emitter.whole.topology, fit.candidate.solved
-    schedule = fit.candidate.schedule
+    topology, program = backend.whole.topology, build.lowered.program
+    solved, schedule = build.candidate.solved, build.candidate.schedule
     trees = solved.trees_per_root if solved else 0
     return Compilation(
-        emitter.runtime.name,
-        emitter.whole.bound,
-        fit.algbw,
+        backend.runtime.name,
+        backend.whole.bound,
+        build.algbw,
         schedule.chunks // schedule.gpu_count if schedule.timed else trees,
         solved.forest.depth if solved and not schedule.timed else schedule.depth,
-        (*fit.notes, *cautions(fit, topology, emitter.runtime)),
-        describe_deployment(fit, emitter.topology, emitter.runtime),
-        fit.emission.content,
-        partial(_check_runtime_file, emitter, fit),
+        (*build.notes, *cautions(program, topology, backend.runtime)),
+        deployment_of(backend, build),
+        RuntimeFile(program, backend.target, topology.box_numbers, build.settings.max_blocks),
         Stamp.of(topology),
-        fit.prediction,
+        build.prediction,
+    )
+
+
+def deployment_of(backend: "Backend", build: "Build") -> "Deployment":
+    from forestcoll_cli.compiler.deployment import describe_deployment
+
+    solved, collective = build.candidate.solved, backend.whole.job.collective
+    # Paths and signals follow no pattern across boxes.
+    has_trees = not (collective.is_personal or collective is Collective.BARRIER)
+    crosses = has_trees and len(backend.topology.boxes) > 1
+    return describe_deployment(
+        build.lowered.program,
+        backend.topology,
+        backend.runtime,
+        algorithm=build.candidate.algorithm,
+        cross_box=solved.shape.cross_box.value if solved and crosses else None,
+        size=build.settings.size,
     )
 
 
@@ -170,18 +197,3 @@ def _posed(topology: Topology, collective: str, options: Options, flags: JobFlag
     require_compilable(topology)
     job = make_job(topology.gpu_count, collective, **flags)
     return pose(topology, job, runtime_routes=options.runtime is not None)
-
-
-def _check_runtime_file(emitter: "Emitter", fit: "Fit", draft: Path) -> tuple[list[str], bool]:
-    from forestcoll_cli.verify.runtime_file import verify_runtime_file
-
-    topology = emitter.whole.topology
-    verdict = verify_runtime_file(
-        draft,
-        emitter.runtime,
-        box_of=topology.box_numbers,
-        max_blocks=fit.settings.max_blocks,
-        root=fit.candidate.schedule.root,
-        execute=topology.gpu_count * fit.emission.chunks <= CHUNKS_EXECUTED,
-    )
-    return list(map(str, verdict.findings)), verdict.executed

@@ -1,27 +1,18 @@
 """Writes several files into one directory, all of them or none."""
 
-import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from forestcoll_cli.compiler.compilation import Compilation
 from forestcoll_cli.compiler.groups import Group
-from forestcoll_cli.errors import InputError
-from forestcoll_cli.text import STANDARD_STREAM
+from forestcoll_cli.output import drafting
 
 
 class FileSet(NamedTuple):
     files: Mapping[str, Compilation]
     family: str
     """Matches the names of earlier files that these replace."""
-
-    def leftovers(self, folder: Path) -> Iterator[Path]:
-        for old in sorted(folder.iterdir()) if folder.is_dir() else ():
-            if old.name not in self.files and re.fullmatch(self.family, old.name):
-                yield old
 
 
 def band_files(bands: Sequence[Compilation]) -> FileSet:
@@ -43,34 +34,10 @@ def group_files(groups: Sequence[Group]) -> FileSet:
     return FileSet(files, rf"({families})-\d+{re.escape(suffix)}")
 
 
-def check_folder(path: str) -> None:
-    """Fail now, rather than after the work is done."""
-    folder = Path(path).resolve()
-    if path == STANDARD_STREAM or (folder.exists() and not folder.is_dir()):
-        raise InputError("several files are to be written, so name a directory", path)
-    if not folder.parent.is_dir():
-        raise InputError("the directory above it does not exist; create that first", path)
-
-
 def write_folder(path: str, contents: FileSet) -> list[bool]:
     """Returns whether each file was proved in full."""
-    check_folder(path)
-    folder = Path(path).resolve()
-    # Drafts go beside the directory if they can: some runtimes parse everything that is in it.
-    has_room = os.access(folder.parent, os.W_OK) and not folder.is_mount()
-    try:
-        with TemporaryDirectory(
-            None, ".forestcoll-", folder.parent if has_room else folder
-        ) as drafts:
-            proved = [each.write(Path(drafts, name)) for name, each in contents.files.items()]
-            folder.mkdir(exist_ok=True)
-            for name in contents.files:
-                Path(drafts, name).replace(folder / name)
-        for old in contents.leftovers(folder):
-            old.unlink()
-    except OSError as error:
-        raise InputError(f"cannot write there: {error.strerror}", path) from None
-    return proved
+    with drafting(path, replaces=contents.family) as drafts:
+        return [each.write(drafts / name) for name, each in contents.files.items()]
 
 
 def _suffix(compilation: Compilation) -> str:

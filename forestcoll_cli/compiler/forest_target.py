@@ -1,11 +1,12 @@
 """`compile --target forest`, and why a forest falls short of the bound."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from fractions import Fraction
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from forestcoll_cli.compiler.artifact import Artifact, no_rank_files, require_sound
 from forestcoll_cli.compiler.forests import Solved, forest_shapes, solve
 from forestcoll_cli.compiler.options import Options
 from forestcoll_cli.errors import InfeasibleError
@@ -22,18 +23,41 @@ _MOST_IDS_READ_BACK = 1 << 22
 _MANY_TREES = 1024
 
 
+@dataclass(frozen=True)
+class ForestFile(Artifact):
+    forest: Forest
+    topology: Topology
+    cluster: Topology | None
+    """The whole of it, if this is the forest of one group."""
+
+    def content(self, rank: int | None) -> Iterable[bytes]:
+        if rank is not None:
+            raise no_rank_files()
+        return forest_text(self.forest, self.topology, bool(self.cluster))
+
+    def approve(self, draft: Path) -> bool:
+        forest = self.forest
+        edges = sum(len(tree.edges) for phase in forest.phases for tree in phase.trees)
+        ids = sum(map(len, forest.routes))
+        if not self.cluster and (edges > _MOST_EDGES_READ_BACK or ids > _MOST_IDS_READ_BACK):
+            require_sound(check_forest(forest, [node.id for node in self.topology.nodes]))
+            return False
+        require_sound(verify_forest_file(draft, self.cluster or self.topology).findings)
+        return True
+
+
 class PlannedForest(NamedTuple):
     forest: Forest
     algbw: float | None
     trees_per_root: int
     depth: int
     notes: tuple[str, ...]
-    content: Callable[[], Iterable[bytes]]
-    check: Callable[[Path], tuple[list[str], bool]]
-    """Gives the faults of a written file, and whether it was read back."""
+    artifact: Artifact
 
 
-def plan_forest(problem: Problem, options: Options, of_group: bool = False) -> PlannedForest:
+def plan_forest(
+    problem: Problem, options: Options, cluster: Topology | None = None
+) -> PlannedForest:
     if options.nvls == "on":
         raise InfeasibleError("--nvls on cannot be met: a forest has no NVLS; use --target mscclpp")
     topology = problem.topology
@@ -48,8 +72,7 @@ def plan_forest(problem: Problem, options: Options, of_group: bool = False) -> P
         solved.trees_per_root,
         forest.depth,
         tuple(_notes(problem, solved, algbw, options)),
-        partial(forest_text, written, topology, of_group),
-        partial(_check, written, topology),
+        ForestFile(written, topology, cluster),
     )
 
 
@@ -83,10 +106,3 @@ def _notes(
     yield from explain_losses(problem, solved, algbw)
     if options.trees is None and solved.trees_per_root > _MANY_TREES:
         yield "The exact bound takes very many trees; a small --trees may come close."
-
-
-def _check(forest: Forest, topology: Topology, draft: Path) -> tuple[list[str], bool]:
-    edges = sum(len(tree.edges) for phase in forest.phases for tree in phase.trees)
-    if edges > _MOST_EDGES_READ_BACK or sum(map(len, forest.routes)) > _MOST_IDS_READ_BACK:
-        return list(map(str, check_forest(forest, [node.id for node in topology.nodes]))), False
-    return list(map(str, verify_forest_file(draft, topology).findings)), True

@@ -5,37 +5,33 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from fractions import Fraction
-from functools import partial
 from itertools import chain, combinations
-from pathlib import Path
 from typing import NamedTuple, Unpack
 
 from forestcoll_cli.collector import collector_paused
+from forestcoll_cli.compiler.backend import Backend
 from forestcoll_cli.compiler.compilation import (
     Compilation,
     as_forest,
     as_runtime_file,
-    best_fit,
+    best_build,
     require_compilable,
 )
-from forestcoll_cli.compiler.emitting import Emitter
 from forestcoll_cli.compiler.forest_target import plan_forest
 from forestcoll_cli.compiler.options import Options
 from forestcoll_cli.errors import InfeasibleError
 from forestcoll_cli.forest.job import JobFlags
 from forestcoll_cli.forest.process_groups import parse_groups
-from forestcoll_cli.lower.schedule import traffic_of
 from forestcoll_cli.solve.bound import Bound
 from forestcoll_cli.solve.concurrent import Loads, Part, share_links
 from forestcoll_cli.solve.problem import pose
 from forestcoll_cli.solve.search import with_bandwidths
-from forestcoll_cli.targets.hardware import resident_blocks, usable_by
-from forestcoll_cli.targets.runtimes import PAYLOAD, PlanRuntime, Runtime
+from forestcoll_cli.targets.hardware import resident_blocks
+from forestcoll_cli.targets.runtimes import PAYLOAD, Runtime
 from forestcoll_cli.topology.model import Topology
 from forestcoll_cli.topology.reach import neighbours_of
 from forestcoll_cli.topology.routing import Routing
 from forestcoll_cli.topology.surgery import job_of
-from forestcoll_cli.verify.forest import verify_forest_file
 from forestcoll_cli.verify.stamp import Stamp
 
 _log = logging.getLogger(__name__)
@@ -82,8 +78,7 @@ def compile_groups(
                 compilation, own = _for_runtime(topology, part, runtime, options, rivals)
             else:
                 problem = pose(part.topology, part.job)
-                planned = plan_forest(problem, options, of_group=True)
-                planned = planned._replace(check=partial(_check_in_cluster, topology))
+                planned = plan_forest(problem, options, cluster=topology)
                 compilation = replace(as_forest(problem, planned), stamp=Stamp.of(topology))
                 own = planned.forest.link_loads()
         except InfeasibleError as error:
@@ -119,24 +114,20 @@ def _claims(sliced: Topology) -> Iterator[tuple[Names, Fraction]]:
             yield (nodes[a].id, nodes[b].id), speed
 
 
-def _check_in_cluster(topology: Topology, draft: Path) -> tuple[list[str], bool]:
-    return list(map(str, verify_forest_file(draft, topology).findings)), True
-
-
 def _for_runtime(
     topology: Topology, part: Part, runtime: Runtime, options: Options, rivals: int
 ) -> tuple[Compilation, Loads]:
     """The blocks of all `rivals`, the groups that share a GPU, must be resident together."""
     blocks = max((options.max_blocks or resident_blocks(topology)) // rivals, 1)
     problem = pose(part.topology, part.job, runtime_routes=True)
-    emitter = Emitter(problem, runtime, replace(options, max_blocks=blocks))
-    fit = best_fit(emitter)
+    backend = Backend(problem, runtime, replace(options, max_blocks=blocks))
+    build = best_build(backend)
     # The fabric spreads traffic by its links' real speeds, and knows nothing of slices.
     unsliced = job_of(topology, part.ranks, ())
-    routing = Routing(usable_by(runtime, unsliced))
-    schedule, payload = fit.candidate.schedule, PAYLOAD[fit.settings.protocol]
-    loads = routing.loads(traffic_of(schedule.kinds, schedule.chunks))
-    compilation = replace(as_runtime_file(emitter, fit), stamp=Stamp.of(unsliced))
+    routing = Routing(backend.target.usable(unsliced))
+    schedule, payload = build.candidate.schedule, PAYLOAD[build.settings.protocol]
+    loads = routing.loads(schedule.traffic)
+    compilation = replace(as_runtime_file(backend, build), stamp=Stamp.of(unsliced))
     return compilation, {link: load / payload for link, load in loads.items()}
 
 
@@ -146,7 +137,7 @@ def _cautions(parts: Sequence[Part], runtime: Runtime) -> Iterator[str]:
         for rank in part.ranks:
             by_rank.setdefault(rank, []).append(part)
     overlaps = [(rank, *two) for rank, own in by_rank.items() for two in combinations(own, 2)]
-    if isinstance(runtime, PlanRuntime):
+    if not runtime.limits.has_fifos:
         for rank, one, other in overlaps[:1]:
             yield (
                 f"MSCCL++ runs one plan at a time in a process, and rank {rank} is in both "

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from fractions import Fraction
 
 from forestcoll_cli.baselines.catalogue import ALGORITHMS
-from forestcoll_cli.compiler.candidate import NEAR_ENOUGH, Candidate, Candidates
+from forestcoll_cli.compiler.candidates import NEAR_ENOUGH, Candidate, Candidates
 from forestcoll_cli.compiler.forest_target import explain_losses
 from forestcoll_cli.compiler.options import Options
 from forestcoll_cli.units import format_loss
@@ -26,13 +26,20 @@ def explain_schedule(candidates: Candidates, chosen: Candidate, options: Options
             "slow link is better taken out of service."
         )
         return
-    if _is_below(algbw, bound):
+    if (roots := chosen.solved.forest.job.units) < problem.job.units:
+        yield (
+            f"Only {roots} of the GPUs are roots, which keeps the operations few. That costs "
+            f"{format_loss(plain, bound)}; --trees 1 makes every GPU one."
+        )
+    elif _is_below(algbw, bound):
         # A forest of paths names one route for each pair, where the fabric uses several.
         planned = plain if problem.job.collective.is_personal else forest
         yield from explain_losses(problem, chosen.solved, planned)
         if options.trees is None and algbw >= NEAR_ENOUGH * bound:
             yield "This is the fewest trees that divide powers of two and come within 3%."
-    if _is_below(plain, min(forest, bound)) and not problem.job.collective.is_personal:
+    if _is_below(plain, min(forest, bound)) and not (
+        problem.job.collective.is_personal or roots < problem.job.units
+    ):
         trees = problem.job.units * chosen.solved.trees_per_root
         cause = (
             f"Dealing {chosen.schedule.chunks} chunks, a power of two, to {trees} trees"

@@ -6,7 +6,8 @@ from typing import Literal
 
 from forestcoll_cli.baselines.catalogue import ALGORITHMS
 from forestcoll_cli.errors import InputError, did_you_mean
-from forestcoll_cli.targets.runtimes import FIFO_SLOTS, GIB, RUNTIMES, PlanRuntime, Runtime
+from forestcoll_cli.targets.runtimes import FIFO_SLOTS, GIB, RUNTIMES, Runtime
+from forestcoll_cli.targets.target import target_of
 
 TARGETS = (*RUNTIMES, "forest")
 CROSS_BOX = ("auto", "ring", "doubling", "direct")
@@ -61,8 +62,14 @@ class Options:
     def runtime(self) -> Runtime | None:
         return RUNTIMES.get(self.target)
 
+    @property
+    def suffix(self) -> str:
+        """Of the file that is written."""
+        return target_of(self.runtime).suffix if self.runtime else ".json"
+
     def _check_combinations(self) -> None:
-        is_plan, packets = isinstance(self.runtime, PlanRuntime), self.protocol == "packets"
+        is_plan = bool(self.runtime and not self.runtime.limits.has_fifos)
+        packets = self.protocol == "packets"
         pipelined = {
             "--zero-copy": self.zero_copy,
             "--pipeline-unit": self.pipeline_unit,

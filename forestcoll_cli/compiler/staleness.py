@@ -8,7 +8,9 @@ from forestcoll_cli.compiler.compilation import Compilation
 from forestcoll_cli.verify.stamp import read_stamp
 
 
-def staleness(path: str | os.PathLike[str], result: Compilation) -> str | None:
+def staleness(
+    path: str | os.PathLike[str], result: Compilation, rank: int | None = None
+) -> str | None:
     """Why it is not; None if it is. Line ends, which git may change, do not count."""
     if not Path(path).is_file():
         return "does not exist"
@@ -16,7 +18,7 @@ def staleness(path: str | os.PathLike[str], result: Compilation) -> str | None:
     with Path(path).open("rb") as stream:
         for line in stream:
             found.update(line.replace(b"\r\n", b"\n"))
-    for part in result.content():
+    for part in result.content(rank):
         wanted.update(part)
     if found.digest() == wanted.digest():
         return None

@@ -1,1 +1,1 @@
-"""From a Forest to a Schedule of chunk transfers."""
+"""From a Forest to a Program, by named passes that all runtimes share. See pipeline.py."""

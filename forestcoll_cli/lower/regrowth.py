@@ -6,7 +6,7 @@ this brings nearest to the GPUs that lack it. Matching links to chunks as time g
 of Won et al., "TACOS" (arXiv 2304.05301).
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from heapq import heappop, heappush
@@ -16,7 +16,7 @@ import numpy as np
 
 from forestcoll_cli.collectives import Flow
 from forestcoll_cli.lower.rates import Pair, pair_rates
-from forestcoll_cli.lower.schedule import Medium, Schedule, Transfer, traffic_of
+from forestcoll_cli.lower.schedule import Schedule, Transfers, medium_between
 from forestcoll_cli.topology.routing import Routing
 
 _COPIES_IN_A_HOP = {Flow.BROADCAST: 1.5, Flow.REDUCE: 3}
@@ -31,11 +31,11 @@ def regrown(schedule: Schedule, routing: Routing, slack: float) -> Schedule:
     Each transfer of the result is a step of its own, in the order of time. `slack` scales the
     time allowed for each hop.
     """
-    shard, boxes = schedule.chunks // schedule.gpu_count, routing.topology.box_numbers
-    transfers: list[Transfer] = []
+    shard, boxes = schedule.chunks // schedule.gpu_count, np.array(routing.topology.box_numbers)
+    rows, grown = schedule.transfers, []
     for flow in schedule.collective.flows:
-        kinds = Counter({kind: n for kind, n in schedule.kinds.items() if kind.flow is flow})
-        rates = pair_rates(traffic_of(kinds, schedule.chunks), routing)
+        own = replace(schedule, transfers=rows[rows.reduces == (flow is Flow.REDUCE)])
+        rates = pair_rates(own.traffic, routing)
         if flow is Flow.REDUCE:
             rates = {(hub, spoke): rate for (spoke, hub), rate in rates.items()}
         copy = 1 / routing.topology.timing.block_rate
@@ -45,10 +45,11 @@ def regrown(schedule: Schedule, routing: Routing, slack: float) -> Schedule:
             # Played backwards, the chunk that left first is summed last; so swap it for the last.
             hops.sort(key=lambda hop: -hop[0])
             hops = [(0, pair, chunk + shard - 1 - 2 * (chunk % shard)) for _, pair, chunk in hops]
-        for _, (hub, spoke), chunk in hops:
-            medium = Medium.BOX if boxes[hub] == boxes[spoke] else Medium.NETWORK
-            transfers.append(Transfer(len(transfers), flow, medium, chunk, hub, (spoke,)))
-    return replace(schedule, transfers=tuple(transfers), timed=True)
+        grown += [(flow is Flow.REDUCE, chunk, *pair) for _, pair, chunk in hops]
+    reduces, chunk, hub, spoke = np.array(grown).T
+    step, medium = np.arange(len(grown)), medium_between(boxes, hub, spoke)
+    transfers = Transfers.of(step, reduces, medium, chunk, hub, spoke)
+    return replace(schedule, transfers=transfers, timed=True, copies=1)
 
 
 class _Growth:

@@ -1,46 +1,92 @@
 """The Schedule: chunk transfers, reductions and multicasts, in one order that all GPUs follow."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections import Counter
 from dataclasses import dataclass, replace
-from enum import IntEnum, auto
+from enum import IntEnum
 from functools import cached_property
-from itertools import accumulate, count, pairwise, product, starmap
-from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
 
 from forestcoll_cli.collectives import Collective, Flow
+from forestcoll_cli.columns import Column, Mask, Table, run_starts, sort_order
 from forestcoll_cli.topology.traffic import Traffic
 
 
 class Medium(IntEnum):
-    BOX = auto()
+    BOX = 0
     """Point to point, over a box's own links."""
-    NETWORK = auto()
+    NETWORK = 1
     """Point to point, between boxes."""
-    SWITCH = auto()
+    SWITCH = 2
     """One NVLS operation among the hub and its spokes."""
+    LOCAL = 3
+    """A copy within one GPU, which is both hub and spoke."""
 
 
-class Transfer(NamedTuple):
-    """A hub sends a chunk to its spokes, or adds their partial sums to its own."""
+class Delivery(IntEnum):
+    """Where a switch stores its sum. It cannot store in one GPU alone."""
 
-    step: int
+    TEAM = 0
+    """In all its GPUs, though only the hub needs it."""
+    PAIR = 1
+    """In the hub and one neighbour."""
+    FINAL = 2
+    """In all its GPUs as their result, so that no broadcast has to follow."""
+
+
+@dataclass(frozen=True, eq=False)
+class Transfers(Table):
+    """In each row a hub sends a run of chunks to a spoke, or adds the spoke's sums to its own.
+
+    Neighbouring rows that differ only in the spoke form a *star*.
+    """
+
+    step: Column
     """A transfer needs only the results of earlier steps."""
-    flow: Flow
-    medium: Medium
-    chunk: int
-    hub: int
-    spokes: tuple[int, ...]
-    delivers_to: tuple[int, ...] = ()
-    """The GPUs in which a switch stores its sum, the hub among them."""
-    final: bool = False
-    """Whether that sum is everyone's result, so that no broadcast has to follow."""
+    reduces: Column
+    medium: Column
+    chunk: Column
+    hub: Column
+    spoke: Column
+    count: Column
+    delivery: Column
 
-    def pairs(self) -> list[tuple[int, int]]:
-        """The senders and receivers, were this done point to point."""
-        if self.flow is Flow.BROADCAST:
-            return [(self.hub, spoke) for spoke in self.spokes]
-        return [(spoke, self.hub) for spoke in self.spokes]
+    @staticmethod
+    def of(*columns: ArrayLike, count: ArrayLike = 1) -> "Transfers":
+        """From the first six columns, any of which may be one value for all rows."""
+        types = (np.int32, np.uint8, np.uint8, np.int32, np.int32, np.int32, np.int32, np.uint8)
+        whole = np.broadcast_arrays(*columns, count, Delivery.TEAM)
+        return Transfers(*(column.astype(kind) for column, kind in zip(whole, types, strict=True)))
+
+    @property
+    def sender(self) -> Column:
+        """Were it done point to point. So with `receiver`."""
+        return np.where(self.reduces, self.spoke, self.hub)
+
+    @property
+    def receiver(self) -> Column:
+        return np.where(self.reduces, self.hub, self.spoke)
+
+    @cached_property
+    def leads(self) -> Mask:
+        """Whether each row is the first of its star."""
+        return run_starts(self.step, self.reduces, self.medium, self.chunk, self.hub)
+
+    @cached_property
+    def star(self) -> Column:
+        return np.cumsum(self.leads, dtype=np.int32) - 1
+
+    def teams(self) -> tuple[Column, Column, Mask]:
+        """The GPUs of each star, by rank: a row of the star, the GPU, and whether it is stored in."""
+        leads = np.flatnonzero(self.leads)
+        row = np.concatenate([leads, leads[self.star]])
+        member = np.concatenate([self.hub[leads], self.spoke])
+        order = sort_order(row, member)
+        row, member = row[order], member[order]
+        pair = (np.arange(len(row)) - np.searchsorted(row, row)) // 2
+        in_hubs_pair = pair == pair[member == self.hub[row]][self.star[row]]
+        return row, member, (self.delivery[row] != Delivery.PAIR) | in_hubs_pair
 
 
 @dataclass(frozen=True)
@@ -54,103 +100,98 @@ class Schedule:
     collective: Collective
     gpu_count: int
     chunks: int
-    transfers: tuple[Transfer, ...]
+    transfers: Transfers
     """In order of step."""
     root: int = 0
     """Of a collective that has one."""
     timed: bool = False
-    """Whether the order is that of a run in time, which an emitter should keep."""
+    """Whether the order is that of a run in time, which lowering should keep."""
     shards: tuple[int, ...] = ()
     """The chunks in each rank's shard, if they are given one by one."""
     sends: tuple[tuple[int, int, int], ...] = ()
     """An irregular all-to-all: each sender, receiver and number of chunks, in order."""
+    copies: int = 1
+    """The order of its symmetry. Only the transfers of the first 1/`copies` of the chunks are
+    listed. Each further part travels alike, between GPUs that are `period` ranks further on."""
 
     @property
     def is_regular(self) -> bool:
         return not (self.shards or self.sends)
 
-    def part(self, sender: int, receiver: int) -> range:
-        """The chunks that one GPU has for another, where the buffer has shards."""
-        if self.collective is Collective.ALLTOALL:
-            return self._blocks.get((sender, receiver), range(0))
-        gathers = self.collective in (Collective.ALLGATHER, Collective.GATHER)
-        return self._shards[sender if gathers else receiver]
+    @property
+    def period(self) -> int:
+        return self.gpu_count // self.copies
 
     @cached_property
-    def seats(self) -> dict[int, tuple[int, int]]:
-        """Whose shard each chunk is in, and where. In an all-to-all, whose output and where."""
-        runs: Iterable[tuple[int, range]] = enumerate(self._shards)
-        if self.collective is Collective.ALLTOALL:
-            runs = ((receiver, run) for (_, receiver), run in self._blocks.items())
-        offsets = [count() for _ in range(self.gpu_count)]
-        return {chunk: (rank, next(offsets[rank])) for rank, run in runs for chunk in run}
+    def longest_run(self) -> int:
+        return int(self.transfers.count.max(initial=1))
 
-    def subdivided(self, lanes: int) -> "Schedule":
-        """The same schedule with each chunk cut into `lanes` that travel side by side."""
-        if lanes == 1:
-            return self
-        transfers = (
-            transfer._replace(chunk=transfer.chunk * lanes + lane)
-            for transfer in self.transfers
-            for lane in range(lanes)
+    @cached_property
+    def nvls_flows(self) -> set[Flow]:
+        switched = self.transfers.reduces[self.transfers.medium == Medium.SWITCH]
+        return {Flow.REDUCE if each else Flow.BROADCAST for each in np.unique(switched)}
+
+    def pair_numbers(self, sender: Column, receiver: Column) -> Column:
+        """One number for all the ordered pairs of ranks that the symmetry makes alike."""
+        return sender % self.period * self.gpu_count + (receiver - sender) % self.gpu_count
+
+    def expanded(self) -> "Schedule":
+        """The same schedule with every transfer listed."""
+        listed, gpus = self.transfers, self.gpu_count
+        whole = Transfers.concatenate(
+            [
+                replace(
+                    listed,
+                    chunk=listed.chunk + turn * (self.chunks // self.copies),
+                    hub=(listed.hub + turn * self.period) % gpus,
+                    spoke=(listed.spoke + turn * self.period) % gpus,
+                )
+                for turn in range(self.copies)
+            ]
         )
-        return replace(
-            self,
-            chunks=self.chunks * lanes,
-            transfers=tuple(transfers),
-            shards=tuple(chunks * lanes for chunks in self.shards),
-            sends=tuple((one, other, chunks * lanes) for one, other, chunks in self.sends),
-        )
+        order = np.tile(np.cumsum(run_starts(listed.step, listed.medium)), self.copies)
+        return replace(self, transfers=whole[sort_order(order)], copies=1)
 
     @cached_property
     def depth(self) -> int:
         """The most hops that any data takes in one flow."""
-        hops: Counter[tuple[Flow, int, int]] = Counter()
-        for transfer in self.transfers:
-            flow, chunk = transfer.flow, transfer.chunk
-            for sender, receiver in transfer.pairs():
-                further = hops[flow, chunk, sender] + 1
-                hops[flow, chunk, receiver] = max(hops[flow, chunk, receiver], further)
+        rows, hops = self.transfers, Counter[tuple[int, int, int]]()
+        columns = rows.reduces, rows.chunk, rows.sender, rows.receiver
+        for flow, chunk, sender, receiver in zip(*(c.tolist() for c in columns), strict=True):
+            further = hops[flow, chunk, sender] + 1
+            hops[flow, chunk, receiver] = max(hops[flow, chunk, receiver], further)
         return max(hops.values(), default=0)
 
     @cached_property
-    def kinds(self) -> Counter[Transfer]:
-        """The transfers of data, without their steps and chunks, counted."""
-        moving = () if self.collective is Collective.BARRIER else self.transfers
-        return Counter(Transfer(0, t.flow, t.medium, 0, *t[4:]) for t in moving)
+    def traffic(self) -> Traffic:
+        """What the transfers put on the links. A multicast is taken to echo to its sender."""
+        if self.collective is Collective.BARRIER:
+            return Traffic()
+        rows = self.transfers[self.transfers.medium <= Medium.NETWORK]
+        numbers, pair = np.unique(
+            self.pair_numbers(rows.sender, rows.receiver), return_inverse=True
+        )
+        sender, distance = np.divmod(numbers, self.gpu_count)
+        senders = np.add.outer(np.arange(0, self.gpu_count, self.period), sender)
+        receivers = (senders + distance) % self.gpu_count
+        pairs = zip(senders.ravel().tolist(), receivers.ravel().tolist(), strict=True)
+        shares = (np.bincount(pair, rows.count) / self.chunks).tolist() * self.copies
 
-    @cached_property
-    def _shards(self) -> list[range]:
-        lengths = self.shards or [self.chunks // self.gpu_count] * self.gpu_count
-        return list(starmap(range, pairwise(accumulate(lengths, initial=0))))
+        rows = self.transfers[self.transfers.medium == Medium.SWITCH]
+        row, member, is_stored_in = rows.teams()
+        # The hub loads a sum through the switch, then stores it through the switch.
+        is_hub, sums = (member == rows.hub[row]).astype(int), rows.reduces[row]
+        return Traffic(
+            dict(zip(pairs, shares, strict=True)),
+            self._by_rank(member, (is_hub + sums) * rows.count[row]),
+            self._by_rank(member, (is_hub * sums + is_stored_in) * rows.count[row]),
+        )
 
-    @cached_property
-    def _blocks(self) -> dict[tuple[int, int], range]:
-        ranks = range(self.gpu_count)
-        ends, blocks = [rank * self.chunks for rank in ranks], {}
-        equal = product(ranks, ranks, [self.chunks // self.gpu_count])
-        for sender, receiver, chunks in self.sends or equal:
-            blocks[sender, receiver] = range(ends[sender], ends[sender] + chunks)
-            ends[sender] += chunks
-        return blocks
+    def _by_rank(self, ranks: Column, chunks: Column) -> dict[int, float]:
+        shares = np.bincount(ranks % self.period, chunks, self.period) / self.chunks
+        return {rank: share for rank, share in enumerate(shares.tolist() * self.copies) if share}
 
 
-def traffic_of(kinds: Counter[Transfer], chunks: int) -> Traffic:
-    """What counted transfers put on the links. A multicast is taken to echo to its sender."""
-    traffic = Traffic(defaultdict(float), defaultdict(float), defaultdict(float))
-    for transfer, times in kinds.items():
-        share, members = times / chunks, (transfer.hub, *transfer.spokes)
-        if transfer.medium is not Medium.SWITCH:
-            for pair in transfer.pairs():
-                traffic.pairs[pair] += share
-            continue
-        senders: tuple[int, ...] = (transfer.hub,)
-        receivers = members
-        if transfer.flow is Flow.REDUCE:
-            # The hub loads the sum through the switch, then stores it through the switch.
-            senders, receivers = (*members, transfer.hub), (transfer.hub, *transfer.delivers_to)
-        for sender in senders:
-            traffic.to_switch[sender] += share
-        for receiver in receivers:
-            traffic.from_switch[receiver] += share
-    return traffic
+def medium_between(boxes: Column, one: Column, other: Column) -> Column:
+    """`boxes` has each rank's box."""
+    return np.where(boxes[one] == boxes[other], Medium.BOX, Medium.NETWORK)

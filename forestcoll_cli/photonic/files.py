@@ -5,17 +5,18 @@ from fractions import Fraction
 
 from forestcoll_cli.baselines.hops import has_route
 from forestcoll_cli.collector import collector_paused
-from forestcoll_cli.compiler.candidate import Candidate, algbw_of
+from forestcoll_cli.compiler.backend import Backend
+from forestcoll_cli.compiler.candidates import Candidate
 from forestcoll_cli.compiler.compilation import Compilation, as_runtime_file
-from forestcoll_cli.compiler.emitting import Emitter
 from forestcoll_cli.compiler.options import Options
+from forestcoll_cli.compiler.selection import first_that_fits
 from forestcoll_cli.errors import InfeasibleError
 from forestcoll_cli.forest.job import make_job
+from forestcoll_cli.lower.settings import DoesNotFitError
 from forestcoll_cli.photonic.patterns import Pattern
 from forestcoll_cli.photonic.planner import Setting
 from forestcoll_cli.photonic.schedule import schedule_of
 from forestcoll_cli.solve.problem import pose
-from forestcoll_cli.targets.emission import DoesNotFitError
 from forestcoll_cli.targets.runtimes import RUNTIMES
 from forestcoll_cli.topology.model import Link, Topology
 from forestcoll_cli.topology.routing import Routing
@@ -38,20 +39,18 @@ def compile_steps(setting: Setting, options: Options) -> Compilation:
         )
     topology = _with_circuits(setting.base, pattern, setting.bandwidth)
     problem = pose(topology, make_job(pattern.gpus, pattern.collective), runtime_routes=True)
-    emitter = Emitter(problem, RUNTIMES[target], options)
-    schedule = schedule_of(pattern, emitter.topology.box_numbers)
-    algbw = algbw_of(schedule, emitter.nominal)
-    candidate = Candidate(pattern.name, None, schedule, algbw, schedule, algbw)
+    backend = Backend(problem, RUNTIMES[target], options)
+    schedule = schedule_of(pattern, backend.topology.box_numbers)
     notes = [] if topology is setting.base else [_NEEDS_CIRCUITS]
     try:
-        fit = emitter.fit(candidate, emitter.settings(candidate, emitter.protocols[0]), [])
+        build = first_that_fits(backend, [Candidate.of(pattern.name, schedule, backend.nominal)])[0]
     except DoesNotFitError as error:
         obstacle, _, remedy = str(error).partition("; ")
         if "--trees" in remedy or "--cross-box" in remedy:  # Those are for a forest.
             more = "raise --max-blocks, or " * ("--max-blocks" in remedy)
             remedy = f"{more}try another --target or fewer GPUs"
         raise InfeasibleError(f"the steps do not fit {target}: {obstacle}; {remedy}") from None
-    return as_runtime_file(emitter, replace(fit, notes=notes))
+    return as_runtime_file(backend, replace(build, notes=notes))
 
 
 def _with_circuits(base: Topology, pattern: Pattern, bandwidth: Fraction) -> Topology:

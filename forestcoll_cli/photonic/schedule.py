@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from forestcoll_cli.collectives import Collective, Flow
+from forestcoll_cli.columns import sort_order
 from forestcoll_cli.forest.symmetry import Indices
-from forestcoll_cli.lower.schedule import Medium, Schedule, Transfer
+from forestcoll_cli.lower.schedule import Schedule, Transfers, medium_between
 from forestcoll_cli.photonic.patterns import Pattern, Spread
 
 Moves = tuple[Indices, Indices, Indices]
@@ -16,12 +17,12 @@ Moves = tuple[Indices, Indices, Indices]
 def schedule_of(pattern: Pattern, boxes: Sequence[int]) -> Schedule:
     """`boxes` has the box of each rank."""
     moves = _exchange(pattern) if pattern.collective is Collective.ALLTOALL else _passes(pattern)
-    transfers = tuple(
-        Transfer(turn, step.flow, _medium(boxes[hub], boxes[spoke]), chunk, hub, (spoke,))
-        for turn, (step, columns) in enumerate(zip(pattern.steps, moves, strict=True))
-        for chunk, hub, spoke in sorted(zip(*(each.tolist() for each in columns), strict=True))
-    )
-    return Schedule(pattern.collective, pattern.gpus, pattern.gpus, transfers)
+    steps = []
+    for turn, (step, (chunk, hub, spoke)) in enumerate(zip(pattern.steps, moves, strict=True)):
+        medium = medium_between(np.array(boxes), hub, spoke)
+        rows = Transfers.of(turn, step.flow is Flow.REDUCE, medium, chunk, hub, spoke)
+        steps.append(rows[sort_order(chunk, hub, spoke)])
+    return Schedule(pattern.collective, pattern.gpus, pattern.gpus, Transfers.concatenate(steps))
 
 
 def _passes(pattern: Pattern) -> Iterator[Moves]:
@@ -58,7 +59,3 @@ def _exchange(pattern: Pattern) -> Iterator[Moves]:
         senders = holders[blocks]
         holders[blocks] = partner[senders]
         yield blocks.astype(np.int32), senders, partner[senders]
-
-
-def _medium(one_box: int, other_box: int) -> Medium:
-    return Medium.BOX if one_box == other_box else Medium.NETWORK

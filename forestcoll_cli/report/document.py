@@ -14,7 +14,6 @@ from forestcoll_cli.report.charts import Axis, Series, line_chart
 from forestcoll_cli.report.cluster import loads_section, picture_section
 from forestcoll_cli.report.page import Content, Html, asset, page, section, table, tag
 from forestcoll_cli.report.schedules import schedule_shown
-from forestcoll_cli.targets.runtimes import PlanRuntime
 from forestcoll_cli.units import format_exact_size, format_size
 
 _log = logging.getLogger(__name__)
@@ -113,7 +112,7 @@ def _series(comparison: Comparison) -> Iterator[Series]:
 def _deployment(comparison: Comparison, verdict: Verdict, job: Sequence[str]) -> Html | None:
     if not (ours := comparison.ours):
         return None
-    suffix = "json" if isinstance(comparison.options.runtime, PlanRuntime) else "xml"
+    suffix = comparison.options.suffix[1:]
     path = f"plans/{comparison.bound.collective}.{suffix}"
 
     def compile_line(sizes: Sequence[int], output: str) -> str:

@@ -79,8 +79,12 @@ def busy(comparison: Comparison, loads: Loads) -> Loads:
 def _trees_of(schedule: Schedule) -> Iterator[Tree]:
     """Chunks that travel alike share a tree. A sender's personal paths are shown together."""
     edges_of: dict[tuple[Flow, int], list[tuple[int, int]]] = defaultdict(list)
-    for transfer in schedule.transfers:
-        edges_of[transfer.flow, transfer.chunk] += [(transfer.hub, s) for s in transfer.spokes]
+    rows = schedule.expanded().transfers
+    rows = rows[rows.count == schedule.longest_run]
+    for reduces, chunk, hub, spoke in np.c_[
+        rows.reduces, rows.chunk, rows.hub, rows.spoke
+    ].tolist():
+        edges_of[Flow.REDUCE if reduces else Flow.BROADCAST, chunk].append((hub, spoke))
     chunks: Counter[tuple[int, Flow, frozenset[tuple[int, int]]]] = Counter()
     paths = defaultdict(set)
     for (flow, _), edges in edges_of.items():
@@ -88,10 +92,10 @@ def _trees_of(schedule: Schedule) -> Iterator[Tree]:
         if schedule.collective.is_personal:
             paths[root].update(edges)
             edges = []
-        chunks[root, flow, frozenset(edges)] += 1
+        chunks[root, flow, frozenset(edges)] += schedule.longest_run
     for (root, flow, own), count in chunks.items():
-        rows = np.array(list(own or paths[root]), np.int32).T
-        yield Tree(root, flow, Fraction(count, schedule.chunks), rows)
+        ends = np.array(list(own or paths[root]), np.int32).T
+        yield Tree(root, flow, Fraction(count, schedule.chunks), ends)
 
 
 def packed(trees: Sequence[Tree], layout: Layout, gpus: int) -> dict[str, Any]:

@@ -14,7 +14,6 @@ from forestcoll_cli.sweep.collective_spec import CollectiveSpec
 from forestcoll_cli.sweep.faults import damaged, draw_faults
 from forestcoll_cli.sweep.kinds import Context, Figures
 from forestcoll_cli.sweep.tasks import NOWHERE
-from forestcoll_cli.targets.runtimes import PlanRuntime
 from forestcoll_cli.topology.load import build_topology
 from forestcoll_cli.topology.model import Topology
 
@@ -69,7 +68,7 @@ def _compiled(
     size = settings.size if settings.tune and not is_barrier else None
     options = Options(**settings.flags, size=size and divisible_size(job, size))
     result = compile_collective(topology, settings.collective, options, root=settings.root)
-    suffix = ".json" if isinstance(options.runtime, PlanRuntime | None) else ".xml"
+    suffix = options.suffix
     kept = context.keep_as and context.keep_as + suffix
     path = context.folder / Path(kept or f"schedule{suffix}").name
     simulates = stage == "simulate" and not (settings.tune or is_barrier)

@@ -2,8 +2,41 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
+_UNLIMITED = 1 << 30
+
+
+class Limits(NamedTuple):
+    """All that steers lowering, in terms that hold for every runtime."""
+
+    has_fifos: bool
+    """Whether a block sends over one connection, which buffers the data and synchronises both ends.
+    If not, it writes into its peers' memory, and the file has to signal and pipeline by itself."""
+    ops_per_block: int
+    alignment: int
+    """A chunk is a multiple of so many bytes."""
+    blocks: int = _UNLIMITED
+    gpus: int = _UNLIMITED
+    chunks_per_op: int = _UNLIMITED
+    channels_per_op: int = 1
+    channels_per_block: int = 1
+    channels_per_pair: int = _UNLIMITED
+    peers_per_channel: int = _UNLIMITED
+    remote_buffers: int = _UNLIMITED
+    waits_per_op: int = 1
+    """For other blocks of the same GPU."""
+    awaitable_blocks: int = _UNLIMITED
+    elements_per_rank: int = _UNLIMITED
+    """Every GPU of the file counts as one, and so does each of the rank's blocks and operations."""
+    sums_on_receipt: bool = True
+    largest_minimum: int = 1 << 62
+    """Of a file's range of sizes."""
+    sizes_scratch_at_startup: bool = False
+    shared_scratch_bytes: int = 0
+    switch_sums: bool = False
+    switch_stores: bool = False
 
 
 @dataclass(frozen=True)
@@ -34,6 +67,23 @@ class XmlRuntime:
     files: int | None = None
     """The most that it loads, if that is few."""
 
+    @property
+    def limits(self) -> Limits:
+        return Limits(
+            has_fifos=True,
+            ops_per_block=self.steps_per_block,
+            alignment=4,
+            blocks=self.blocks,
+            gpus=self.gpus,
+            chunks_per_op=self.chunks_per_step,
+            channels_per_pair=self.channels,
+            peers_per_channel=self.peers_per_channel,
+            awaitable_blocks=self.awaitable_blocks,
+            elements_per_rank=self.elements_per_rank,
+            sums_on_receipt="rrc" in self.step_types,
+            sizes_scratch_at_startup=self.original,
+        )
+
 
 @dataclass(frozen=True)
 class PlanRuntime:
@@ -61,6 +111,22 @@ class PlanRuntime:
     largest_minimum: int = (1 << 31) - 1
     """Of `min_message_size`, which the loader reads as an int."""
     files: int | None = None
+
+    @property
+    def limits(self) -> Limits:
+        return Limits(
+            has_fifos=False,
+            ops_per_block=self.ops_per_block,
+            alignment=self.alignment,
+            channels_per_op=self.channels_per_op,
+            channels_per_block=self.channels_per_block,
+            remote_buffers=self.proxy_memories,
+            largest_minimum=self.largest_minimum,
+            waits_per_op=self.semaphores_per_op,
+            shared_scratch_bytes=self.shared_scratch_bytes,
+            switch_sums=True,
+            switch_stores=self.multicast_store,
+        )
 
 
 Runtime = XmlRuntime | PlanRuntime

@@ -36,7 +36,7 @@ class Way(NamedTuple):
 class Routing:
     def __init__(self, topology: Topology) -> None:
         self.topology = topology
-        self._bandwidth = {ends: float(speed) for ends, speed in topology.bandwidths.items()}
+        self.bandwidths = {ends: float(speed) for ends, speed in topology.bandwidths.items()}
         self.exits = Exits(topology)
         self._switches_after = list(map(tuple, self.exits.after))
         self._switches_before = list(map(tuple, self.exits.before))
@@ -46,7 +46,7 @@ class Routing:
 
     def ways(self, sender: int, receiver: int) -> list[Way]:
         """The ways through switches; none if the GPUs are wired together or cannot connect."""
-        if (sender, receiver) in self._bandwidth:
+        if (sender, receiver) in self.bandwidths:
             return []
         nodes = self.topology.nodes
         if (box := nodes[sender].box) == nodes[receiver].box:
@@ -79,7 +79,7 @@ class Routing:
         return [
             switch
             for switch in self._switches_after[gpu]
-            if nodes[switch].multicast and (switch, gpu) in self._bandwidth
+            if nodes[switch].multicast and (switch, gpu) in self.bandwidths
         ]
 
     def loads(self, traffic: Traffic) -> Loads:
@@ -87,7 +87,7 @@ class Routing:
         loads: Loads = defaultdict(float)
         in_fabric: dict[Way, float] = defaultdict(float)
         for (sender, receiver), amount in traffic.pairs.items():
-            if (sender, receiver) in self._bandwidth:
+            if (sender, receiver) in self.bandwidths:
                 loads[sender, receiver] += amount
                 continue
             ways = self.ways(sender, receiver)
@@ -108,7 +108,7 @@ class Routing:
 
     def algbw(self, loads: Loads) -> float:
         """The throughput in GB/s that the busiest link allows; infinite if nothing moves."""
-        rates = (self._bandwidth[ends] / load for ends, load in loads.items() if load)
+        rates = (self.bandwidths[ends] / load for ends, load in loads.items() if load)
         return min(rates, default=float("inf"))
 
     def _cross_fabric(self, way: Way, amount: float, loads: Loads) -> None:
@@ -117,7 +117,7 @@ class Routing:
             ahead: dict[int, float] = defaultdict(float)
             for switch, held in front.items():
                 onward = self.onward(switch, way)
-                widths = [self._bandwidth[switch, other] for other in onward]
+                widths = [self.bandwidths[switch, other] for other in onward]
                 for other, part in zip(onward, _spread(held, widths), strict=True):
                     loads[switch, other] += part
                     ahead[other] += part
@@ -132,7 +132,7 @@ class Routing:
                         f"{self._name(gpu)} uses NVLS, but is on no switch with 'multicast: true'"
                     )
                 links = [(gpu, switch) if outward else (switch, gpu) for switch in switches]
-                widths = [self._bandwidth[ends] for ends in links]
+                widths = [self.bandwidths[ends] for ends in links]
                 for ends, part in zip(links, _spread(amount, widths), strict=True):
                     loads[ends] += part
 
@@ -180,7 +180,7 @@ class Routing:
         return find_islands(self.topology)
 
     def _width(self, sender: int, way: Way, receiver: int) -> float:
-        return min(self._bandwidth[sender, way.first], self._bandwidth[way.last, receiver])
+        return min(self.bandwidths[sender, way.first], self.bandwidths[way.last, receiver])
 
     def _name(self, rank: int) -> str:
         return f"rank {rank} ({self.topology.nodes[rank].id})"

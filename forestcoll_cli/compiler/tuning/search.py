@@ -34,7 +34,7 @@ class Search:
         self._results: dict[Choice, Result | None] = {}
         self._best: Result | None = None
         bound = trials.candidates.problem.bound.reachable or inf
-        self._floor = trials.emitter.topology.timing.launch_latency + size / bound / 1e9
+        self._floor = trials.backend.topology.timing.launch_latency + size / bound / 1e9
 
     def run(self, hints: Iterable[Choice] = ()) -> Result | None:
         """None if nothing that is small enough to simulate fits the runtime at this size."""

@@ -5,13 +5,11 @@ from itertools import pairwise
 from typing import TypeVar
 
 from forestcoll_cli.collectives import Collective, Flow
-from forestcoll_cli.compiler.candidate import MOST_CHUNKS, NEAR_ENOUGH
+from forestcoll_cli.compiler.candidates import MOST_CHUNKS, NEAR_ENOUGH
 from forestcoll_cli.compiler.tuning.trials import Choice, Result, Source, Trials
+from forestcoll_cli.lower.pipeline import MOST_SUBDIVIDED_TRANSFERS, nearest_dividing
 from forestcoll_cli.solve.shapes import Pattern, Shape
-from forestcoll_cli.targets.bounds import CHUNKS_EXECUTED
-from forestcoll_cli.targets.emission import dividing_lanes
-from forestcoll_cli.targets.msccl.write import ELEMENT_BYTES
-from forestcoll_cli.targets.runtimes import KIB, MIB, PlanRuntime
+from forestcoll_cli.targets.runtimes import KIB, MIB
 
 Number = TypeVar("Number", int, float)
 
@@ -31,15 +29,14 @@ _SHARDED = (Collective.ALLGATHER, Collective.REDUCESCATTER, Collective.ALLREDUCE
 
 class Space:
     def __init__(self, trials: Trials, size: int) -> None:
-        self._trials, self._size, emitter = trials, size, trials.emitter
+        self._trials, self._size, backend = trials, size, trials.backend
         self._options, self._job, self._topology = (
-            emitter.options,
-            emitter.whole.job,
-            emitter.topology,
+            backend.options,
+            backend.whole.job,
+            backend.topology,
         )
-        runtime = emitter.runtime
-        self._is_plan = isinstance(runtime, PlanRuntime)
-        self._grain = runtime.alignment if isinstance(runtime, PlanRuntime) else ELEMENT_BYTES
+        limits = backend.runtime.limits
+        self._is_plan, self._grain = not limits.has_fifos, limits.alignment
         # Among few boxes, the step that the network waits for is much of a brief job.
         self._stages = (
             self._is_plan and 1 < len(self._topology.boxes) <= _FEW_BOXES and size < _BRIEF
@@ -52,11 +49,11 @@ class Space:
         chunks = candidate.schedule.chunks * choice.lanes
         if not 0 < chunks <= MOST_CHUNKS or self._size % (chunks * self._grain):
             return None
-        if choice.lanes > 1 and chunks * self._job.gpus > CHUNKS_EXECUTED:
+        if choice.lanes > 1 and chunks * self._job.gpus > MOST_SUBDIVIDED_TRANSFERS:
             return None
         if choice.regrowth and chunks % self._job.gpus:
             return None
-        hops = choice.lanes * sum(len(kind.spokes) * n for kind, n in candidate.plain.kinds.items())
+        hops = choice.lanes * len(candidate.plain.transfers) * candidate.plain.copies
         return hops if hops <= MOST_HOPS else None
 
     def snapped(self, choice: Choice) -> Choice:
@@ -64,8 +61,9 @@ class Space:
         candidate = self._trials.candidate(choice.source)
         if not candidate or not choice.lanes:
             return choice
-        multiple = candidate.schedule.chunks * self._grain
-        return choice._replace(lanes=dividing_lanes([choice.lanes], multiple, self._size)[0])
+        pieces, rest = divmod(self._size, candidate.schedule.chunks * self._grain)
+        lanes = choice.lanes if rest else nearest_dividing(choice.lanes, pieces, 2 * choice.lanes)
+        return choice._replace(lanes=lanes)
 
     def seeds(self) -> Iterator[list[Choice]]:
         """Groups of starting points. Each is needed only if nothing in the one before fits."""
@@ -140,7 +138,7 @@ class Space:
         staged = self._stages and Flow.REDUCE in self._job.collective.flows
         even = candidate.schedule.chunks % self._job.gpus == 0
         slack = 1 if source.shape and even and self._can_regrow() else 0
-        for protocol in self._trials.emitter.protocols:
+        for protocol in self._trials.backend.protocols:
             if protocol == "Simple" or source.nvls == "none":
                 yield Choice(source, protocol, lanes, effort, self._is_plan, staged, slack)
 

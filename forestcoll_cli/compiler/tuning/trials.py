@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import replace
 from functools import cache, lru_cache
 from itertools import islice
@@ -9,18 +10,19 @@ from math import log
 from typing import NamedTuple
 
 from forestcoll_cli.collectives import Flow
-from forestcoll_cli.compiler.candidate import Candidate, Candidates
-from forestcoll_cli.compiler.emitting import Emitter, Fit
+from forestcoll_cli.compiler.backend import Backend
+from forestcoll_cli.compiler.candidates import Candidate, Candidates
 from forestcoll_cli.errors import InfeasibleError
+from forestcoll_cli.lower.chunk import subdivided
+from forestcoll_cli.lower.header import SizeRange
+from forestcoll_cli.lower.pipeline import Lowered
 from forestcoll_cli.lower.regrowth import regrown
-from forestcoll_cli.lower.schedule import Schedule, traffic_of
-from forestcoll_cli.simulate.files import simulator_for
+from forestcoll_cli.lower.schedule import Schedule
+from forestcoll_cli.lower.settings import DoesNotFitError, Settings
 from forestcoll_cli.simulate.prediction import Prediction
 from forestcoll_cli.simulate.simulator import Simulator
 from forestcoll_cli.solve.problem import pose
 from forestcoll_cli.solve.shapes import Shape
-from forestcoll_cli.targets.emission import DoesNotFitError, Emission, Settings, SizeRange
-from forestcoll_cli.targets.rereading import program_of
 from forestcoll_cli.targets.runtimes import KIB, PAYLOAD
 
 _UNITS = [16 * KIB << power for power in range(11)]
@@ -64,10 +66,10 @@ class Result(NamedTuple):
 class Trials:
     """Forests are solved for the speeds that links deliver, since those are what is simulated."""
 
-    def __init__(self, emitter: Emitter) -> None:
-        self.emitter = emitter
-        problem = pose(emitter.delivered.topology, emitter.whole.job, runtime_routes=True)
-        self.candidates = Candidates(problem, emitter.options)
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+        problem = pose(backend.delivered.topology, backend.whole.job, runtime_routes=True)
+        self.candidates = Candidates(problem, backend.options, backend.delivered)
         self.candidate = cache(self._find_candidate)
         self._regrown = lru_cache(maxsize=8)(self._regrow)
 
@@ -78,7 +80,7 @@ class Trials:
 
     def floor(self, choice: Choice, size: int) -> float:
         """In seconds, what the links do not let a choice beat."""
-        candidate, timing = self.candidate(choice.source), self.emitter.topology.timing
+        candidate, timing = self.candidate(choice.source), self.backend.topology.timing
         assert candidate
         algbw = candidate.algbw * PAYLOAD[choice.protocol]
         if candidate.nvls_flows:
@@ -88,35 +90,29 @@ class Trials:
     def run(self, choice: Choice, size: int) -> Result | None:
         """With the best pipeline unit; None if it does not fit the runtime."""
         try:
-            emission = self.emitter.emit(*self._schedule_and_settings(choice, size, None))
+            lowered = self._lowered(choice, size, None)
         except DoesNotFitError:
             return None
-        simulator = self._simulator(emission, choice.protocol)
+        simulator = self.backend.simulator(lowered)
         unit = None
-        if emission.largest_unit and not self.emitter.options.pipeline_unit:
+        if lowered.largest_unit and not self.backend.options.pipeline_unit:
             unit = _best_unit(
-                simulator, size, min(emission.largest_unit, 2 * size // emission.chunks - 1)
+                simulator, size, min(lowered.largest_unit, 2 * size // lowered.chunks - 1)
             )
         prediction = simulator.run(size, unit)
         return Result(
-            choice, size, unit, emission.blocks, emission.saturated, emission.sizes, prediction
+            choice, size, unit, lowered.blocks, lowered.is_saturated, lowered.sizes, prediction
         )
 
     def predictions(self, result: Result, sizes: Sequence[int]) -> dict[int, Prediction]:
         """Of the same file at those other sizes that it could be cut for."""
-        written = self._schedule_and_settings(result.choice, result.size, result.unit)
-        simulator = self._simulator(self.emitter.emit(*written), result.choice.protocol)
+        simulator = self.backend.simulator(self._lowered(result.choice, result.size, result.unit))
         return {size: simulator.run(size) for size in sizes if not size % result.sizes.multiple}
-
-    def predicted(self, fit: Fit, size: int) -> Fit:
-        return replace(
-            fit, prediction=self._simulator(fit.emission, fit.settings.protocol).run(size)
-        )
 
     def written(self, choice: Choice, size: int, unit: int | None) -> tuple[Candidate, Settings]:
         candidate = self.candidate(choice.source)
         assert candidate
-        settings = self.emitter.settings(candidate, choice.protocol)._replace(
+        settings = self.backend.settings(candidate, choice.protocol)._replace(
             size=size,
             lanes=choice.lanes,
             effort=choice.effort,
@@ -128,27 +124,21 @@ class Trials:
             candidate, settings = replace(candidate, schedule=schedule), settings._replace(lanes=1)
         return candidate, settings._replace(pipeline_unit=unit or settings.pipeline_unit)
 
-    def _schedule_and_settings(
-        self, choice: Choice, size: int, unit: int | None
-    ) -> tuple[Schedule, Settings]:
+    def _lowered(self, choice: Choice, size: int, unit: int | None) -> Lowered:
         candidate, settings = self.written(choice, size, unit)
-        return candidate.schedule, settings
-
-    def _simulator(self, emission: Emission, protocol: str) -> Simulator:
-        runtime, topology = self.emitter.runtime, self.emitter.whole.topology
-        return simulator_for(program_of(emission, runtime), topology, runtime, protocol)
+        return self.backend.lower(candidate.schedule, settings)
 
     def _nvls_algbw(self, candidate: Candidate) -> float:
-        traffic = traffic_of(candidate.schedule.kinds, candidate.schedule.chunks)
+        traffic = deepcopy(candidate.schedule.traffic)
         for amounts in (traffic.to_switch, traffic.from_switch):
             for rank in amounts:
-                amounts[rank] /= self.emitter.topology.timing.nvls_efficiency
-        return self.emitter.delivered.algbw(self.emitter.delivered.loads(traffic))
+                amounts[rank] /= self.backend.topology.timing.nvls_efficiency
+        return self.backend.delivered.algbw(self.backend.delivered.loads(traffic))
 
     def _regrow(self, source: Source, lanes: int, slack: float) -> Schedule:
         candidate = self.candidate(source)
         assert candidate
-        return regrown(candidate.plain.subdivided(lanes), self.emitter.delivered, slack)
+        return regrown(subdivided(candidate.plain, lanes), self.backend.delivered, slack)
 
     def _find_candidate(self, source: Source) -> Candidate | None:
         if source.nvls != "none":

@@ -4,8 +4,7 @@ import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from functools import cached_property
-from math import inf
+from math import inf, log
 
 from forestcoll_cli.baselines.catalogue import baseline_schedule
 from forestcoll_cli.collectives import Collective, Flow
@@ -15,13 +14,16 @@ from forestcoll_cli.compiler.options import Options
 from forestcoll_cli.compiler.spreading import as_spread
 from forestcoll_cli.errors import InfeasibleError
 from forestcoll_cli.forest.job import Job
-from forestcoll_cli.lower.chunking import lower
+from forestcoll_cli.lower.chunk import cut_into_chunks
+from forestcoll_cli.lower.merge import merge, merged_job
 from forestcoll_cli.lower.multicast import use_multicast
-from forestcoll_cli.lower.schedule import Medium, Schedule, traffic_of
+from forestcoll_cli.lower.schedule import Schedule
+from forestcoll_cli.solve.bound import Passes, has_two_way_links
 from forestcoll_cli.solve.problem import Problem, pose
 from forestcoll_cli.solve.shapes import Pattern, Shape
+from forestcoll_cli.solve.solver import Solver
 from forestcoll_cli.targets.hardware import resident_blocks
-from forestcoll_cli.targets.runtimes import MIB, PlanRuntime
+from forestcoll_cli.targets.runtimes import MIB
 from forestcoll_cli.topology.routing import Routing
 from forestcoll_cli.units import format_exact_size
 
@@ -29,7 +31,11 @@ _log = logging.getLogger(__name__)
 NEAR_ENOUGH = 0.97
 """The share of the bound at which the search for a schedule stops."""
 MOST_CHUNKS = 2048
-"""Every GPU handles every chunk, and no runtime has room for more than this."""
+"""Every GPU handles every tree, and no runtime has room for more than this."""
+_ROOTS = (256, 512)
+"""On a larger cluster. A NIC carries whole trees, so with fewer its share is too uneven."""
+_LONGEST_RUN = 64
+_SHARDED = (Collective.ALLGATHER, Collective.REDUCESCATTER)
 _MOST_TREES = 64
 _MOST_EDGES = 1 << 16
 """Of one root's trees; beyond that, solving takes longer than the last percent is worth."""
@@ -38,7 +44,7 @@ _LEAST_SIZE_FOR_A_RING = 32 * MIB
 _SMALL_STAR = 8
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Candidate:
     algorithm: str
     solved: Solved | None
@@ -49,26 +55,71 @@ class Candidate:
     """`plain` after the multicast pass."""
     algbw: float
 
-    @cached_property
+    @staticmethod
+    def of(
+        algorithm: str, plain: Schedule, routing: Routing, solved: Solved | None = None
+    ) -> "Candidate":
+        algbw = algbw_of(plain, routing)
+        return Candidate(algorithm, solved, plain, algbw, plain, algbw)
+
+    @property
     def nvls_flows(self) -> set[Flow]:
-        return {t.flow for t in self.schedule.kinds if t.medium is Medium.SWITCH}
+        return self.schedule.nvls_flows
 
 
 def algbw_of(schedule: Schedule, routing: Routing) -> float:
     """What the busiest link allows; infinite if nothing moves."""
-    return routing.algbw(routing.loads(traffic_of(schedule.kinds, schedule.chunks)))
+    return routing.algbw(routing.loads(schedule.traffic))
 
 
 class Candidates:
-    """`problem` has only the links and routes that the runtime would use."""
+    """`problem` has only the links that the runtime would use, and `routing` is for those."""
 
-    def __init__(self, problem: Problem, options: Options) -> None:
-        self.problem, self._options = problem, options
-        self.routing = Routing(problem.topology)
+    def __init__(self, problem: Problem, options: Options, routing: Routing) -> None:
+        assert options.runtime
+        self.problem, self.routing, self._options = problem, routing, options
+        self._limits = options.runtime.limits
         # The solver of paths allows for the fabric's spreading by itself.
         views = [] if problem.job.collective.is_personal else as_spread(problem.topology)
         self.as_spread = [pose(view, problem.job, runtime_routes=True) for view in views]
-        self.abilities = nvls_abilities(options, problem.job.collective, self.routing)
+        self.abilities = nvls_abilities(options, problem.job.collective, routing)
+
+    def in_order(self) -> Iterator[Candidate]:
+        """One flat list, by preference. Each is solved only once those before it are passed over.
+
+        This is the place for a cost model: nothing after it compares two candidates.
+        """
+        if self._options.algorithm != "forest":
+            yield from self.baselines(self._options.algorithm)
+            return
+        for candidate in self._by_throughput():
+            yield candidate
+            if Flow.REDUCE in candidate.nvls_flows:
+                # Reducing in the switch takes the most operations, so it is the first to go.
+                lighter = self.with_nvls(candidate, frozenset({Flow.BROADCAST}))
+                if lighter.nvls_flows or self._options.nvls != "on":
+                    yield lighter
+        if simpler := self.problem.simpler:
+            yield from Candidates(simpler, self._options, self.routing).in_order()
+
+    def _by_throughput(self) -> Iterator[Candidate]:
+        """The simplest of each family that is near the bound, and then the best of the rest."""
+        goal = NEAR_ENOUGH * float(self.problem.bound.reachable or 0)
+        merged = list(map(self._merged, self.shapes() if self._root_counts() else ()))
+        is_too_fine = merged and self.problem.job.units > MOST_CHUNKS
+        plain = list(map(self._forests, () if is_too_fine else self.shapes()))
+        runners_up = []
+        # Without a pipeline of its own, a file needs its many chunks to overlap its stages.
+        for family in plain + merged if self._limits.has_fifos else merged[:1] + plain + merged[1:]:
+            for candidate in map(self.with_nvls, family):
+                if self._options.nvls == "on" and not candidate.nvls_flows:
+                    continue
+                if candidate.algbw >= goal:
+                    yield candidate
+                    break
+                runners_up.append(candidate)
+        # Gains of under half a percent are not worth more chunks.
+        yield from sorted(runners_up, key=lambda each: -round(200 * each.algbw / goal))
 
     def shapes(self) -> list[Shape]:
         """A ring needs the fewest connections, but its length tells on large or brief jobs."""
@@ -92,7 +143,7 @@ class Candidates:
         crowded = max(map(len, boxes.values())) > _SMALL_STAR
         return shapes + [shape._replace(widest_star=_SMALL_STAR) for shape in shapes if crowded]
 
-    def forests(self, shape: Shape) -> Iterator[Candidate]:
+    def _forests(self, shape: Shape) -> Iterator[Candidate]:
         """In order of the chunks they need, and without NVLS."""
         problem = self.problem
         for trees in self.tree_counts():
@@ -111,15 +162,36 @@ class Candidates:
     def _cuttings(self, problem: Problem, shape: Shape, trees: int) -> Iterator[Candidate]:
         topology = problem.topology
         solved = solve(problem, trees, [shape], self._options)
-        forest, ceiling = solved.forest.expanded(), solved.forest.algbw(topology)
+        ceiling = solved.forest.algbw(topology)
         pieces = self.problem.job.units * solved.trees_per_root
         for chunks in self._chunk_counts(pieces):
             _log.info("cutting into %d chunks", chunks)
-            plain = lower(forest, topology, solved.trees_per_root, chunks)
-            algbw = algbw_of(plain, self.routing)
-            yield Candidate("forest", solved, plain, algbw, plain, algbw)
-            if chunks % pieces == 0 or _is_settled(algbw, ceiling):
+            plain = cut_into_chunks(solved.forest, topology, solved.trees_per_root, chunks)
+            yield (candidate := Candidate.of("forest", plain, self.routing, solved))
+            if chunks % pieces == 0 or _is_settled(candidate.algbw, ceiling):
                 return
+
+    def _merged(self, shape: Shape) -> Iterator[Candidate]:
+        """Forests in which only some GPUs are roots, the one with the fewest first."""
+        topology = self.problem.topology
+        for roots in self._root_counts():
+            solver = Solver(Passes(topology, merged_job(self.problem.job, roots)), True)
+            solved = solve(solver, 1, [shape], self._options)
+            plain = merge(cut_into_chunks(solved.forest, topology, 1, roots))
+            yield Candidate.of("forest", plain, self.routing, solved)
+
+    def _root_counts(self) -> list[int]:
+        job, options = self.problem.job, self._options
+        is_free = not (options.trees or options.max_depth or options.protocol == "packets")
+        if not (is_free and job.is_regular and job.gpus > _ROOTS[-1]):
+            return []
+        if job.collective is Collective.ALLREDUCE:
+            return list(_ROOTS)
+        if job.collective not in _SHARDED or not has_two_way_links(self.problem.topology):
+            return []
+        counts = [job.gpus // run for run in range(_LONGEST_RUN, 1, -1) if not job.gpus % run]
+        nearest = (min(counts, key=lambda n: abs(log(n / roots)), default=0) for roots in _ROOTS)
+        return [count for count in dict.fromkeys(nearest) if 0 < count <= MOST_CHUNKS]
 
     def baselines(self, algorithm: str) -> Iterator[Candidate]:
         """Cut as the algorithm would like, and then ever more coarsely."""
@@ -140,8 +212,7 @@ class Candidates:
                 if most == MOST_CHUNKS:
                     raise
                 return
-            algbw = algbw_of(plain, self.routing)
-            yield Candidate(algorithm, None, plain, algbw, plain, algbw)
+            yield Candidate.of(algorithm, plain, self.routing)
             most = min(most, plain.chunks) // 2
 
     def with_nvls(
@@ -181,13 +252,12 @@ class Candidates:
 
     def _may_connect_all(self) -> bool:
         """XML spends two blocks on each peer, and a plan two of the proxy's memory ids."""
-        job, runtime = self.problem.job, self._options.runtime
-        if not (job.is_regular and job.collective is Collective.ALLTOALL and runtime):
-            return True
-        if isinstance(runtime, PlanRuntime):
-            return 2 * job.gpus <= runtime.proxy_memories
+        job, limits = self.problem.job, self._limits
         resident = self._options.max_blocks or resident_blocks(self.problem.topology)
-        return 2 * job.gpus <= min(runtime.blocks, resident)
+        most = min(limits.blocks, resident) if limits.has_fifos else limits.remote_buffers
+        return 2 * job.gpus <= most or not (
+            job.is_regular and job.collective is Collective.ALLTOALL
+        )
 
     def _chunk_counts(self, trees: int) -> list[int]:
         if self.problem.job.collective is not Collective.ALLREDUCE:

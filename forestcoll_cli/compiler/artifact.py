@@ -1,0 +1,40 @@
+"""What is written, and how it is approved before it takes its place."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from forestcoll_cli.errors import ForestCollError, InputError
+from forestcoll_cli.targets.findings import Finding
+
+RANK_FILES = r"rank\d+\.json"
+
+
+def rank_file(rank: int) -> str:
+    return f"rank{rank}.json"
+
+
+class Artifact(ABC):
+    @abstractmethod
+    def content(self, rank: int | None) -> Iterable[bytes]:
+        """Of the single file, or of one rank's."""
+
+    @abstractmethod
+    def approve(self, draft: Path) -> bool:
+        """Raises unless it is right. Returns whether the proof was whole."""
+
+    def approve_ranks(self, drafts: Mapping[int, Path]) -> bool:
+        """The same for the files of only some ranks."""
+        raise no_rank_files()
+
+
+def no_rank_files() -> InputError:
+    return InputError("only MSCCL++ loads a file for each rank; leave out --ranks")
+
+
+def require_sound(findings: Iterable[Finding]) -> None:
+    for finding in findings:
+        raise ForestCollError(
+            "internal error: the file failed verification and was not written; please report "
+            f"this with your topology and command. {finding}"
+        )

@@ -1,0 +1,119 @@
+"""One job on one runtime: the links that it would drive, and how a schedule is lowered for it."""
+
+from dataclasses import dataclass, replace
+from math import inf
+
+from forestcoll_cli.collectives import Collective
+from forestcoll_cli.compiler.candidates import Candidate, algbw_of
+from forestcoll_cli.compiler.options import Options
+from forestcoll_cli.compiler.support import require_support
+from forestcoll_cli.errors import InfeasibleError
+from forestcoll_cli.lower.pipeline import Lowered, lower
+from forestcoll_cli.lower.rates import pair_rates
+from forestcoll_cli.lower.schedule import Schedule
+from forestcoll_cli.lower.settings import DoesNotFitError, Settings
+from forestcoll_cli.simulate.costs import delivering
+from forestcoll_cli.simulate.files import simulator_for
+from forestcoll_cli.simulate.prediction import Prediction
+from forestcoll_cli.simulate.simulator import Simulator
+from forestcoll_cli.solve.problem import Problem, pose
+from forestcoll_cli.targets.hardware import resident_blocks
+from forestcoll_cli.targets.runtimes import PAYLOAD, Runtime
+from forestcoll_cli.targets.shapes import PER_SHARD
+from forestcoll_cli.targets.target import target_of
+from forestcoll_cli.topology.reach import find_stranded_gpu
+from forestcoll_cli.topology.routing import Routing
+from forestcoll_cli.units import format_bandwidth
+
+_IN_PLACE = (Collective.ALLREDUCE, Collective.BROADCAST, Collective.REDUCE, Collective.BARRIER)
+"""As frameworks call them."""
+
+
+@dataclass(frozen=True)
+class Build:
+    """A candidate that has been lowered."""
+
+    candidate: Candidate
+    settings: Settings
+    lowered: Lowered
+    algbw: float | None
+    """What the links' nominal speeds allow; None if nothing moves."""
+    notes: list[str]
+    prediction: Prediction | None = None
+
+
+class Backend:
+    """Raises InfeasibleError if the runtime cannot connect the GPUs."""
+
+    def __init__(self, whole: Problem, runtime: Runtime, options: Options) -> None:
+        self.whole, self.runtime, self.options = whole, runtime, options
+        self.target = target = target_of(runtime)
+        require_support(whole.job, whole.topology, runtime, options)
+        self.topology, self.problem = target.usable(whole.topology), whole
+        if self.topology is not whole.topology:
+            if stranded := find_stranded_gpu(self.topology):
+                raise InfeasibleError(
+                    f"{target.describe_limit(whole.topology)}, and then {stranded[1]}; "
+                    f"choose --target {target.alternatives}"
+                )
+            self.problem = pose(self.topology, whole.job, runtime_routes=True)
+        self.nominal = Routing(self.topology)
+        self.delivered = Routing(delivering(self.topology))
+
+    @property
+    def protocols(self) -> list[str]:
+        """Those that may be used, the one for large messages first."""
+        options = self.options
+        if options.protocol != "auto":
+            return [options.protocol]
+        if options.zero_copy or options.pipeline_unit or options.nvls_pairs or options.nvls == "on":
+            return ["Simple"]
+        return self.target.protocols(self.whole.job, self.topology)
+
+    def settings(self, candidate: Candidate, protocol: str) -> Settings:
+        options, schedule, limits = self.options, candidate.schedule, self.runtime.limits
+        algbw = algbw_of(schedule, self.delivered)
+        in_place = (
+            schedule.collective in _IN_PLACE if options.in_place is None else options.in_place
+        )
+        # Such a file is written out of place, and claims both placements.
+        either = schedule.collective in PER_SHARD and limits.has_fifos
+        settings = Settings(
+            in_place=in_place and not either,
+            protocol=protocol,
+            max_blocks=options.max_blocks or resident_blocks(self.topology),
+            algbw=0 if algbw == inf else algbw,
+            size=options.size or self.whole.job.size,
+            pipeline_unit=options.pipeline_unit,
+            zero_copy=options.zero_copy,
+            timing=self.topology.timing,
+        )
+        # A baseline's order is part of what it is.
+        if limits.has_fifos and candidate.solved:
+            return settings._replace(pair_rates=pair_rates(schedule.traffic, self.delivered))
+        return settings
+
+    def lower(self, schedule: Schedule, settings: Settings) -> Lowered:
+        """Raises DoesNotFitError."""
+        lowered = lower(schedule, self.target, settings)
+        if exceeded := self.target.exceeded(lowered.program, self.whole.topology):
+            raise DoesNotFitError(f"{exceeded}; use fewer --trees, or --cross-box ring or doubling")
+        return lowered
+
+    def simulator(self, lowered: Lowered) -> Simulator:
+        return simulator_for(lowered.program, self.whole.topology, self.runtime)
+
+    def predicted(self, build: Build, size: int) -> Build:
+        return replace(build, prediction=self.simulator(build.lowered).run(size))
+
+    def build(self, candidate: Candidate, settings: Settings) -> Build:
+        """Raises DoesNotFitError."""
+        lowered, notes = self.lower(candidate.schedule, settings), []
+        payload, algbw = PAYLOAD[settings.protocol], algbw_of(candidate.schedule, self.nominal)
+        if (reach := self.problem.bound.reachable) and reach != self.whole.bound.reachable:
+            limit = self.target.describe_limit(self.whole.topology)
+            outcome = f"which lowers the bound to {format_bandwidth(reach)}"
+            notes.append(f"{limit[0].upper()}{limit[1:]}, {outcome}.")
+        if payload < 1 and algbw < inf:
+            notes.append(f"With {settings.protocol}, flags take {1 - payload:.0%} of every link.")
+        return Build(candidate, settings, lowered, None if algbw == inf else algbw * payload, notes)

@@ -1,0 +1,163 @@
+"""Code: what the passes work on between a Schedule and a Program.
+
+Only the first `period` ranks have code. Ranks and chunks in it are as those see them.
+"""
+
+from dataclasses import dataclass
+from enum import IntEnum, auto
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from forestcoll_cli.columns import Column, Table
+from forestcoll_cli.lower.schedule import Medium, Schedule
+
+STAGING = 4
+"""A buffer besides the Program's, until scratch is allocated. Its index is a row of Slots."""
+NO_OPERAND = 255
+"""A role besides the Program's, for an operation that has none."""
+
+
+class Side(IntEnum):
+    """Which part of its transfers a task does."""
+
+    BOTH = 0
+    SENDER = 1
+    RECEIVER = 2
+    ADDER = 3
+
+
+class Phase(IntEnum):
+    """The parts of a task, in order. Those outside the pipeline go with a block's first task."""
+
+    PRIME = 0
+    """A receiving block says that its staging slots are empty."""
+    ENTER = auto()
+    """Wait for the blocks of an earlier stage."""
+    PIPELINE = auto()
+    ACQUIRE_FIRST = auto()
+    PREPARE = auto()
+    """Fill a slot that the switch will read, before saying that this GPU is ready."""
+    READY = auto()
+    ACQUIRE = auto()
+    """Wait for the blocks of this GPU whose results the task reads."""
+    AWAIT_READY = auto()
+    LOAD = auto()
+    """Fill the slot that the NIC reads. The receiver's being ready shows that it is free."""
+    SEND = auto()
+    SIGNAL = auto()
+    KEEP = auto()
+    """Copy from input to output, for which nothing waits."""
+    WAIT = auto()
+    UNLOAD = auto()
+    RELEASE = auto()
+    FREE = auto()
+    LEAVE = auto()
+    """Tell the blocks of a later stage."""
+    REPLY = auto()
+    DRAIN = auto()
+    """A port put's source is in use until the receiver replies; `flush` cannot be trusted."""
+
+
+@dataclass(frozen=True, eq=False)
+class Tasks(Table):
+    """A task is one side of one GPU's part in one round. One thread block runs it."""
+
+    rank: Column
+    round: Column
+    side: Column
+    medium: Column
+    reduces: Column
+    step: Column
+    count: Column
+    """The chunks in each of its operands."""
+    block: Column
+    """Blocks are in order of this number. Until they are assigned, it only marks the adders of one
+    partial sum, which have to share a block."""
+
+    @staticmethod
+    def of_copies(rank: Column, rounds: ArrayLike) -> "Tasks":
+        """Tasks that have no transfers, and so only copy a GPU's own chunks."""
+        return Tasks(*np.broadcast_arrays(rank, rounds, Side.BOTH, Medium.LOCAL, 0, 0, 1, 0))
+
+
+@dataclass(frozen=True, eq=False)
+class Instructions(Table):
+    """A row for each operand. Those with the same first four columns become one operation."""
+
+    task: Column
+    phase: Column
+    is_after: Column
+    """Whether it is the `nop` that ends its phase."""
+    op: Column
+    code: Column
+    via: Column
+    role: Column
+    rank: Column
+    buffer: Column
+    index: Column
+    chunks: Column
+
+    @staticmethod
+    def of(task: Column, **columns: ArrayLike) -> "Instructions":
+        """Each further column is one value for all rows, or by default 0."""
+        whole = {name: np.empty(len(task), kind) for name, kind in _TYPES.items()}
+        for name, column in whole.items():
+            column[:] = columns.get(name, 0)
+        return Instructions(task.astype(np.int32), **whole)
+
+
+_TYPES: dict[str, type] = {"op": np.int32, "rank": np.int16, "index": np.int32, "chunks": np.int32}
+_TYPES |= dict.fromkeys(("phase", "is_after", "code", "via", "role", "buffer"), np.uint8)
+
+
+@dataclass(frozen=True, eq=False)
+class Messages(Table):
+    """One task writes into the memory of another's GPU, or into a FIFO to it."""
+
+    sender: Column
+    receiver: Column
+    distance: Column
+    """The receiver's rank less the sender's, cyclically."""
+    channel: Column
+    """With FIFOs, that of the connection, once blocks are assigned."""
+
+
+@dataclass(frozen=True, eq=False)
+class Dependencies(Table):
+    """Tasks of one GPU that must run in this order."""
+
+    earlier: Column
+    later: Column
+
+
+@dataclass(frozen=True, eq=False)
+class Slots(Table):
+    """Each use of a staging slot: scratch that holds a transfer until it is sent or unloaded."""
+
+    task: Column
+    owner: Column
+    """The GPU, or the first of a team whose members all have it in one place."""
+    purpose: Column
+    """A block uses the same slot again for the same purpose. With FIFOs, the task that reads it."""
+
+
+@dataclass(frozen=True)
+class Code:
+    schedule: Schedule
+    tasks: Tasks
+    instructions: Instructions
+    messages: Messages
+    dependencies: Dependencies
+    slots: Slots
+    scratch_chunks: Column
+    """Of each rank. Before allocation, only those that hold partial sums or relayed data."""
+    is_saturated: bool = False
+    """Whether more effort, or a little less, would give the same blocks."""
+    unit: int | None = None
+    """Of its pipelines, if it has them."""
+    largest_unit: int | None = None
+    """The largest that the same blocks and slots could have."""
+    shares_scratch: bool = False
+    band: tuple[int, int | None] = (0, None)
+    """The sizes for which its scratch is laid out."""

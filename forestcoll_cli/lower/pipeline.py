@@ -1,0 +1,114 @@
+"""The passes from a Schedule to a Program, in order. The runtime's Limits steer each.
+
+Forest -chunk-> Schedule -merge-> -multicast-> Schedule          (compiler/candidates.py)
+Schedule -order-> -select-> Code -thread_blocks-> -scratch-> -synchronise-> -fuse-> Program
+"""
+
+from collections.abc import Iterator
+from math import inf, log
+from typing import NamedTuple
+
+from forestcoll_cli.collectives import Collective
+from forestcoll_cli.lower.chunk import subdivided
+from forestcoll_cli.lower.code import Code
+from forestcoll_cli.lower.fuse import fuse
+from forestcoll_cli.lower.header import SizeRange, claim_sizes, header_for
+from forestcoll_cli.lower.order import order
+from forestcoll_cli.lower.schedule import Medium, Schedule
+from forestcoll_cli.lower.scratch import allocate_scratch
+from forestcoll_cli.lower.select import select_instructions
+from forestcoll_cli.lower.settings import PIPELINE_UNIT, Settings, power_of_two_below
+from forestcoll_cli.lower.streams import require_room, streams_of
+from forestcoll_cli.lower.synchronise import synchronise
+from forestcoll_cli.lower.thread_blocks import assign_thread_blocks
+from forestcoll_cli.targets.program import Program
+from forestcoll_cli.targets.runtimes import Limits
+from forestcoll_cli.targets.target import Target
+
+MOST_SUBDIVIDED_CHUNKS = 512
+MOST_SUBDIVIDED_TRANSFERS = 1 << 16
+"""GPUs times chunks. Cutting finer than these two gains less than a larger file costs."""
+_OVERLAPPING_LANES = 2
+"""With two chunks in flight, a link carries one while the other is loaded or unloaded."""
+
+
+class Lowered(NamedTuple):
+    """A Program that fits its runtime, and what tuning needs to know of it."""
+
+    program: Program
+    sizes: SizeRange
+    unit: int | None
+    largest_unit: int | None
+    is_saturated: bool
+
+    @property
+    def blocks(self) -> int:
+        """The most on any one GPU."""
+        return int(self.program.gpus.blocks.max())
+
+    @property
+    def chunks(self) -> int:
+        return self.program.shape.chunks
+
+
+def lower(schedule: Schedule, target: Target, settings: Settings) -> Lowered:
+    """For one of the `layouts`. Raises DoesNotFitError, as early as counts show it."""
+    limits, schedule = target.runtime.limits, subdivided(schedule, settings.lanes or 1)
+    SizeRange(schedule.chunks * limits.alignment, settings.size or 0).require(settings.size)
+    require_room(schedule, limits, settings)
+    code = _selected(schedule, limits, settings)
+    for run_pass in (assign_thread_blocks, allocate_scratch, synchronise):
+        code = run_pass(code, limits, settings)
+    program = fuse(code, header_for(code, target, settings), limits)
+    program, sizes = claim_sizes(program, code, target, settings)
+    return Lowered(program, sizes, code.unit, code.largest_unit, code.is_saturated)
+
+
+def layouts(schedule: Schedule, limits: Limits, settings: Settings) -> Iterator[Settings]:
+    """The ways to settle what `settings` leaves open, from the most thread blocks to the fewest."""
+    has_passes = (settings.size or inf) > schedule.chunks * PIPELINE_UNIT
+    is_pipelined = not (limits.has_fifos or settings.packets or _is_barrier(schedule))
+    duplexes = [True, False][not (has_passes and is_pipelined) :]
+    for duplex in duplexes if settings.duplex is None else [settings.duplex]:
+        each = settings._replace(duplex=duplex)
+        for lanes in [settings.lanes] if settings.lanes else _lane_counts(schedule, limits, each):
+            yield each._replace(lanes=lanes)
+
+
+def nearest_dividing(lanes: int, pieces: int, most: int) -> int:
+    """The count of lanes that suits a size, which need be no power of two: a gigabyte is not."""
+    suitable = (count for count in range(1, most) if not pieces % count)
+    return min(suitable, key=lambda count: abs(log(count / lanes)))
+
+
+def _lane_counts(schedule: Schedule, limits: Limits, settings: Settings) -> list[int]:
+    """Powers of two to cut each chunk into, from about as many as are wanted down to one."""
+    most = MOST_SUBDIVIDED_CHUNKS // schedule.chunks
+    if most < 2 or settings.packets or _is_barrier(schedule) or not len(schedule.transfers):
+        return [1]
+    counts, wanted = [1], _wanted_lanes(schedule, limits, settings)
+    while 1.5 * counts[0] < wanted and 2 * counts[0] <= most:
+        counts.insert(0, 2 * counts[0])
+    pieces, rest = divmod(settings.size or 0, schedule.chunks * limits.alignment)
+    if pieces and not rest:
+        counts = [nearest_dividing(lanes, pieces, 2 * counts[0]) for lanes in counts]
+    return list(dict.fromkeys(counts))
+
+
+def _wanted_lanes(schedule: Schedule, limits: Limits, settings: Settings) -> float:
+    if limits.has_fifos:
+        # The runtime pipelines only within a chunk, so stages overlap by there being many chunks.
+        return power_of_two_below(
+            max(MOST_SUBDIVIDED_TRANSFERS / schedule.gpu_count / schedule.chunks, 1)
+        )
+    streams = streams_of(_selected(schedule, limits, settings), limits, settings)
+    overlaps = settings.duplex or any(stream.medium is Medium.NETWORK for stream in streams)
+    return max(_OVERLAPPING_LANES * overlaps, *(each.wanted / each.rounds for each in streams))
+
+
+def _selected(schedule: Schedule, limits: Limits, settings: Settings) -> Code:
+    return select_instructions(order(schedule, limits, settings), limits, settings)
+
+
+def _is_barrier(schedule: Schedule) -> bool:
+    return schedule.collective is Collective.BARRIER

@@ -1,0 +1,53 @@
+"""What the passes are told, and how they refuse."""
+
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import NamedTuple
+
+from forestcoll_cli.errors import InfeasibleError
+from forestcoll_cli.targets.runtimes import KIB
+from forestcoll_cli.topology.timing import Timing
+
+PIPELINE_UNIT = 128 * KIB
+
+
+class DoesNotFitError(InfeasibleError):
+    """A schedule passes one of its runtime's limits."""
+
+
+class Settings(NamedTuple):
+    in_place: bool
+    protocol: str
+    max_blocks: int
+    algbw: float
+    """The throughput that the blocks should be able to keep up with."""
+    size: int | None = None
+    """Bytes of the full buffer that must be served."""
+    pipeline_unit: int | None = None
+    zero_copy: bool = False
+    timing: Timing = Timing()
+    lanes: int | None = None
+    """How many pieces of each chunk travel side by side; by default, as many as keep up."""
+    effort: float = 1
+    """Scales the number of thread blocks that are thought to keep up."""
+    duplex: bool | None = None
+    """Whether a plan sends and receives in different blocks; by default, if it has passes."""
+    staged: bool = False
+    """Whether a plan's blocks do one step after another, so that the earlier one goes faster."""
+    band: tuple[int, int] | None = None
+    """The least and the most bytes to claim, where other files serve the rest."""
+    pair_rates: Mapping[tuple[int, int], float] = MappingProxyType({})
+    """What the links allow each two GPUs. With these, transfers may be reordered."""
+
+    @property
+    def packets(self) -> bool:
+        return self.protocol == "packets"
+
+
+def require_within(count: int, limit: int, what: str, remedy: str) -> None:
+    if count > limit:
+        raise DoesNotFitError(f"it needs {count} {what}, and the limit is {limit}; {remedy}")
+
+
+def power_of_two_below(limit: float) -> int:
+    return 1 << int(limit).bit_length() - 1

@@ -1,0 +1,266 @@
+"""The synchronisation pass: turns messages and dependencies into operations that wait.
+
+Before: Code with blocks and scratch, which is right if its tasks run one at a time.
+After: it is right however its blocks interleave, and leaves every count as it found it.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from forestcoll_cli.collectives import Collective
+from forestcoll_cli.columns import (
+    Column,
+    Mask,
+    distinct_rows,
+    group_numbers,
+    occurrences,
+    packed,
+    run_starts,
+    sort_order,
+)
+from forestcoll_cli.lower.code import (
+    NO_OPERAND,
+    Code,
+    Dependencies,
+    Instructions,
+    Phase,
+    Side,
+    Tasks,
+)
+from forestcoll_cli.lower.connections import SMALLER
+from forestcoll_cli.lower.schedule import Medium
+from forestcoll_cli.lower.settings import Settings, require_within
+from forestcoll_cli.targets.program import Opcode, Role, Via
+from forestcoll_cli.targets.runtimes import Limits
+
+_WINDOW = 2
+"""The transfers that can be under way from a sending block to a receiving one."""
+
+
+def synchronise(code: Code, limits: Limits, _: Settings) -> Code:
+    """Raises DoesNotFitError."""
+    added = _steps(code, limits) if limits.has_fifos else _Signals(code, limits).instructions
+    return replace(
+        code,
+        instructions=Instructions.concatenate([code.instructions, *added]),
+        messages=code.messages[:0],
+        dependencies=code.dependencies[:0],
+    )
+
+
+def peers_of(code: Code) -> tuple[Column, Column]:
+    """The task and its peer at the sending end of each message, then at the receiving ends."""
+    messages = code.messages
+    task = np.concatenate([messages.sender, messages.receiver])
+    distance = np.concatenate([messages.distance, -messages.distance])
+    return task, (code.tasks.rank[task] + distance) % code.schedule.gpu_count
+
+
+def ops_outside_tasks(code: Code, peers: int, limits: Limits) -> int:
+    """The pipeline's header, the credits before or after it, and a `nop` after an earlier stage."""
+    return 1 + _WINDOW * -(-peers // limits.channels_per_op) + (code.schedule.longest_run > 1)
+
+
+def most_ops(code: Code, limits: Limits) -> Column:
+    """For each task of a runtime without FIFOs, no fewer than the operations that it will have."""
+    tasks, rows = code.tasks, code.instructions
+
+    def count(task: Column) -> Column:
+        return np.bincount(task, minlength=len(tasks))
+
+    def has(phase: Phase) -> Mask:
+        return count(rows.task[rows.phase == phase]) > 0
+
+    is_target = rows.role == Role.TARGET
+    task = rows.task[is_target]
+    ops = count(task[distinct_rows(task, rows.phase[is_target], rows.op[is_target])])
+    for ends in code.dependencies.columns().values():
+        ops += -(-count(ends) // limits.waits_per_op)
+    ops += 2 * has(Phase.PREPARE) + has(Phase.LOAD) + (tasks.side != Side.SENDER)
+    ops += 3 * (count(code.messages.receiver) > 0)
+    return ops + (count(code.messages.sender) > 0) * np.where(tasks.medium == Medium.NETWORK, 2, 4)
+
+
+def _between_blocks(tasks: Tasks, dependencies: Dependencies) -> Dependencies:
+    return dependencies[tasks.block[dependencies.earlier] != tasks.block[dependencies.later]]
+
+
+def _steps(code: Code, limits: Limits) -> list[Instructions]:
+    """A FIFO synchronises its two ends, so a step names its connection, and the steps it awaits."""
+    tasks, messages, rows = code.tasks, code.messages, code.instructions
+    order = sort_order(tasks.rank, tasks.block, tasks.round)
+    block = group_numbers(tasks.rank, tasks.block)
+    block -= block[order][np.searchsorted(tasks.rank[order], tasks.rank)]
+    position = np.empty(len(tasks), int)
+    position[order] = occurrences(tasks.rank[order], tasks.block[order])
+    # Of the steps of one block, it is enough to await the last.
+    waits = _between_blocks(tasks, code.dependencies)
+    waits = waits[sort_order(-position[waits.earlier])]
+    waits = waits[distinct_rows(waits.later, block[waits.earlier])]
+    awaited = 1 + int(block[waits.earlier].max(initial=0))
+    require_within(awaited, limits.awaitable_blocks, "blocks that others wait for", SMALLER)
+
+    step = rows[distinct_rows(rows.task)]
+
+    def operands(task: Column, **columns: ArrayLike) -> Instructions:
+        own = step[task]
+        return Instructions.of(task, phase=own.phase, op=own.op, code=own.code, **columns)
+
+    ends, peer = peers_of(code)
+    role = np.repeat([Role.SEND, Role.RECEIVE], len(messages))
+    awaits = {"index": block[waits.earlier], "chunks": position[waits.earlier]}
+    return [
+        operands(ends, role=role, rank=peer, index=np.tile(messages.channel, 2)),
+        operands(waits.later, role=Role.AWAIT, rank=tasks.rank[waits.later], **awaits),
+    ]
+
+
+class _Signals:
+    """Nothing is synchronised between ops, and entry t of a signal, wait or port put is done by
+    thread t alone. So a `nop` stands between every such op and the data ops that it guards or
+    publishes. Packets carry their own flags, and need no signals.
+    """
+
+    def __init__(self, code: Code, limits: Limits) -> None:
+        self._code, self._limits, tasks = code, limits, code.tasks
+        self._tasks, self.instructions = tasks, list[Instructions]()
+        self._block = group_numbers(tasks.rank, tasks.block)
+        in_order = sort_order(self._block, tasks.round)
+        self._first_tasks = in_order[run_starts(self._block[in_order])]
+        self._task, self._peer = peers_of(code)
+        self._is_port = tasks.medium[self._task] == Medium.NETWORK
+        self._sends = np.arange(len(self._task)) < len(code.messages)
+        self._data_channel, self._credit_channel = self._number_channels()
+
+        sends, receives = (self._any(self._task[each]) for each in (self._sends, ~self._sends))
+        rows = code.instructions
+        prepares, loads = (
+            self._any(rows.task[rows.phase == p]) for p in (Phase.PREPARE, Phase.LOAD)
+        )
+        self._semaphores(prepares)
+        if code.schedule.collective is Collective.BARRIER:
+            # It needs no slot, and so no word that the receiver is ready.
+            self._nops(Phase.ACQUIRE, tasks.count > 0)
+            self._signal(self._sends, Phase.SIGNAL, Opcode.SIGNAL)
+            self._signal(~self._sends, Phase.WAIT, Opcode.WAIT)
+            self._nops(Phase.WAIT, receives)
+            return
+        self._nops(Phase.ACQUIRE_FIRST, prepares)
+        self._nops(Phase.PREPARE, prepares)
+        self._nops(Phase.AWAIT_READY, sends)
+        self._nops(Phase.LOAD, loads)
+        self._nops(Phase.SEND, sends & (tasks.medium != Medium.NETWORK))
+        self._nops(Phase.WAIT, receives)
+        self._nops(Phase.UNLOAD, tasks.side != Side.SENDER)
+        self._signal(
+            self._sends & self._is_port, Phase.SEND, Opcode.PWS if code.unit else Opcode.RPPKT
+        )
+        if code.unit:
+            self._handshakes()
+            self._pipelines(code.unit)
+
+    def _handshakes(self) -> None:
+        sends, side = self._sends, self._tasks.side[self._task]
+        # "Ready" publishes no data, unless the switch is about to read what was prepared.
+        is_switched = self._tasks.medium[self._task] == Medium.SWITCH
+        ready = np.where(is_switched, Opcode.SIGNAL, Opcode.RLXSIGNAL)
+        await_ready = np.where(is_switched, Opcode.WAIT, Opcode.RLXWAIT)
+        self._signal(~sends & (side == Side.BOTH), Phase.READY, ready, credit=True)
+        self._signal(sends, Phase.AWAIT_READY, await_ready, credit=True)
+        self._signal(sends & ~self._is_port, Phase.SIGNAL, Opcode.SIGNAL)
+        self._signal(~sends, Phase.WAIT, Opcode.WAIT)
+        self._signal(side == Side.RECEIVER, Phase.FREE, Opcode.RLXSIGNAL, credit=True)
+
+        # What follows is done once for each block and peer, outside the pipeline.
+        _, ends, turns = np.unique(
+            packed(self._block[self._task], sends, self._peer),
+            return_index=True,
+            return_counts=True,
+        )
+        # In this order, a channel falls to the same thread in each window.
+        order = sort_order(turns < _WINDOW)
+        ends, turns = ends[order], turns[order]
+        is_port = self._is_port[ends] & (side[ends] == Side.BOTH)
+        self._outside(ends[is_port & ~sends[ends]], Phase.REPLY, Opcode.SIGNAL, 0)
+        self._outside(ends[is_port & sends[ends]], Phase.DRAIN, Opcode.WAIT, 0)
+        for window in range(_WINDOW):
+            used = ends[turns > window]
+            self._outside(used[side[used] == Side.RECEIVER], Phase.PRIME, Opcode.RLXSIGNAL, window)
+            self._outside(used[side[used] == Side.SENDER], Phase.DRAIN, Opcode.RLXWAIT, window)
+
+    def _pipelines(self, unit: int) -> None:
+        """The last immediate, the length of the body, is known only once operations are fused."""
+        first = self._first_tasks
+        for value in (unit // 16, self._tasks.count[first], 0):
+            self._add(first, Phase.PIPELINE, Opcode.PIPELINE, role=Role.IMMEDIATE, index=value)
+
+    def _semaphores(self, prepares: Mask) -> None:
+        """Pipelines of unequal runs have unequal passes, so one waits for the other's end."""
+        tasks, block = self._tasks, self._block
+        earlier, later = _between_blocks(tasks, self._code.dependencies).columns().values()
+        is_whole = (tasks.count[earlier] != tasks.count[later]) & bool(self._code.unit)
+        earlier, later = (
+            np.where(is_whole, self._first_tasks[block[task]], task) for task in (earlier, later)
+        )
+        distinct = distinct_rows(later, earlier)
+        earlier, later, is_whole = earlier[distinct], later[distinct], is_whole[distinct]
+        number = occurrences(tasks.rank[later])
+        acquire = np.where(prepares[later], Phase.ACQUIRE_FIRST, Phase.ACQUIRE)
+        for task, phase, code in (
+            (earlier, np.where(is_whole, Phase.LEAVE, Phase.RELEASE), Opcode.SEM_RELEASE),
+            (later, np.where(is_whole, Phase.ENTER, acquire), Opcode.SEM_ACQUIRE),
+        ):
+            op = occurrences(task, phase) // self._limits.waits_per_op
+            self._add(task, phase, code, op=op, role=Role.SEMAPHORE, index=number)
+        self._nops(Phase.ENTER, self._any(later[is_whole]))
+
+    def _number_channels(self) -> tuple[Column, Column]:
+        """For each end of a message, the channel of its data's signal, and that of its credit.
+
+        A's k-th channel to B pairs with B's k-th to A, so both number theirs by group of blocks,
+        and then by the way that data goes. Between ranks that a symmetry swaps, the two ways cannot
+        be told apart. There data takes one channel both ways, and credits the other.
+        """
+        schedule, tasks = self._code.schedule, self._tasks[self._task]
+        twice = 2 * np.tile(self._code.messages.distance, 2)
+        is_opposite, is_duplex = twice == schedule.gpu_count, tasks.side != Side.BOTH
+        is_swapped = is_duplex & is_opposite & self._is_port & (schedule.copies > 1)
+        way = np.where(
+            is_opposite, (tasks.rank < self._peer) == self._sends, twice < schedule.gpu_count
+        )
+        way &= is_duplex & ~is_swapped
+        pair, group = packed(tasks.rank, self._is_port, self._peer), tasks.block // len(Side)
+        pairs = np.concatenate([pair, pair[is_swapped]])
+        groups = np.concatenate([2 * group + way, 2 * group[is_swapped] + 1])
+        _, first, channel = np.unique(packed(pairs, groups), return_index=True, return_inverse=True)
+        number = occurrences(pairs[first])[channel[: len(pair)]]
+        return number, number + is_swapped
+
+    def _signal(self, ends: Mask, phase: Phase, code: ArrayLike, credit: bool = False) -> None:
+        code = np.broadcast_to(code, len(ends))[ends]
+        self._add(self._task[ends], phase, code, **self._channels(ends, credit))
+
+    def _outside(self, ends: Column, phase: Phase, code: Opcode, window: int) -> None:
+        task, most = self._first_tasks[self._block[self._task[ends]]], self._limits.channels_per_op
+        op = window * self._limits.channels_per_block + occurrences(task) // most
+        self._add(task, phase, code, op=op, **self._channels(ends, credit=True))
+
+    def _channels(self, ends: Mask | Column, credit: bool) -> dict[str, ArrayLike]:
+        return {
+            "via": np.where(self._is_port[ends], Via.PORT, Via.MEMORY),
+            "role": Role.CHANNEL,
+            "rank": self._peer[ends],
+            "index": (self._credit_channel if credit else self._data_channel)[ends],
+        }
+
+    def _nops(self, phase: Phase, tasks: Mask) -> None:
+        self._add(np.flatnonzero(tasks), phase, Opcode.NOP, is_after=True, role=NO_OPERAND)
+
+    def _add(self, task: Column, phase: ArrayLike, code: ArrayLike, **columns: ArrayLike) -> None:
+        columns.setdefault("rank", self._tasks.rank[task])
+        self.instructions.append(Instructions.of(task, phase=phase, code=code, **columns))
+
+    def _any(self, task: Column) -> Mask:
+        return np.bincount(task, minlength=len(self._tasks)) > 0
