@@ -82,8 +82,9 @@ def gather_operands(parts: Sequence[Listed], dropped: Mask) -> tuple[Column, Ope
         column, start = np.empty(len(op), kind), 0
         for part in parts:
             values = part[field]
-            wide = kind is np.int32 and isinstance(values, np.ndarray)
-            column[start : start + len(part.op)] = values.clip(-_FAR, _FAR) if wide else values
+            if kind is np.int32 and isinstance(values, np.ndarray):
+                values = values.clip(-_FAR, _FAR)
+            column[start : start + len(part.op)] = values
             start += len(part.op)
         columns.append(column.take(order))
     counts = np.bincount(op, minlength=len(dropped)) * ~dropped

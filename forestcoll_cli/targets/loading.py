@@ -8,7 +8,6 @@ from pathlib import Path
 from stat import S_ISREG
 from typing import BinaryIO, TypeVar
 
-from forestcoll_cli.collector import collector_paused
 from forestcoll_cli.errors import InputError
 from forestcoll_cli.targets import bounds
 from forestcoll_cli.targets.msccl.read import Algorithm, read_xml
@@ -32,9 +31,8 @@ def parse(text: bytes, name: str, runtime: Runtime) -> Program:
     return file.program
 
 
-@collector_paused()
 def load(path: Path, name: str, runtime: Runtime | None) -> Plan | Algorithm:
-    """Raises InputError if it is neither, or not of the runtime's format. `name` is for messages."""
+    """Raises InputError if it is neither, or not of the runtime's format."""
     with _explained(name):
         paths = rank_files(path)
     if not paths:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple, SupportsInt
 
 import numpy as np
 
@@ -44,8 +44,8 @@ class Flattened:
     def __getitem__(self, table: str) -> Rows:
         return self.tables[table]
 
-    def quote(self, word: Any) -> str:
-        return self.words[word][:20]
+    def quote(self, word: SupportsInt) -> str:
+        return self.words[int(word)][:20]
 
 
 @dataclass(frozen=True)

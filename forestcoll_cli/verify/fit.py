@@ -2,8 +2,9 @@
 
 from forestcoll_cli.errors import InputError
 from forestcoll_cli.targets.findings import Kind
-from forestcoll_cli.targets.program import Header, Shape
+from forestcoll_cli.targets.program import Header, Program, Shape
 from forestcoll_cli.targets.shapes import ROOTED
+from forestcoll_cli.targets.target import target_of
 from forestcoll_cli.verify.verdict import IN_PLACE, OUT_OF_PLACE, Request, Support
 
 _RESIDENT_ON_A100 = 108
@@ -39,3 +40,11 @@ def check_fit(header: Header, blocks: int, request: Request, support: Support) -
             f"Verified for root {root}. Runtimes ignore the root when they select a file, "
             "so a call with another root would give wrong data."
         )
+
+
+def check_resources(program: Program, request: Request, support: Support) -> None:
+    """Only after the other checks have passed, which place each limit that they share."""
+    if not support.findings:
+        findings, notes = target_of(support.runtime).review(program, request.box_of)
+        support.findings.extend(findings)
+        support.notes += notes

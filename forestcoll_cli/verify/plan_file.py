@@ -13,7 +13,7 @@ from forestcoll_cli.targets.runtimes import PlanRuntime
 from forestcoll_cli.targets.target import target_of
 from forestcoll_cli.topology.model import Seating
 from forestcoll_cli.units import format_size
-from forestcoll_cli.verify.fit import check_fit
+from forestcoll_cli.verify.fit import check_fit, check_resources
 from forestcoll_cli.verify.verdict import Request, Support
 
 _STALE_DATA = (
@@ -40,9 +40,6 @@ def judge_plan(plan: Plan, runtime: PlanRuntime, request: Request) -> Support:
     support.serve(_sizes(program, runtime, support), request.size)
     if plan.findings or support.wanted is None or support.wanted.max is None:
         return support
-    if not plan.absent:
-        support.program = program
-        support.findings.extend(target_of(runtime).faults(program, request.box_of))
     if request.box_of is not None:
         _check_routes(plan, program.period, request.box_of, runtime, support.findings)
     chunks = program.shape.chunks
@@ -53,6 +50,9 @@ def judge_plan(plan: Plan, runtime: PlanRuntime, request: Request) -> Support:
         support.findings.add(Kind.TRAP, fault)
     if Opcode.PWSF in plan.first_use and not runtime.put_flushes:
         support.notes.append("pwsf does not flush on this version; it has been verified as pws.")
+    if not plan.absent:
+        support.program = program
+        check_resources(program, request, support)
     return support
 
 

@@ -43,7 +43,9 @@ def verify_runtime_file(
     if isinstance(file, Plan):
         versions = runtimes_of(PlanRuntime, runtime, request.name)
         supports = [judge_plan(file, each, request) for each in versions]
-        return _verdict(supports, file.program and file.program.shape, file.program, request)
+        return _verdict(
+            supports, file.program.shape if file.program else None, file.program, request
+        )
     runtimes = runtimes_of(XmlRuntime, runtime, request.name)
     supports = [judge_xml(file, each, request) for each in runtimes]
     return _verdict(supports, file.shape, file.program, request)
@@ -68,7 +70,7 @@ def verify_program(
 def check_rank_file(
     path: str | os.PathLike[str], rank: int, program: Program, runtime: Runtime
 ) -> list[Finding]:
-    """Where a written file departs from that rank of a Program, its views of the others included."""
+    """Where a written file, its views of other ranks included, departs from a Program."""
     name = os.fspath(path)
     file = load_rank(Path(path), name, runtimes_of(PlanRuntime, runtime, name)[0])
     return list(Findings(differences(file, rank, program)))

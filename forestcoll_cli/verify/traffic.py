@@ -60,7 +60,7 @@ def _transfers(batch: Batch) -> tuple[Column, np.ndarray]:
         (is_first & summed, switch, rank),
         (is_first & summed, rank, switch),
     ):
-        keys.append((sender * (switch + 1) + receiver)[rows])
+        keys.append(np.add(sender * (switch + 1), receiver)[rows])
         amounts.append(chunks[rows] * weight[batch.op[rows]])
     return _totals(keys, amounts)
 

@@ -36,7 +36,7 @@ class Verdict:
     """Whether it was executed, at sizes that stand for all that it serves."""
     blocks: int
     """The most on one GPU."""
-    program: Program | None = field(repr=False)
+    program: Program | None = field(repr=False, compare=False)
     """As `runtime` reads it. None if it fails the static checks, or some ranks are absent."""
 
     @property

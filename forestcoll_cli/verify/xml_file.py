@@ -8,14 +8,14 @@ import numpy as np
 from forestcoll_cli.columns import distinct_rows
 from forestcoll_cli.targets.findings import Finding, Findings, Kind
 from forestcoll_cli.targets.msccl.read import Algorithm
+from forestcoll_cli.targets.msccl.resources import MISCOUNTED
 from forestcoll_cli.targets.msccl.rules import check_unwritten
 from forestcoll_cli.targets.program import Header, Opcode, Program, Role, Shape, Sizes
-from forestcoll_cli.targets.runtimes import GIB, XmlRuntime
+from forestcoll_cli.targets.runtimes import XmlRuntime
 from forestcoll_cli.targets.shapes import PER_SHARD
-from forestcoll_cli.targets.target import MORE_THAN_ANY_GPU, target_of
+from forestcoll_cli.targets.target import MORE_THAN_ANY_GPU
 from forestcoll_cli.units import format_size
-from forestcoll_cli.verify.fit import check_fit
-from forestcoll_cli.verify.traffic import traffic_of
+from forestcoll_cli.verify.fit import check_fit, check_resources
 from forestcoll_cli.verify.verdict import Request, Support
 
 _COMMON_COLLECTIVES = frozenset({"allgather", "allreduce", "alltoall", "broadcast", "reduce"})
@@ -47,20 +47,22 @@ def _judge(
     check_fit(header, int(program.gpus.blocks.max()) if program else 0, request, support)
     if runtime.original and shape.collective == "alltoall" and header.in_place:
         findings.add(Kind.INVALID, "alltoall cannot run in place")
-    if program and not findings:
-        findings.extend(target_of(runtime).faults(program, request.box_of))
-    if program:
-        findings.extend(_step_faults(program, runtime))
-    if program and not findings:
-        _check_proxy(program, request, support)
-    if program and runtime.original:
-        _check_scratch(program, support)
+    if header.protocol == "Simple" and shape.collective in MISCOUNTED and request.box_of is None:
+        support.notes.append(
+            "Only for one box: the network proxy and the kernel count FIFO steps differently for "
+            f"{shape.collective} with Simple; use LL or LL128."
+        )
     if not support.placements:
         findings.add(Kind.INVALID, "inplace and outofplace are both 0, so it never runs")
     support.serve(Sizes.within(header.min_bytes, header.max_bytes, shape.chunks), request.size)
     if support.wanted:
         support.notes.append(_size_note(shape))
-    support.program = program
+    if program:
+        support.program = program
+        findings.extend(_step_faults(program, runtime))
+        if runtime.original:
+            _check_scratch(program, support)
+        check_resources(program, request, support)
 
 
 def _header_faults(file: Algorithm, shape: Shape, runtime: XmlRuntime) -> Iterator[Finding]:
@@ -96,7 +98,7 @@ def _limit_faults(file: Algorithm, runtime: XmlRuntime) -> Iterator[Finding]:
 
 def _step_faults(program: Program, runtime: XmlRuntime) -> Iterator[Finding]:
     code, safe = program.ops.code, runtime.merged_reductions
-    for kind in np.flatnonzero(np.bincount(code)):
+    for kind in np.flatnonzero(np.bincount(code)).tolist():
         if Opcode(kind).name.lower().replace("copy", "cpy") not in runtime.step_types:
             where, types = program.place(int(np.argmax(code == kind))), sorted(runtime.step_types)
             yield Finding(Kind.INVALID, f"{where}: the runtime runs only {', '.join(types)}")
@@ -109,28 +111,12 @@ def _step_faults(program: Program, runtime: XmlRuntime) -> Iterator[Finding]:
                 yield Finding(Kind.TRAP, f"{program.place(op)}: {message}")
 
 
-def _check_proxy(program: Program, request: Request, support: Support) -> None:
-    collective, box_of = program.shape.collective, request.box_of
-    if program.header.protocol != "Simple" or collective not in ("broadcast", "reduce"):
-        return
-    trap = (
-        f"the network proxy and the kernel count FIFO steps differently for {collective} "
-        "with Simple; use LL or LL128"
-    )
-    if box_of is None:
-        support.notes.append(f"Only for one box: {trap}.")
-    elif any(box_of[sender] != box_of[receiver] for sender, receiver in traffic_of(program).pairs):
-        support.findings.add(Kind.TRAP, f"it crosses boxes, where {trap}")
-
-
 def _check_scratch(program: Program, support: Support) -> None:
     largest = (program.header.max_bytes or 0) + 1
     needed = largest * int(program.gpus.scratch_chunks.max()) // program.shape.chunks
     cost = f"maxBytes makes msccl reserve {format_size(needed)} of scratch on a GPU at start-up"
     if needed > MORE_THAN_ANY_GPU:
         support.findings.add(Kind.TRAP, cost)
-    elif needed >= GIB:
-        support.notes.append(f"{cost}.")
 
 
 def _size_note(shape: Shape) -> str:

@@ -28,7 +28,6 @@ BAD = {
     "deep xml": ("<algo>" + "<a>" * 100_000, "nested"),
     "many gpus": (swap_allgather(ngpus=10**12), "ngpus is"),
     "many chunks": (swap_allgather(nchunksperloop=10**12), "nchunksperloop is"),
-    "much scratch": (XML.replace('s_chunks="0"', 's_chunks="16000000"'), "too many chunks"),
     "deep json": ('{"gpus":' + "[" * 100_000 + "]" * 100_000 + "}", "the-file"),
     "trailing comma": ('{\n"gpus": [],\n}', "the-file:2: not valid JSON"),
     "utf-16": (JSON.encode("utf-16"), "UTF-16"),
@@ -44,6 +43,10 @@ def test_bad_files_get_a_clear_error(verify, name):
     content, words = BAD[name]
     with pytest.raises(InputError, match=re.escape(words)):
         verify(content)
+
+
+def test_scratch_that_is_never_used_costs_nothing(passes):
+    passes(XML.replace('s_chunks="0"', 's_chunks="16000000"'))
 
 
 def test_deeply_nested_pipelines_are_not_followed(fails):

@@ -159,7 +159,8 @@ def test_layout_and_unknown_keys_change_nothing(verify, execute):
         json.dumps(document, indent="\t", sort_keys=True),
         "\ufeff" + by_line(document),
     ):
-        assert verify(text, execute=execute) == expected
+        verdict = verify(text, execute=execute)
+        assert verdict == expected and verdict.traffic == expected.traffic
 
 
 def test_a_key_after_the_gpus_counts(verify):

@@ -155,9 +155,9 @@ def _read_blocks(file: Algorithm, flat: Flattened, shape: Shape, limits: XmlRunt
     peers = Peers(*spread(blocks), rows["send"][order], rows["recv"][order], channel[order], order)
     reader = StepReader(replace(flat, tables={"step": steps}), peers, file.findings, limits)
     reader.check_declared(file.declared, shape)
-    *tables, labels = reader.read()
+    thread_blocks, ops, operands, labels = reader.read()
     gpus = Gpus(blocks, file.declared[:, 2], np.zeros_like(blocks))
-    file.program = Program(file.header(limits), gpus, *tables, labels=labels)
+    file.program = Program(file.header(limits), gpus, thread_blocks, ops, operands, (), labels)
     check_algorithm(file.program, peers, limits, file.findings)
 
 

@@ -9,6 +9,7 @@ from forestcoll_cli.columns import (
     Column,
     Table,
     occurrences,
+    offsets,
     packed,
     run_positions,
     run_starts,
@@ -67,9 +68,10 @@ def check_algorithm(program: Program, peers: Peers, limits: XmlRuntime, findings
     most, message = limits.chunks_per_step, "cnt is {}, but must be from 1 to {}"
     faults.add((own.chunks < 1) | (own.chunks > most), Kind.LIMIT, message, own.chunks, most, of=op)
     scratch = program.gpus.scratch_chunks[peers.rank[block[rows]]]
-    length = np.choose(own.buffer, (shape.input_chunks, shape.output_chunks, scratch), mode="clip")
+    length = np.where(own.buffer == Buffer.INPUT, shape.input_chunks, shape.output_chunks)
+    length = np.where(own.buffer >= Buffer.SCRATCH, scratch, length)
     end, message = own.index + own.chunks, "it uses chunks {} to {}, but {} has {}"
-    values = (own.index, end - 1, lambda row: Buffer(own.buffer[row]).name.lower(), length)
+    values = (own.index, end - 1, lambda row: Buffer(int(own.buffer[row])).name.lower(), length)
     faults.add((own.index < 0) | (end > length), Kind.INVALID, message, *values, of=op)
     # In a symmetric Program, some rank has each offset moved to the last period.
     moved = (own.buffer < Buffer.SCRATCH) & (length == shape.chunks)
@@ -96,7 +98,7 @@ def _check_ends(peers: Peers, limits: XmlRuntime, findings: Findings) -> None:
     )
     first = np.arange(len(peers)) - run_positions(run_starts(peers.rank, peers.channel))
     for role, peer, way in (("sending", peers.send, "to"), ("receiving", peers.receive, "from")):
-        before = np.cumsum(peer >= 0) - (peer >= 0)
+        before = offsets(np.minimum(peer + 1, 1))[:-1]
         message = "it comes after {} {} blocks on channel {}, and overruns their table"
         faults.add(before - before[first] >= table, Kind.LIMIT, message, table, role, peers.channel)
         wrong = (peer >= 0) & (occurrences(first, peer) > 0)

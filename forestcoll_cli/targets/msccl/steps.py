@@ -168,5 +168,5 @@ class StepReader:
 
 def _totals(values: Column | Mask, block: Column) -> Column:
     """The running total within each block, a row's own value included."""
-    totals = offsets(values)
+    totals = offsets(values.astype(np.int64))
     return totals[1:] - totals[np.searchsorted(block, block)]

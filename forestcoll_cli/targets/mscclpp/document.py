@@ -172,9 +172,8 @@ def _lines(stream: BinaryIO, name: str) -> Iterator[Flattened]:
             if not text.endswith(b"}"):
                 # Parsing a large file whole, only to find the same, would take gigabytes.
                 stream.seek(0)
-                raise InputError(
-                    "not valid JSON: the file is cut short", name, _count_lines(stream)
-                )
+                lines = sum(1 for _ in stream)
+                raise InputError("not valid JSON: the file is cut short", name, lines)
             if not (close := _CLOSE.match(text, max(text.rfind(b"]"), 0))):
                 raise OtherLayoutError
             text = text[: close.start()]
@@ -184,10 +183,6 @@ def _lines(stream: BinaryIO, name: str) -> Iterator[Flattened]:
             flat = flatten(gpus, rank)
         rank += len(flat["gpus"]["id"])
         yield flat
-
-
-def _count_lines(stream: BinaryIO) -> int:
-    return sum(1 for _ in stream)
 
 
 def _entries(gpus: list[Json], step: int) -> Iterator[Flattened]:

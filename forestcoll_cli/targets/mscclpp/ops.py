@@ -1,6 +1,7 @@
 """Turns the operations of some GPUs, as the file spells them, into those of a Program."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
@@ -51,7 +52,8 @@ class OpReader:
         self._flat, self._references, self._limits = flat, references, limits
         self._rows, self._block = flat["ops"], flat["ops"]["owner"]
         self._rank = block_ranks[self._block]
-        self._faults = Faults(block_faults.findings, block_faults.bad[self._block], self._place)
+        place = partial(_place, flat, block_ranks)
+        self._faults = Faults(block_faults.findings, block_faults.bad[self._block], place)
         self._code, self._via = self._codes(), self._types()
 
     def read(self) -> tuple[Blocks, Ops, Operands]:
@@ -103,7 +105,8 @@ class OpReader:
         words = self._rows["channel_type"]
         wrong = (words != ABSENT) & ((words < FIRST_VIA) | (words >= FIRST_OP))
         self._faults.add(wrong, Kind.INVALID, "channel_type is one of memory, port, switch, none")
-        return words.clip(FIRST_VIA, FIRST_OP - 1) - FIRST_VIA
+        via: Column = words.clip(FIRST_VIA, FIRST_OP - 1) - FIRST_VIA
+        return via
 
     def _chunks(self, role: Role, key: str, moves: Mask) -> Iterator[Listed]:
         faults, references = self._faults, self._references
@@ -197,10 +200,11 @@ class OpReader:
         first = offsets(np.maximum(self._rows[key], 0) * wanted)
         return rows, np.arange(len(rows["owner"])) - first[rows["owner"]]
 
-    def _place(self, op: int) -> str:
-        block, bodies = self._block[op], self._rows["ops"]
-        first = int(np.searchsorted(self._block, block))
-        headers = np.flatnonzero(bodies[first:op] > 0)
-        step = step_name(op - first, zip(headers, bodies[first + headers], strict=True))
-        number = self._flat["blocks"]["id"][block]
-        return place_name(self._rank[op], number, step, self._flat.quote(self._rows["name"][op]))
+
+def _place(flat: Flattened, ranks: Column, op: int) -> str:
+    rows = flat["ops"]
+    block, bodies = rows["owner"][op], rows["ops"]
+    first = int(np.searchsorted(rows["owner"], block))
+    headers = np.flatnonzero(bodies[first:op] > 0)
+    step = step_name(op - first, zip(headers, bodies[first + headers], strict=True))
+    return place_name(ranks[block], flat["blocks"]["id"][block], step, flat.quote(rows["name"][op]))

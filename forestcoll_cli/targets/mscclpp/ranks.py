@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -44,15 +45,14 @@ def merge(files: Iterable[tuple[int, PlanFile]]) -> PlanFile:
     if not parts:
         return replace(first[1], findings=findings)
     contents, gpus = Contents.concatenate(list(parts.values())), len(first[1].contents.entries)
-    columns = {key: np.zeros(gpus, own.dtype) for key, own in contents.entries.columns().items()}
-    for key, own in contents.entries.columns().items():
-        columns[key][list(parts)] = own
+    columns = np.zeros((len(contents.entries.columns()), gpus), np.int32)
+    columns[:, list(parts)] = list(contents.entries.columns().values())
     for rank, view in seen.items():
         known = {key: value for key, value in view.items() if key[0] in parts}
         real = _toward(contents.wiring, rank, gpus, gpus)
         findings.extend(_misjudged(rank, known, {k: v for k, v in real.items() if k[0] in parts}))
     return replace(
-        first[1], contents=replace(contents, entries=Entries(**columns)), findings=findings
+        first[1], contents=replace(contents, entries=Entries(*columns)), findings=findings
     )
 
 
@@ -118,16 +118,23 @@ def _other_program(read: Program, rank: int, program: Program) -> str | None:
 
 def _toward(wiring: Wiring, rank: int, gpus: int, period: int) -> Toward:
     """A peer's channels matter only where they outnumber the rank's own to it."""
-    channels, remotes = (rows[(rank - rows.peer) % period == 0] for rows in wiring[:2])
-    channels, remotes = (
-        replace(rows, peer=(rows.rank + rank - rows.peer) % gpus) for rows in (channels, remotes)
-    )
+    mirrored = Wiring(*(_mirrored(rows, rank, gpus, period) for rows in wiring[:2]))
     own = _from(wiring.of(rank % period), rank - rank % period, gpus)
     return {
         key: value
-        for key, value in _from(Wiring(channels, remotes), 0, gpus).items()
-        if isinstance(value, tuple) or value > own.get(key, 0)
+        for key, value in _from(mirrored, 0, gpus).items()
+        if _matters(value, own.get(key))
     }
+
+
+def _matters(theirs: object, own: object) -> bool:
+    return not (isinstance(theirs, int) and isinstance(own, int) and theirs <= own)
+
+
+def _mirrored(rows: Any, rank: int, gpus: int, period: int) -> Any:
+    """The channels or remote buffers that name a rank, each with its owner as the peer."""
+    rows = rows[(rank - rows.peer) % period == 0]
+    return replace(rows, peer=(rows.rank + rank - rows.peer) % gpus)
 
 
 def _from(wiring: Wiring, shift: int, gpus: int) -> Toward:

@@ -35,7 +35,11 @@ class Entries(Table):
     semaphores: Column
     input_chunks: Column
     output_chunks: Column
-    is_whole: Mask
+    lists_blocks: Column
+
+    @property
+    def is_whole(self) -> Mask:
+        return self.lists_blocks.astype(bool)
 
 
 @dataclass(frozen=True)
@@ -172,8 +176,8 @@ def _entries(flat: Flattened, ranks: Column, faults: Faults) -> Entries:
     _check_ids(faults, rows["id"], ranks)
     message = "a kernel cannot be launched without blocks"
     faults.add(rows["threadblocks"] == 0, Kind.INVALID, message)
-    columns = (rows["threadblocks"], scratch, rows["semaphores"], inputs, outputs)
-    return Entries(*(np.maximum(column, 0).astype(np.int32) for column in columns), whole)
+    columns = (rows["threadblocks"], scratch, rows["semaphores"], inputs, outputs, whole)
+    return Entries(*(np.maximum(column, 0).astype(np.int32) for column in columns))
 
 
 def _check_ids(faults: Faults, ids: Column, positions: Column) -> None:

@@ -183,7 +183,7 @@ class _Moves:
             "it uses chunks {} to {}, but {} has {}",
             own.index,
             end - 1,
-            lambda row: Buffer(min(own.buffer[row], _SCRATCH)).name.lower(),
+            lambda row: Buffer(min(int(own.buffer[row]), _SCRATCH)).name.lower(),
             length,
         )
         if header.protocol != "packets":
@@ -252,7 +252,7 @@ class _Moves:
         for wrong, message in (
             (
                 in_scratch & (~pipelined | (self._slices > 1)),
-                "it overruns the slot; only operations in a pipeline, without tbg_info, wrap around",
+                "it overruns the slot; only pipelined operations without tbg_info wrap around",
             ),
             (
                 in_scratch

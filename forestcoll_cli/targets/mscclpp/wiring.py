@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, SupportsInt
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -136,5 +136,5 @@ def check_groups(groups: Sequence[SwitchGroup], gpus: int, findings: Findings) -
             )
 
 
-def via_name(via: int) -> str:
-    return Via(via).name.lower()
+def via_name(via: SupportsInt) -> str:
+    return Via(int(via)).name.lower()
