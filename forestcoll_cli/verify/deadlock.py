@@ -1,80 +1,61 @@
 """Explains why blocks are stuck: a cycle of waits, or a wait that nothing answers."""
 
-from collections.abc import Iterator
+import numpy as np
 
-from forestcoll_cli.targets.program import (
-    Barrier,
-    Block,
-    Buffer,
-    Counter,
-    Move,
-    Pipeline,
-    Post,
-    Program,
-    Step,
-)
-from forestcoll_cli.verify.scheduler import Need
-from forestcoll_cli.verify.strand import Strand
+from forestcoll_cli.columns import Column
+from forestcoll_cli.targets.program import Buffer, Opcode, Role
+from forestcoll_cli.verify.execution import Execution
+from forestcoll_cli.verify.trace import Need
 
 _LINKS_SHOWN = 8
 
 
-def explain_deadlock(program: Program, stuck: dict[Strand, Need]) -> str:
-    providers: dict[Need, list[Strand]] = {need: [] for need in stuck.values()}
-    strands = sorted(stuck, key=lambda strand: (strand.rank, strand.block))
-    for strand in strands:
-        for need in _provides(strand, program.gpus[strand.rank].blocks[strand.block]):
-            if need in providers and not (need[0] == "barrier" and stuck[strand] == need):
-                providers[need].append(strand)
-    chain: dict[Strand, int] = {}
-    strand = strands[0]
-    while strand not in chain:
-        chain[strand] = len(chain)
-        if not providers[stuck[strand]]:
-            return f"{_link(strand, stuck)}, which no running block provides"
-        strand = providers[stuck[strand]][0]
-    cycle = list(chain)[chain[strand] :]
-    links = [_link(member, stuck) for member in cycle[:_LINKS_SHOWN]]
-    if len(cycle) > _LINKS_SHOWN:
-        links.append(f"{len(cycle) - _LINKS_SHOWN} more blocks")
+def explain_deadlock(run: Execution) -> str:
+    stalls = run.trace.stalls
+    chain: dict[int, str] = {}
+    row = 0
+    while row not in chain:
+        awaited, blocks = _awaited(run, row)
+        chain[row] = f"{run.resolved.place(stalls.op[row], stalls.lap[row])} waits for {awaited}"
+        rows = np.minimum(np.searchsorted(stalls.block, blocks), len(stalls) - 1)
+        if not len(rows := rows[stalls.block[rows] == blocks]):
+            return f"{chain[row]}, which no running block provides"
+        row = int(rows.min())
+    links = list(chain.values())[list(chain).index(row) :]
+    if len(links) > _LINKS_SHOWN:
+        links[_LINKS_SHOWN:] = [f"{len(links) - _LINKS_SHOWN} more blocks"]
     return f"a cycle of waits: {' -> '.join(links)} -> back to the first"
 
 
-def _provides(strand: Strand, ops: Block) -> Iterator[Need]:
-    for position, op in enumerate(ops):
-        match op:
-            case Post():
-                yield from op.counters
-            case Barrier():
-                yield ("barrier", strand.rank, op.number)
-            case Pipeline():
-                yield from _provides(strand, op.body)
-            case Step():
-                yield ("step", strand.rank, strand.block, position)
-                yield ("data", op.send)
-                yield ("room", op.receive)
-            case Move():
-                for rank, buffer, first in op.targets:
-                    if buffer is Buffer.PACKETS:
-                        chunks = range(first, first + op.chunks)
-                        yield from (("packet", rank, buffer, chunk) for chunk in chunks)
+def _awaited(run: Execution, row: int) -> tuple[str, Column]:
+    """What a block waits for, and the blocks that can provide it."""
+    program, resolved, stalls = run.program, run.resolved, run.trace.stalls
+    need, subject, operands = stalls.need[row], stalls.subject[row], program.operands
 
+    def blocks_of(ops: Column) -> Column:
+        return np.searchsorted(program.first_op, ops, "right") - 1
 
-def _link(strand: Strand, stuck: dict[Strand, Need]) -> str:
-    return f"{strand.where()} waits for {_describe(stuck[strand])}"
-
-
-def _describe(need: Need) -> str:
-    match need:
-        case Counter():
-            return str(need)
-        case ("data", connection):
-            return f"data on {connection}"
-        case ("room", connection):
-            return f"a free FIFO slot on {connection}"
-        case ("step", _, block, _):
-            return f"block {block}"
-        case ("barrier", _, number):
-            return f"barrier {number}"
-        case _:
-            return f"packets in scratch chunk {need[-1]}"
+    if need == Need.STEP:
+        first = program.first_block[resolved.rank_of_block[subject]]
+        return f"block {subject - first}", np.array([subject])
+    if need == Need.BARRIER:
+        first, end = program.first_op[program.first_block[[subject, subject + 1]]]
+        ops = first + np.flatnonzero(program.ops.code[first:end] == Opcode.BARRIER)
+        number = operands.index[program.first_operand[stalls.op[row]]]
+        ops = ops[operands.index[program.first_operand[ops]] == number]
+        arrived = blocks_of(np.intersect1d(ops, stalls.op))
+        return f"barrier {number}", np.setdiff1d(blocks_of(ops), arrived)
+    if need == Need.PACKET:
+        rows = np.flatnonzero((operands.buffer == Buffer.PACKETS) & (operands.role == Role.TARGET))
+        chunk = (subject - run.layout.first_cells(rows)) // run.layout.strides[Buffer.PACKETS]
+        rows = rows[(chunk >= 0) & (chunk < operands.chunks[rows])]
+        ops = np.searchsorted(program.first_operand, rows, "right") - 1
+        return f"packets in scratch chunk {run.layout.locate(subject)[2]}", blocks_of(ops)
+    uses, counter = (
+        resolved.uses[np.flatnonzero(resolved.uses.counter == subject)],
+        resolved.counters.describe(subject),
+    )
+    if need == Need.ROOM:
+        return f"a free FIFO slot on {counter}", blocks_of(uses.op[uses.surplus < 0])
+    is_fifo = not resolved.counters.kind[subject]
+    return "data on " * is_fifo + counter, blocks_of(uses.op[uses.surplus > 0])

@@ -1,112 +1,152 @@
 """Checks that a launch keeps clear of the caller's work around it, and of the next launch."""
 
-from collections.abc import Iterator
-from functools import reduce
+from collections import defaultdict
+from functools import cache, reduce
 from operator import or_
 
-from forestcoll_cli.targets.findings import Findings, Kind
-from forestcoll_cli.targets.program import Buffer, Place
-from forestcoll_cli.verify.machine import Machine
-from forestcoll_cli.verify.memory import is_published
-from forestcoll_cli.verify.strand import Visit
+import numpy as np
+
+from forestcoll_cli.columns import Column, Mask
+from forestcoll_cli.targets.findings import MOST_OF_A_KIND, Findings, Kind
+from forestcoll_cli.targets.program import Buffer, Role
+from forestcoll_cli.verify.execution import Execution
+from forestcoll_cli.verify.trace import NEVER, THREADS, Conflicts, Hazard
 
 ONE_SIZE = (
     "Scratch is protected from the next launch only chunk by chunk, so launches of different "
     "sizes on the same allocations need a synchronisation of all ranks between them."
 )
 
+_FROM_ALL_TO_ALL = ("allgather", "reducescatter", "allreduce", "alltoall")
+_EXAMINED = 64
+_EVENTS_WORTH_A_SWEEP = 1 << 20
 
-class Boundaries:
-    """Where the events of a finished run stand relative to each kernel's start and end."""
 
-    def __init__(self, machine: Machine, findings: Findings) -> None:
-        self._machine = machine
-        self._findings = findings
-        order = machine.order
-        self._exits = [
-            order.event([rank, *(strand.synced for strand in strands)])
-            for rank, strands in enumerate(machine.strands)
-        ]
-        self._started = order.started_before()
-        self._ending = order.ending_after(self._exits)
-        self._earlier: dict[int, int] = {}
+def check_callers_buffers(run: Execution, findings: Findings) -> None:
+    """A peer or a port may touch a rank's input and output only while its kernel runs."""
+    order, exposures, transfers = run.order, run.trace.exposures, run.trace.transfers
+    operands, transfer = run.program.operands, exposures.transfer
+    turn, owner = np.divmod(operands.rank[exposures.operand], run.program.period)
+    writes = operands.role[exposures.operand] == Role.TARGET
 
-    def check_callers_buffers(self) -> None:
-        for visit, place, writes in self._machine.exposures:
-            owner = place[0]
-            if not self._started[visit.start] >> owner & 1:
-                problem = "before hearing that its kernel has started"
-                self._report(Kind.ENTRY, visit, place, writes, problem)
-            if self._waiting_for(visit, writes) >> owner & 1:
-                continue
-            if self._waiting_for(visit, False) >> owner & 1:
-                problem = "and only a relaxed signal, which publishes no writes, says it is done"
-                self._report(Kind.RELAXED, visit, place, writes, problem)
-            else:
-                problem = "and that rank's kernel can end before it is done"
-                self._report(Kind.EXIT, visit, place, writes, problem)
+    def report(kind: Kind, row: int, problem: str) -> None:
+        operand = exposures.operand[row]
+        chunk = f"{Buffer(operands.buffer[operand]).name.lower()} chunk {operands.index[operand]}"
+        access = f"{'writes' if writes[row] else 'reads'} {chunk} of rank {operands.rank[operand]}"
+        findings.add(kind, f"{run.place(transfer[row])} {access} {problem}")
 
-    def check_barrier(self) -> None:
-        """Counts balance in each launch, so a signal never stands in for a later launch's."""
-        everyone = (1 << len(self._exits)) - 1
-        for rank, end in enumerate(self._exits):
-            if unheard := everyone & ~self._started[end]:
-                late = (unheard & -unheard).bit_length() - 1
-                message = f"rank {rank} can leave the barrier before rank {late} has entered it"
-                self._findings.add(Kind.RESULT, message)
+    entries = order.claims(owner, turn, transfers.since[transfer])
+    rows = np.flatnonzero(~order.plainly_hold(entries, False))
+    entries = order.claims(owner[rows], turn[rows], transfers.start[transfer[rows]])
+    for row in rows[order.broken(entries, False)][:MOST_OF_A_KIND]:
+        report(Kind.ENTRY, row, "before hearing that its kernel has started")
+    rows = np.flatnonzero(~_plainly_over(run, transfer, operands.rank[exposures.operand], writes))
+    exits = order.claims(transfers.end[transfer], -turn, order.exits[owner])
+    rows = rows[order.broken(exits[rows], writes[rows])][:_EXAMINED]
+    unordered = rows[order.broken(exits[rows], False)]
+    for row in rows:
+        if row in unordered or not writes[row]:
+            report(Kind.EXIT, row, "and that rank's kernel can end before it is done")
+        else:
+            problem = "and only a relaxed signal, which publishes no writes, says it is done"
+            report(Kind.RELAXED, row, problem)
 
-    def check_scratch(self, double: bool) -> list[str]:
-        """A cell is safe if some kernel both ends after its last use and, in the launch that uses
-        it next, starts before its first. Returns notes."""
-        any_size = True
-        for rank in range(len(self._exits)):
-            starts, ends = set(), set()
-            for cell, first, last, writes in self._scratch_uses(rank):
-                started = self._started[first.start]
-                if double:
-                    started = self._started_a_launch_earlier(started)
-                ended = self._waiting_for(last, writes)
-                if not started & ended:
-                    self._report_overlap(first, last, cell)
-                starts.add(started)
-                ends.add(ended)
-            any_size = any_size and all(start & end for start in starts for end in ends)
-        return [] if any_size else [ONE_SIZE]
 
-    def _scratch_uses(self, rank: int) -> Iterator[tuple[int, Visit, Visit, bool]]:
-        """A cell, its first write, one of its last uses, and whether that one writes."""
-        layout, memory = self._machine.layout, self._machine.memory
-        for buffer in (Buffer.SCRATCH, Buffer.PACKETS):
-            for cell in layout.cells_of(rank, buffer):
-                first, writer = memory.first_writers[cell], memory.writers[cell]
-                if first is None or writer is None:
-                    continue
-                for reader in memory.readers[cell] or ():
-                    yield cell, first, reader, False
-                if not is_published(writer, memory.readers[cell]):
-                    yield cell, first, writer, True
+def check_barrier(run: Execution, findings: Findings) -> None:
+    """Counts balance in each launch, so a signal never stands in for a later launch's."""
+    started, everyone = run.order.started_before(), (1 << run.program.shape.gpus) - 1
+    for rank, end in enumerate(run.order.exits):
+        if unheard := everyone & ~started[end]:
+            late = (unheard & -unheard).bit_length() - 1
+            message = f"rank {rank} can leave the barrier before rank {late} has entered it"
+            findings.add(Kind.RESULT, message)
 
-    def _waiting_for(self, visit: Visit, strongly: bool) -> int:
-        """The set of ranks whose kernels cannot end before the visit does."""
-        gpus = len(self._exits)
-        ranks = self._ending[visit.end]
-        return ranks >> gpus if strongly else ranks & (1 << gpus) - 1
 
-    def _started_a_launch_earlier(self, ranks: int) -> int:
-        if ranks not in self._earlier:
-            known = (self._started[end] for n, end in enumerate(self._exits) if ranks >> n & 1)
-            self._earlier[ranks] = reduce(or_, known, 0)
-        return self._earlier[ranks]
+def check_scratch(run: Execution, findings: Findings) -> list[str]:
+    """A cell is safe if some kernel both ends after its last use and, in the launch that uses it
+    next, starts before its first. Returns notes."""
+    carried = run.trace.carried
+    owners = run.layout.owners(carried.cell)
+    doubtful = np.isin(owners, owners[~_plainly_safe(run, not findings)])
+    if not doubtful.any() or (findings and len(run.trace.events) > _EVENTS_WORTH_A_SWEEP):
+        return []
+    return _check_against_every_kernel(run, carried[doubtful], findings)
 
-    def _report(self, kind: Kind, visit: Visit, place: Place, writes: bool, problem: str) -> None:
-        owner, buffer, chunk = place
-        access = f"{'writes' if writes else 'reads'} {buffer.name.lower()} chunk {chunk}"
-        self._findings.add(kind, f"{visit.where()} {access} of rank {owner} {problem}")
 
-    def _report_overlap(self, first: Visit, last: Visit, cell: int) -> None:
-        if self._findings.has_room_for(Kind.ENTRY):
-            self._findings.add(
+def _plainly_safe(run: Execution, is_right: bool) -> Mask:
+    """Tries the one kernel that is likeliest to protect each cell."""
+    carried, order, program = run.trace.carried, run.order, run.program
+    transfers, transfer_of = run.trace.transfers, run.trace.values.transfer
+    last, period = transfer_of[carried.earlier], program.period
+    user, port = run.resolved.rank_of_block[transfers.block[last]], transfers.port[last]
+    if program.header.double_scratch:
+        # Where every output depends on every input, a whole launch lies between any two kernels.
+        safe = np.full(len(carried), is_right and program.shape.name in _FROM_ALL_TO_ALL)
+        guard = user.copy()
+        guard[port != THREADS] = run.resolved.counters.receiver[port[port != THREADS]]
+    else:
+        owner, first_turn = (
+            run.layout.owners(carried.cell),
+            run.trace.cells.first_turn[carried.cell],
+        )
+        entries = order.claims(owner, -first_turn, transfers.since[transfer_of[carried.later]])
+        safe = order.plainly_hold(entries, False)
+        guard = (owner - (first_turn + carried.turn) * period) % program.shape.gpus
+    return safe & _plainly_over(run, last, guard, carried.hazard & Hazard.EARLIER_WRITES > 0)
+
+
+def _plainly_over(run: Execution, transfer: Column, rank: Column, writes: Mask) -> Mask:
+    """Whether each transfer is over when that rank's kernel ends. False means unknown."""
+    order, transfers, period = run.order, run.trace.transfers, run.program.period
+    block = transfers.block[transfer]
+    is_own = run.resolved.rank_of_block[block] == rank
+    over: Mask = is_own & (transfers.port[transfer] == THREADS)
+    rows = np.flatnonzero(~over)
+    turn, listed = np.divmod(rank[rows], period)
+    # A block usually waits for its own puts, and is less to search than its whole kernel.
+    block_ends = run.trace.events.far[-period - len(run.program.blocks) :]
+    ends = np.where(is_own[rows], block_ends[block[rows]], order.exits[listed])
+    claims = order.claims(transfers.end[transfer[rows]], -turn, ends)
+    over[rows] = order.plainly_hold(claims, writes[rows])
+    return over
+
+
+def _check_against_every_kernel(
+    run: Execution, carried: Conflicts, findings: Findings
+) -> list[str]:
+    order, program, transfers = run.order, run.program, run.trace.transfers
+    started, ending = order.started_before(), cache(order.ending_after)
+    exits = order.exits.tolist()
+    heard = [order.turned(started[end], t) for t in range(run.resolved.turns) for end in exits]
+
+    @cache
+    def a_launch_earlier(ranks: int) -> int:
+        return reduce(or_, (known for rank, known in enumerate(heard) if ranks >> rank & 1), 0)
+
+    firsts, lasts = (run.trace.values.transfer[v] for v in (carried.later, carried.earlier))
+    first_turn = run.trace.cells.first_turn[carried.cell]
+    columns = (
+        run.layout.owners(carried.cell),
+        transfers.start[firsts],
+        first_turn,
+        transfers.end[lasts],
+        first_turn + carried.turn,
+        carried.hazard & Hazard.EARLIER_WRITES,
+    )
+    guards: dict[int, tuple[set[int], set[int]]] = defaultdict(lambda: (set(), set()))
+    for row, (owner, start, turn, end, last_turn, writes) in enumerate(
+        np.transpose(columns).tolist()
+    ):
+        before = order.turned(started[start], turn)
+        before = a_launch_earlier(before) if program.header.double_scratch else before
+        after = 0 if end == NEVER else order.turned(ending(bool(writes))[end], last_turn)
+        if not before & after and findings.has_room_for(Kind.ENTRY):
+            findings.add(
                 Kind.ENTRY,
-                f"{first.where()} can write {self._machine.layout.describe(cell)} while "
-                f"{last.where()} of an earlier launch still uses it",
+                f"{run.place(firsts[row], turn)} can write {run.layout.describe(carried.cell[row])} "
+                f"while {run.place(lasts[row], last_turn)} of an earlier launch still uses it",
             )
+        guards[owner][0].add(before)
+        guards[owner][1].add(after)
+    any_size = all(a & b for befores, afters in guards.values() for a in befores for b in afters)
+    return [] if any_size else [ONE_SIZE]

@@ -1,156 +1,179 @@
 """Cuts every buffer into cells: the largest pieces that no operation of a launch divides."""
 
-from bisect import bisect_right
-from collections import Counter
-from collections.abc import Iterator
-from itertools import accumulate
 from math import gcd
 from typing import NamedTuple
 
-from forestcoll_cli.targets.program import Buffer, Launch, Move, Op, Pipeline, Program, Step
+import numpy as np
 
-_LEAST_BUDGET = 1 << 21
-_BUDGET_PER_OPERAND = 32
+from forestcoll_cli.columns import Column, offsets
+from forestcoll_cli.targets.program import Buffer, Program, Role
+from forestcoll_cli.targets.runtimes import PlanRuntime
+from forestcoll_cli.verify.operands import Extent, Resolved
+
+_LEAST_BUDGET, _MOST_BUDGET = 1 << 21, 1 << 29
+_BUDGET_PER_CHUNK = 32
+_LONGEST_RUN = 71
 
 
-class TooLargeError(Exception):
+class OverBudgetError(Exception):
     """Executing the launch would cost far more than the size of the file warrants."""
 
 
-class Extent(NamedTuple):
-    """All that decides which part of its operands a Move covers in each pass."""
+class Launch(NamedTuple):
+    """What a call and its runtime add to a Program."""
 
-    chunks: int
-    share: tuple[int, int]
-    unit: int
-    """Zero outside a pipeline."""
+    size: int
+    """In bytes of the full buffer."""
+    in_place: bool
+    slot: int = 0
+    """The bytes after which a pipeline's operands in scratch wrap around, if any do."""
+    passes: int = 0
+    """Makes it abstract: every pipeline has so many, and pass n moves part n of every chunk."""
+    chunks_per_slot: int = 1
+    """How much of an XML step fits one FIFO slot."""
 
 
-Window = tuple[tuple[int, ...], int]
-"""What a pass covers: for each Buffer the cells to skip from an operand's start, then a count."""
+def wrapping_slot(resolved: Resolved, runtime: PlanRuntime, size: int) -> int:
+    """The bytes that shared scratch gives each chunk, if a pipeline outgrows them at that size."""
+    header, most = resolved.program.header, int(resolved.program.gpus.scratch_chunks.max())
+    if not header.shares_scratch or not most:
+        return 0
+    total = runtime.shared_scratch_bytes // (1 + header.double_scratch)
+    slot = -(-total // (most * header.alignment)) * header.alignment
+    return slot * (
+        size // header.shape.chunks * int(resolved.sections.chunks.max(initial=1)) > slot
+    )
+
+
+def slot_widths(program: Program) -> Column:
+    """For each rank and index into scratch, the longest operand that starts there."""
+    operands = program.operands
+    staged = operands[(operands.buffer == Buffer.SCRATCH) & (operands.role <= Role.TARGET)]
+    widths = np.zeros((program.period, program.gpus.scratch_chunks.max()), np.int32)
+    np.maximum.at(widths, (staged.rank % program.period, staged.index), staged.chunks)
+    return widths
 
 
 class Layout:
-    """Numbers the cells of all ranks. In place, input and output share theirs."""
+    """Numbers the cells of the listed ranks. In place, input and output share theirs."""
 
-    def __init__(self, program: Program, launch: Launch) -> None:
-        self._program = program
-        self._chunk = launch.chunk_bytes
-        operands = self._count_operands()
-        self._slot = self._wrapping_slot(operands)
-        self._period = gcd(self._chunk, self._slot or 0)
-        spans = {extent: list(self._spans(extent)) for extent in operands}
-        edges = {edge for passes in spans.values() for span in passes for edge in span[1:]}
-        cuts = sorted({edge % self._period for edge in edges} | {0})
-        self._cuts = {cut: number for number, cut in enumerate(cuts)}
-        self.per_chunk = self._cells(self._chunk)
-        per_slot = self._cells(min(self._chunk, self._slot or self._chunk))
-        self.strides = (self.per_chunk, self.per_chunk, per_slot, per_slot)
-        """Cells from one chunk to the next, for each Buffer."""
-        self.windows: dict[tuple[int, tuple[int, int], int], list[Window]] = {
-            extent: [self._window(*span) for span in passes] for extent, passes in spans.items()
-        }
-        self._place_buffers(launch.in_place)
-        visits = sum(
-            times * count for extent, times in operands.items() for _, count in self.windows[extent]
-        )
-        self._spend(max(visits, self.cells))
+    def __init__(self, resolved: Resolved, launch: Launch) -> None:
+        self._resolved, self._launch = resolved, launch
+        program, counts = resolved.program, resolved.operands_with
+        listed = sum(times * min(extent.chunks, _LONGEST_RUN) for extent, times in counts.items())
+        budget = _BUDGET_PER_CHUNK * (len(program.ops) + listed)
+        self._budget = min(max(budget, _LEAST_BUDGET), _MOST_BUDGET)
+        self.spacing = launch.passes or 1
+        self.index = program.operands.index
+        """Each operand's first chunk."""
+        windows = self._abstract_windows() if launch.passes else self._real_windows()
+        self.first_window = offsets(np.array([*map(len, windows)], int))
+        self.windows = np.concatenate([np.zeros((0, 3), int), *windows])
+        moved = zip(counts.values(), windows, strict=True)
+        self.spend(sum(times * int(passes[:, 2].sum()) for times, passes in moved))
+        self._place_buffers()
 
-    def cells_of(self, rank: int, buffer: Buffer) -> range:
-        first = self.bases[rank][buffer]
-        return range(first, first + self._lengths(rank)[buffer] * self.strides[buffer])
+    def spend(self, cost: float) -> None:
+        if cost > self._budget:
+            raise OverBudgetError
+
+    def cells_of(self, rank: int, buffer: Buffer) -> slice:
+        first = int(self.bases[rank, buffer])
+        return slice(first, first + int(self._lengths[rank, buffer]))
+
+    def first_cells(self, rows: Column) -> Column:
+        """Of these operands, as their owner's listed copy numbers them."""
+        program, buffer = self._resolved.program, self._resolved.program.operands.buffer[rows]
+        turn, rank = np.divmod(program.operands.rank[rows], program.period)
+        index = self.index[rows] - turn * self._resolved.shifts[buffer]
+        index[index < 0] += program.shape.chunks
+        cells: Column = self.bases[rank, buffer] + index * self.strides[buffer]
+        return cells
+
+    def owners(self, cells: Column) -> Column:
+        in_scratch = np.searchsorted(self.bases[:, Buffer.SCRATCH], cells, "right") - 1
+        return np.where(cells < self.first_scratch, cells // self.per_rank, in_scratch)
 
     def locate(self, cell: int) -> tuple[int, Buffer, int]:
         """The rank, buffer and chunk of a cell; in place, it is named for the larger buffer."""
-        rank = bisect_right(self._starts, cell) - 1
-        holders = (buffer for buffer in Buffer if cell in self.cells_of(rank, buffer))
-        buffer = max(holders, key=lambda buffer: self._lengths(rank)[buffer])
-        return rank, buffer, (cell - self.bases[rank][buffer]) // self.strides[buffer]
+        rank = int(self.owners(np.array(cell)))
+        offset, lengths = cell - self.bases[rank], self._lengths[rank]
+        buffer = Buffer(int(np.argmax(lengths * ((offset >= 0) & (offset < lengths)))))
+        return rank, buffer, int(offset[buffer] // self.strides[buffer])
 
     def describe(self, cell: int) -> str:
         rank, buffer, chunk = self.locate(cell)
         name = "packet" if buffer is Buffer.PACKETS else buffer.name.lower()
         return f"{name} chunk {chunk} of rank {rank}"
 
-    def _count_operands(self) -> Counter[Extent]:
-        """Also notes whether packets are used, and sets the budget and charges for the passes."""
-        counts: dict[tuple[int, tuple[int, int], int], int] = {}
-        self._packets = False
-        listed = executed = 0
-        for ops, unit, passes in self._stretches():
-            listed += len(ops)
-            executed += len(ops) * passes
-            for op in ops:
-                if type(op) is Move:
-                    key, operands = (op.chunks, op.share, unit), len(op.sources) + len(op.targets)
-                    self._packets |= op.packets
-                elif type(op) is Step:
-                    key, operands = (op.chunks, (0, 1), 0), len(op.sources) + 1
-                else:
-                    continue
-                counts[key] = counts.get(key, 0) + operands
-        self._budget = max(_LEAST_BUDGET, _BUDGET_PER_OPERAND * (listed + sum(counts.values())))
-        self._spend(executed)
-        return Counter({Extent(*key): count for key, count in counts.items()})
+    def _abstract_windows(self) -> list[Column]:
+        passes = self._launch.passes
+        self.strides = np.full(len(Buffer), passes)
+        laps = np.arange(passes)[:, None] * [1, not self._launch.slot, 0]
+        return [laps + np.array([0, 0, extent.chunks]) for extent in self._resolved.extents]
 
-    def _stretches(self) -> Iterator[tuple[tuple[Op, ...], int, int]]:
-        """Each list of operations, with its unit and number of passes."""
-        for gpu in self._program.gpus:
-            for block in gpu.blocks:
-                yield block, 0, 1
-                for op in block:
-                    if type(op) is Pipeline:
-                        yield op.body, op.unit, op.passes(self._chunk)
+    def _real_windows(self) -> list[Column]:
+        resolved, slot = self._resolved, self._launch.slot
+        chunk, sections = self._launch.size // resolved.program.shape.chunks, resolved.sections
+        laps = sections.chunks * float(chunk) / np.maximum(sections.unit, 1)
+        self.spend(laps @ (1 + np.diff(sections.first_op, append=len(resolved.program.ops))))
+        edges = [self._edges(extent, chunk) for extent in resolved.extents]
+        period = gcd(chunk, slot)
+        cuts = np.unique(np.concatenate([[0], *edges]) % period)
 
-    def _spend(self, cost: int) -> None:
-        if cost > self._budget:
-            raise TooLargeError
+        def cells(offset: Column) -> Column:
+            return offset // period * len(cuts) + np.searchsorted(cuts, offset % period)
 
-    def _wrapping_slot(self, operands: Counter[Extent]) -> int | None:
-        slot = self._program.scratch_slot
-        piped = (extent.chunks // extent.share[1] for extent in operands if extent.unit)
-        return slot if slot and max(piped, default=1) * self._chunk > slot else None
+        self.strides = cells(np.array([chunk] * 2 + [min(chunk, slot or chunk)] * 2))
+        windows = []
+        for edge in edges:
+            wrapped = edge[0] + (edge - edge[0]) % slot if slot else edge
+            windows.append(
+                np.stack([cells(edge[:-1]), cells(wrapped[:-1]), np.diff(cells(edge))], 1)
+            )
+        return windows
 
-    def _spans(self, extent: Extent) -> Iterator[tuple[int, int, int]]:
-        """For each pass: how far into the slice it is, and its first and end byte."""
-        grain = self._program.alignment
-        member, members = extent.share
-        each, extra = divmod(extent.chunks * self._chunk // grain, members)
-        first, end = ((n * each + min(n, extra)) * grain for n in (member, member + 1))
-        if not extent.unit:
-            yield 0, first, end
-            return
-        for start in range(first, end, extent.unit):
-            yield start - first, start, min(start + extent.unit, end)
+    def _edges(self, extent: Extent, chunk: int) -> Column:
+        """The byte at which each pass starts, and then the end."""
+        grain = self._resolved.program.header.alignment
+        each, extra = divmod(extent.chunks * chunk // grain, extent.members)
+        first, end = (
+            (n * each + min(n, extra)) * grain for n in (extent.member, extent.member + 1)
+        )
+        return np.append(np.arange(first, end, extent.unit) if extent.unit else first, end)
 
-    def _cells(self, offset: int) -> int:
-        periods, rest = divmod(offset, self._period)
-        return periods * len(self._cuts) + self._cuts[rest]
+    def _place_buffers(self) -> None:
+        program, launch = self._resolved.program, self._launch
+        scratch = program.gpus.scratch_chunks.astype(np.int64)
+        self.spend(program.period * int(scratch.max()))
+        longest = int(self._resolved.sections.chunks.max(initial=1))
+        plain = scratch
+        if launch.passes and launch.slot and longest > 1:
+            plain = self._separate_slots()
+        elif program.header.shares_scratch:
+            # An operand that wraps in the last slot has an index too near the end for its length.
+            plain = scratch + longest - 1
+        callers = np.full(
+            (program.period, 2), [program.shape.input_chunks, program.shape.output_chunks]
+        )
+        packets = scratch * self._resolved.has_packets
+        self._lengths = np.column_stack([callers, plain, packets]) * self.strides
+        inputs, outputs = self._lengths[0, :2].tolist()
+        self.per_rank = max(inputs, outputs) if launch.in_place else inputs + outputs
+        self.first_scratch = self.per_rank * program.period
+        ranks = np.arange(program.period)[:, None]
+        within = ranks * [inputs, outputs] % self.per_rank if launch.in_place else [0, inputs]
+        ours = self.first_scratch + offsets(self._lengths[:, 2:].ravel())
+        self.bases = np.hstack([ranks * self.per_rank + within, ours[:-1].reshape(-1, 2)])
+        self.cells = int(ours[-1])
+        self.spend(self.cells)
 
-    def _window(self, advance: int, first: int, end: int) -> Window:
-        skip = self._cells(first)
-        wrapped = self._cells(first - advance + advance % self._slot) if self._slot else skip
-        return (skip, skip, wrapped, wrapped), self._cells(end) - skip
-
-    def _lengths(self, rank: int) -> tuple[int, int, int, int]:
-        shape, scratch = self._program.shape, self._program.gpus[rank].scratch_chunks
-        return shape.input_chunks, shape.output_chunks, scratch, scratch * self._packets
-
-    def _place_buffers(self, in_place: bool) -> None:
-        self.bases: list[tuple[int, ...]] = []
-        """The first cell of each Buffer, for each rank."""
-        self._starts: list[int] = []
-        self.cells = 0
-        for rank in range(self._program.shape.gpus):
-            start = self.cells
-            lengths = zip(self._lengths(rank), self.strides, strict=True)
-            inputs, outputs, scratch, packets = (chunks * stride for chunks, stride in lengths)
-            if in_place:
-                full = max(inputs, outputs)
-                callers = [start + rank * cells % full for cells in (inputs, outputs)]
-            else:
-                full = inputs + outputs
-                callers = [start, start + inputs]
-            *ours, self.cells = accumulate((start + full, scratch, packets))
-            self.bases.append((*callers, *ours))
-            self._starts.append(start)
+    def _separate_slots(self) -> Column:
+        """Gives each slot a chunk for each that wraps in it. Returns each rank's total."""
+        program, operands = self._resolved.program, self._resolved.program.operands
+        widths = slot_widths(program)
+        ends: Column = np.cumsum(widths, axis=1)
+        rows = np.flatnonzero((operands.buffer == Buffer.SCRATCH) & (operands.role <= Role.TARGET))
+        self.index = self.index.copy()
+        self.index[rows] = (ends - widths)[operands.rank[rows] % program.period, self.index[rows]]
+        return ends[:, -1]
