@@ -1,8 +1,9 @@
 """Runs a plan of any collective from `forestcoll compile` once, and checks its output.
 
     forestcoll compile topologies/dgx-a100-2.yaml -c broadcast --root 3 -o plan.json
-    mpirun -np 16 python3 examples/try_plan.py plan.json 1073741824
+    mpirun -np 16 -x MSCCLPP_HCA_DEVICES python3 examples/try_plan.py plan.json 1073741824
 
+The plan may also be a directory from `compile --ranks`, of which each rank loads its own file.
 The size is in bytes of the full buffer. Read against MSCCL++ at 1f5f065d; not run on GPUs.
 """
 
@@ -14,7 +15,7 @@ from pathlib import Path
 def expected(plan, rank):
     """For each chunk of the rank's output: the ranks that are summed, and their input chunk."""
     name, root = plan["collective"].removesuffix("v"), plan.get("root")
-    ranks, inputs = range(len(plan["gpus"])), plan["gpus"][0]["input_chunks"]
+    ranks, inputs = range(len(plan["gpus"])), plan["gpus"][rank]["input_chunks"]
     gathers = name in ("allgather", "gather")
     shards = plan.get("shards") or [inputs if gathers else inputs // len(ranks)] * len(ranks)
     if name == "barrier" or (name in ("reduce", "gather") and rank != root):
@@ -38,8 +39,11 @@ def main(path, size):
     from mpi4py import MPI
     from mscclpp import CommGroup, DataType, ExecutionPlan, Executor, GpuBuffer
 
-    group, plan = CommGroup(MPI.COMM_WORLD), json.loads(Path(path).read_text())
-    rank, gpu = group.my_rank, plan["gpus"][group.my_rank]
+    group = CommGroup(MPI.COMM_WORLD)
+    rank = group.my_rank
+    path = path / f"rank{rank}.json" if path.is_dir() else path
+    plan = json.loads(path.read_bytes())
+    gpu = plan["gpus"][rank]
     cupy.cuda.Device(rank % group.nranks_per_node).use()
     inputs, outputs = gpu["input_chunks"], gpu["output_chunks"]
     length = size // 4 // (inputs if "sends" in plan else max(inputs, outputs))
@@ -52,7 +56,7 @@ def main(path, size):
 
     stream, executor = cupy.cuda.get_current_stream(), Executor(group.communicator)
     buffers = source.data.ptr, result.data.ptr, source.nbytes, result.nbytes
-    executor.execute(rank, *buffers, DataType.int32, ExecutionPlan(path, rank), stream.ptr)
+    executor.execute(rank, *buffers, DataType.int32, ExecutionPlan(str(path), rank), stream.ptr)
     stream.synchronize()
 
     sums = [sum(chunk + each * inputs for each in ranks) for ranks, chunk in expected(plan, rank)]
@@ -62,4 +66,4 @@ def main(path, size):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]))
+    main(Path(sys.argv[1]), int(sys.argv[2]))

@@ -33,10 +33,6 @@ def usable_by(runtime: Runtime, topology: Topology) -> Topology:
     return target_of(runtime).usable(topology)
 
 
-def describe_limit(runtime: Runtime, topology: Topology) -> str:
-    return target_of(runtime).describe_limit(topology)
-
-
 def without_idle_links(topology: Topology) -> Topology:
     """Less the links that no runtime drives."""
     return _without_idle_pcie(topology) if len(topology.boxes) == 1 else without_idle_nics(topology)

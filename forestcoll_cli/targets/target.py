@@ -45,6 +45,8 @@ class Target(ABC):
     chunk_multiple: int
     """The bytes of a chunk are a multiple of this."""
     has_rank_files: bool
+    overlaps_calls: bool
+    """Whether a process can run the files of two communicators at once."""
     nic_variable: str | None
     """The environment variable that gives each rank its NIC."""
     alternatives: str
@@ -81,23 +83,15 @@ class Target(ABC):
         """Why no file can do the job, and what to do instead. The protocol may be `auto`."""
 
     @abstractmethod
-    def scratch_multiple(self, protocol: str) -> int:
-        """What a GPU's number of scratch chunks must be a multiple of."""
-
-    @abstractmethod
     def largest_size(self, program: "Program") -> tuple[int, str]:
         """The most that the header may claim, and what goes wrong above that, as a clause."""
-
-    @abstractmethod
-    def scratch_bytes(self, program: "Program", size: int) -> int:
-        """The most that the runtime allocates on a GPU, if the header claims up to `size`."""
 
     @abstractmethod
     def describe_scratch(self, program: "Program") -> str: ...
 
     @abstractmethod
     def faults(self, program: "Program", box_of: Sequence[int] | None) -> Iterator[Finding]:
-        """What the runtime would run out of, other than above `largest_size`."""
+        """What the runtime would run out of, or get wrong. `box_of` gives each rank's box."""
 
     @abstractmethod
     def resource_conditions(self, program: "Program") -> Iterator[str]:

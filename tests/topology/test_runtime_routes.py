@@ -4,8 +4,9 @@ import pytest
 from clusters import preset
 
 from forestcoll_cli import InfeasibleError, Options, compile_collective, parse_topology, verify_file
-from forestcoll_cli.targets.hardware import describe_limit, describe_nic_lists, usable_by
+from forestcoll_cli.targets.hardware import describe_nic_lists, usable_by
 from forestcoll_cli.targets.runtimes import RUNTIMES
+from forestcoll_cli.targets.target import target_of
 from forestcoll_cli.topology.box import preset_names
 from forestcoll_cli.topology.exits import nics_of_ranks
 from forestcoll_cli.topology.routing import Routing
@@ -153,7 +154,7 @@ def test_what_a_runtime_cannot_express_is_refused_and_another_takes_it(
 def test_pcie_that_a_runtime_leaves_idle_is_left_out_with_a_reason():
     topology, runtime = parse_topology(PCIE + "only: a"), RUNTIMES["rccl"]
     assert set(usable_by(runtime, topology).bandwidths.values()) == {50}
-    assert "PCIe" in describe_limit(runtime, topology)
+    assert "PCIe" in target_of(runtime).describe_limit(topology)
 
 
 def test_the_list_of_nics_for_mscclpp_follows_the_topology():

@@ -4,23 +4,34 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from forestcoll_cli.columns import Column
+from forestcoll_cli.columns import Column, Mask
 from forestcoll_cli.targets.findings import Finding, Kind
 from forestcoll_cli.targets.program import Opcode, Program, Role
 from forestcoll_cli.targets.runtimes import XmlRuntime
 from forestcoll_cli.targets.target import MORE_THAN_ANY_GPU
 from forestcoll_cli.units import format_size
 
+ELEMENT_BYTES = 4
+"""The widest element that a file is sure to serve."""
 MISCOUNTED = ("broadcast", "reduce")
 """With Simple, the network proxy and the kernel count different FIFO steps for these."""
-
-
-def scratch_bytes(program: Program, runtime: XmlRuntime, size: int) -> int:
-    return size * int(program.gpus.scratch_chunks.max()) // program.shape.chunks
+_PASSES = 1 << 16
+"""`MSCCL_MAX_ITER`. A later pass publishes its steps as the next launch's, and nobody sees them."""
+_CLUSTER = 4
+_RESIDENT_IN_CLUSTERS = 112
+"""An allowance for an H100, whose clusters of multiprocessors do not all divide by four."""
 
 
 def largest_size(program: Program, runtime: XmlRuntime) -> tuple[int, str]:
-    return MORE_THAN_ANY_GPU, "it fits no GPU's memory"
+    chunks, scratch = program.shape.chunks, int(program.gpus.scratch_chunks.max())
+    limits = [(((1 << 63) - 2) // chunks, "maxBytes overflows")]
+    if _has_awaits(program):
+        slot = runtime.slot_bytes[program.header.protocol]
+        limits.append((_PASSES * slot, f"its blocks hang after {_PASSES:,} passes"))
+    if runtime.original and scratch:
+        limits.append((MORE_THAN_ANY_GPU // scratch, "its scratch fits no GPU's memory"))
+    chunk, cause = min(limits)
+    return (chunk - chunk % ELEMENT_BYTES) * chunks, cause
 
 
 def faults(
@@ -45,14 +56,74 @@ def faults(
     ):
         if (count := int(counts.max(initial=0))) > most:
             yield Finding(Kind.LIMIT, f"a GPU has {count:,} {what}; the runtime holds {most:,}")
+    header = program.header
+    slot = runtime.slot_bytes[header.protocol]
+    if awaits.any() and (header.max_bytes or 0) // shape.chunks > _PASSES * slot:
+        yield Finding(
+            Kind.LIMIT,
+            f"maxBytes allows {header.max_bytes:,} bytes, but above "
+            f"{_PASSES * slot * shape.chunks:,} its blocks hang after {_PASSES:,} passes",
+        )
+    if box_of is not None and header.protocol == "Simple" and shape.collective in MISCOUNTED:
+        sends, boxes = np.flatnonzero(role == Role.SEND), np.array(box_of)
+        if (boxes[_owners(program, sends)] != boxes[operands.rank[sends]]).any():
+            yield Finding(
+                Kind.TRAP,
+                "it crosses boxes, where the network proxy and the kernel count FIFO steps "
+                f"differently for {shape.collective} with Simple; use LL or LL128",
+            )
 
 
 def conditions(program: Program, runtime: XmlRuntime) -> Iterator[str]:
-    scratch = scratch_bytes(program, runtime, program.header.max_bytes or 0)
-    if runtime.original and scratch:
-        yield f"msccl allocates scratch for the largest size at start-up: {format_size(scratch)}"
+    most, has_scratch = program.header.max_bytes, program.gpus.scratch_chunks.any()
+    if most is None and _has_awaits(program):
+        yield "keep to {:,} bytes or fewer, above which {}".format(*largest_size(program, runtime))
+    if runtime.original:
+        if scratch := (most or 0) * int(program.gpus.scratch_chunks.max()) // program.shape.chunks:
+            size = format_size(scratch)
+            yield f"msccl allocates scratch for the largest size at start-up: {size}"
+        return
+    if has_scratch or _has_awaits(program):
+        yield (
+            "run one MSCCL call at a time in a process, even from different communicators: "
+            "they share scratch and the flags that blocks wait on"
+        )
+    is_azure = runtime.name == "msccl-azure"
+    yield (
+        "if a graph captures it, give all the process's MSCCL calls one file and size: a replay "
+        "tells the network proxy the latest call's size"
+        + ", and a larger call frees the graph's scratch"
+        * bool(is_azure and has_scratch)
+    )
+    if not is_azure and program.header.protocol == "LL" and _awaits_a_send(program):
+        yield (
+            "a step waits for a send, which with LL rccl publishes before all its threads have "
+            "read the source; that wait alone must not guard an overwrite"
+        )
+    blocks = program.gpus.blocks
+    if is_azure and ((blocks > _RESIDENT_IN_CLUSTERS) & (blocks % _CLUSTER == 0)).any():
+        yield (
+            f"on Hopper set NCCL_CGA_CLUSTER_SIZE=0: in clusters of {_CLUSTER}, its "
+            f"{blocks.max()} blocks may not all be resident"
+        )
 
 
-def _sums(values: Column, firsts: Column) -> Column:
+def _has_awaits(program: Program) -> bool:
+    return bool((program.operands.role == Role.AWAIT).any())
+
+
+def _awaits_a_send(program: Program) -> bool:
+    awaits = program.operands[program.operands.role == Role.AWAIT]
+    awaited = program.first_op[program.first_block[awaits.rank] + awaits.index] + awaits.chunks
+    return Opcode.S in program.ops.code[awaited]
+
+
+def _owners(program: Program, rows: Column) -> Column:
+    """The ranks whose operations have these operands."""
+    firsts = program.first_operand[program.first_op[program.first_block]]
+    return np.searchsorted(firsts, rows, "right") - 1
+
+
+def _sums(values: Column | Mask, firsts: Column) -> Column:
     """Of each run of values, given where the runs start and the last one ends."""
     return np.diff(np.append(0, np.cumsum(values))[firsts])

@@ -35,13 +35,14 @@ _CALLS = {
 class XmlTarget(Target):
     runtime: XmlRuntime
     suffix = ".xml"
-    chunk_multiple = 4
+    chunk_multiple = resources.ELEMENT_BYTES
     has_rank_files = False
     nic_variable = None
     alternatives = "forest"
 
     def __init__(self, runtime: XmlRuntime) -> None:
         self.runtime, self.version = runtime, _VERSIONS[runtime.name]
+        self.overlaps_calls = runtime.original
 
     def spell(self, program: Program) -> Iterable[bytes]:
         return write.spell(program, self.runtime)
@@ -89,18 +90,13 @@ class XmlTarget(Target):
             )
         return None
 
-    def scratch_multiple(self, protocol: str) -> int:
-        return 1
-
     def largest_size(self, program: Program) -> tuple[int, str]:
         return resources.largest_size(program, self.runtime)
 
-    def scratch_bytes(self, program: Program, size: int) -> int:
-        return resources.scratch_bytes(program, self.runtime, size)
-
     def describe_scratch(self, program: Program) -> str:
         share = program.gpus.scratch_chunks.max() / program.shape.chunks
-        return f"{share:.2g} x the message" if share else "none"
+        rounding = ", rounded up to a power of two" * (self.runtime.name == "rccl")
+        return f"{share:.2g} x the message{rounding}" if share else "none"
 
     def faults(self, program: Program, box_of: Sequence[int] | None) -> Iterator[Finding]:
         return resources.faults(program, self.runtime, box_of)

@@ -11,7 +11,7 @@ from math import gcd
 
 import numpy as np
 
-from forestcoll_cli.columns import Column, Mask
+from forestcoll_cli.columns import Column, Mask, run_starts
 from forestcoll_cli.targets.findings import Finding, Kind
 from forestcoll_cli.targets.program import Buffer, Opcode, Program, Role, Via
 from forestcoll_cli.targets.runtimes import MIB, PlanRuntime
@@ -26,6 +26,7 @@ _VECTOR_BYTES = 16
 _PAGE = 2 * MIB
 """PyTorch and GpuBuffer allocate multiples of this."""
 _PAGES_TRIED = 2048
+_BATCH = 1 << 19
 _USUAL_OPEN_FILES = 1024
 _OTHER_OPEN_FILES = 256
 """An allowance for CUDA, verbs and the application."""
@@ -57,7 +58,7 @@ class Resources:
         rows = np.flatnonzero(self._is_remote & (self._via == Via.PORT))
         buffers = np.minimum(operands.buffer[rows], Buffer.SCRATCH)
         keys = (self._owner[rows].astype(np.int64) * gpus + operands.rank[rows]) * 3 + buffers
-        return _LOCAL_MEMORY_IDS + _most(np.unique(keys) // (3 * gpus))
+        return _LOCAL_MEMORY_IDS + _most(_distinct(keys) // (3 * gpus))
 
     @property
     def sockets(self) -> int:
@@ -65,7 +66,7 @@ class Resources:
         if self.runtime.name != "mscclpp-0.9":
             return 2 * self.channels
         gpus = self.program.shape.gpus
-        return 2 * _most(np.unique(self._channels[:, 0] * gpus + self._channels[:, 1]) // gpus)
+        return 2 * _most(_distinct(self._channels[:, 0] * gpus + self._channels[:, 1]) // gpus)
 
     @property
     def contexts(self) -> tuple[int, str] | None:
@@ -244,15 +245,18 @@ class Resources:
     def _channels(self) -> Column:
         """A row of rank, peer and type for each. Both ends open a channel that either uses."""
         program, operands = self.program, self.program.operands
-        rows = np.flatnonzero(operands.role == Role.CHANNEL)
-        index = operands.index[rows]
-        spans = program.period, program.shape.gpus, len(Via), int(index.max(initial=0)) + 1
-        used = self._owner[rows], operands.rank[rows], self._via[rows], index
-        near = np.unique(np.ravel_multi_index(used, spans))
+        is_channel = operands.role == Role.CHANNEL
+        numbers = int((operands.index * is_channel).max(initial=0)) + 1
+        spans = program.period, program.shape.gpus, len(Via), numbers
+        near = np.zeros(0, np.int64)
+        for first in range(0, len(operands), _BATCH):
+            rows = first + np.flatnonzero(is_channel[first : first + _BATCH])
+            used = self._owner[rows], operands.rank[rows], self._via[rows], operands.index[rows]
+            near = np.append(near, _distinct(np.ravel_multi_index(used, spans)))
         rank, peer, *rest = np.unravel_index(near, spans)
         listed = peer % program.period
         far = np.ravel_multi_index((listed, (rank + listed - peer) % spans[1], *rest), spans)
-        return np.column_stack(np.unravel_index(np.unique(np.append(near, far)), spans)[:3])
+        return np.column_stack(np.unravel_index(_distinct(np.append(near, far)), spans)[:3])
 
     @cached_property
     def _owner(self) -> Column:
@@ -270,6 +274,12 @@ class Resources:
         operands = self.program.operands
         is_remote: Mask = (operands.role <= Role.TARGET) & (operands.rank != self._owner)
         return is_remote
+
+
+def _distinct(keys: Column) -> Column:
+    """As `np.unique`, whose hashing is several times slower than this sort."""
+    keys = np.sort(keys)
+    return keys[run_starts(keys)]
 
 
 def _most(ranks: Column) -> int:

@@ -10,7 +10,7 @@ from forestcoll_cli.forest.job import Job
 from forestcoll_cli.targets import hardware
 from forestcoll_cli.targets.findings import Finding
 from forestcoll_cli.targets.mscclpp import write
-from forestcoll_cli.targets.mscclpp.resources import SHARED_ALLOCATION, Resources, scratch_multiple
+from forestcoll_cli.targets.mscclpp.resources import SHARED_ALLOCATION, Resources
 from forestcoll_cli.targets.program import Opcode, Program, Role, Shape, Via
 from forestcoll_cli.targets.runtimes import PlanRuntime
 from forestcoll_cli.targets.target import Call, Invocation, Target
@@ -37,6 +37,7 @@ class PlanTarget(Target):
     runtime: PlanRuntime
     suffix = ".json"
     has_rank_files = True
+    overlaps_calls = False
     nic_variable = "MSCCLPP_HCA_DEVICES"
     alternatives = "msccl, msccl-azure or rccl"
 
@@ -83,15 +84,8 @@ class PlanTarget(Target):
             "launches could overwrite packets that are still unread; use --protocol Simple"
         )
 
-    def scratch_multiple(self, protocol: str) -> int:
-        return scratch_multiple(copies=4) if protocol == "packets" else 1
-
     def largest_size(self, program: Program) -> tuple[int, str]:
         return Resources(program, self.runtime).largest_size()
-
-    def scratch_bytes(self, program: Program, size: int) -> int:
-        resources = Resources(program, self.runtime)
-        return resources.scratch_for(resources.cap(size))
 
     def describe_scratch(self, program: Program) -> str:
         header, shape = program.header, program.shape
