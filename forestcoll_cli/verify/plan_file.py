@@ -28,8 +28,8 @@ def judge_plan(plan: Plan, runtime: PlanRuntime, request: Request) -> Support:
         return support
     if plan.absent:
         support.notes.append(
-            f"Only {program.shape.gpus - len(plan.absent):,} of its {program.shape.gpus:,} ranks "
-            "were given, so it had only static checks. The proof needs a directory with every "
+            f"With {program.shape.gpus - len(plan.absent):,} of its {program.shape.gpus:,} ranks, "
+            "only static checks are possible. The proof needs a directory with every "
             f"rank's file; the first that is missing is rank{plan.absent[0]}.json."
         )
     support.notes += plan.notes

@@ -98,10 +98,10 @@ def _limit_faults(file: Algorithm, runtime: XmlRuntime) -> Iterator[Finding]:
 
 def _step_faults(program: Program, runtime: XmlRuntime) -> Iterator[Finding]:
     code, safe = program.ops.code, runtime.merged_reductions
-    for kind in np.flatnonzero(np.bincount(code)).tolist():
-        if Opcode(kind).name.lower().replace("copy", "cpy") not in runtime.step_types:
-            where, types = program.place(int(np.argmax(code == kind))), sorted(runtime.step_types)
-            yield Finding(Kind.INVALID, f"{where}: the runtime runs only {', '.join(types)}")
+    types = ", ".join(sorted(runtime.step_types))
+    for op in sorted(np.unique(code, return_index=True)[1].tolist()):
+        if Opcode(code[op]).name.lower().replace("copy", "cpy") not in runtime.step_types:
+            yield Finding(Kind.INVALID, f"{program.place(op)}: the runtime runs only {types}")
     if safe is not None and program.ops.operands.max(initial=0) > safe:
         sources = np.append(0, np.cumsum(program.operands.role == Role.SOURCE))
         merged = np.diff(sources[program.first_operand]) - 1

@@ -2,7 +2,7 @@ import json
 
 import pytest
 from click.testing import CliRunner
-from verify.plans import box_ring_allreduce
+from verify.plans import box_ring_allreduce, exchange, move
 
 from forestcoll_cli import InputError, verify_file
 from forestcoll_cli.cli.verify import verify as command
@@ -18,6 +18,7 @@ def view(gpu, rank):
     channels = [
         entry | {"connected_to": [peer for peer in entry["connected_to"] if peer == rank]}
         for entry in gpu["channels"]
+        if "connected_to" in entry
     ]
     remotes = [entry for entry in gpu["remote_buffers"] if entry["rank"] == rank]
     return {"id": gpu["id"], "channels": channels, "remote_buffers": remotes}
@@ -124,3 +125,11 @@ def test_a_rank_file_is_held_to_its_program(tmp_path, change, words):
     path = write(tmp_path, (2,), change, plan) / "rank2.json"
     findings = check_rank_file(path, 2, program, RUNTIME)
     assert words in findings[0].message if words else not findings
+
+
+@pytest.mark.parametrize(("buffers", "faults"), [("os", 0), ("so", 1)])
+def test_rank_files_open_switch_groups_in_an_order_that_all_know(tmp_path, buffers, faults):
+    plan = exchange(*(move("gstore", "i0", f"*:{each}R") for each in buffers), scratch=2)
+    program = parse(json.dumps(plan).encode(), "plan", RUNTIME)
+    path = write(tmp_path, (1,), plan=plan) / "rank1.json"
+    assert len(check_rank_file(path, 1, program, RUNTIME)) == faults

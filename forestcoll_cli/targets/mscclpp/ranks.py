@@ -11,7 +11,7 @@ import numpy as np
 from forestcoll_cli.targets.findings import Finding, Findings, Kind
 from forestcoll_cli.targets.mscclpp.read import Contents, Entries, PlanFile, program_of
 from forestcoll_cli.targets.mscclpp.wiring import Wiring, implied_wiring, via_name
-from forestcoll_cli.targets.program import BUFFER_LETTERS, Program, Via
+from forestcoll_cli.targets.program import BUFFER_LETTERS, Program, Sizes, Via
 
 _NAME = re.compile(r"rank(0|[1-9]\d*)\.json")
 _ACCESS = ("nothing", "memory", "port", "memory and port")
@@ -69,9 +69,15 @@ def differences(file: PlanFile, rank: int, program: Program) -> Iterator[Finding
     real = _toward(implied, rank, gpus, program.period)
     yield from _misjudged(rank, _toward(wiring, rank, gpus, gpus), real)
     # Its peers' files are held to the same Program, so it must be what they take it for.
-    listed = _from(wiring.of(rank), 0, gpus)
-    needed = _from(implied.of(rank % program.period), rank - rank % program.period, gpus)
-    for (peer, what), mine, other in _unequal(listed, needed):
+    shift = rank - rank % program.period
+    listed, needed = wiring.of(rank), implied.of(rank - shift)
+    groups = [
+        (sorted((r + shift) % gpus for r in each.ranks), each.buffer) for each in needed.groups
+    ]
+    if [(list(each.ranks), each.buffer) for each in listed.groups] != sorted(groups):
+        message = f"rank{rank}.json does not list the switch groups that it is in, sorted by ranks"
+        yield Finding(Kind.PAIRING, message)
+    for (peer, what), mine, other in _unequal(_from(listed, 0, gpus), _from(needed, shift, gpus)):
         message = f"rank{rank}.json has {mine} as its {what} to rank {peer}, not {other}"
         yield Finding(Kind.PAIRING, message)
 
@@ -94,8 +100,8 @@ def _other_header(file: PlanFile, rank: int, first: PlanFile) -> str | None:
 
 
 def _other_program(read: Program, rank: int, program: Program) -> str | None:
-    for key, value in vars(read.header).items():
-        if value != (expected := getattr(program.header, key)):
+    for key, value in _served(read).items():
+        if value != (expected := _served(program)[key]):
             return f"has {value!r:.200} as its {key}, not {expected!r:.200}"
     listed = rank % program.period
     blocks = program.first_block[listed : listed + 2]
@@ -114,6 +120,13 @@ def _other_program(read: Program, rank: int, program: Program) -> str | None:
             op = row if is_op else int(np.searchsorted(read.first_operand, row, "right")) - 1
             return f"differs from the program at {read.place(op)}"
     return None
+
+
+def _served(program: Program) -> dict[str, object]:
+    """Its header. A file counts sizes in another buffer, so they may come back rounded."""
+    header = program.header
+    sizes = Sizes.within(header.min_bytes, header.max_bytes, header.shape.chunks * header.alignment)
+    return vars(replace(header, min_bytes=sizes.min, max_bytes=sizes.max))
 
 
 def _toward(wiring: Wiring, rank: int, gpus: int, period: int) -> Toward:

@@ -8,10 +8,18 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from forestcoll_cli.columns import Column, Table, distinct_rows, run_starts, sort_order
-from forestcoll_cli.targets.batches import batches
+from forestcoll_cli.columns import (
+    Column,
+    Table,
+    distinct_rows,
+    run_positions,
+    run_starts,
+    sort_order,
+)
+from forestcoll_cli.targets.batches import Batch, batches
 from forestcoll_cli.targets.findings import Faults, Findings, Kind
-from forestcoll_cli.targets.program import Buffer, Program, Role, Via
+from forestcoll_cli.targets.mscclpp.signatures import SWITCHED
+from forestcoll_cli.targets.program import Buffer, Opcode, Program, Role, Via
 from forestcoll_cli.targets.runtimes import PlanRuntime
 
 _OWN_BUFFERS = 3
@@ -82,7 +90,7 @@ def implied_wiring(program: Program) -> Wiring:
     """What the listed ranks' operations need. Kept, as every rank's file is compared with it."""
     if program in _implied:
         return _implied[program]
-    parts = []
+    parts, groups = [], set[SwitchGroup]()
     for batch in batches(program):
         operands, rank, via = batch.operands, batch.rank[batch.op], batch.ops.via[batch.op]
         remote = (operands.role <= Role.TARGET) & (operands.rank != rank)
@@ -92,12 +100,33 @@ def implied_wiring(program: Program) -> Wiring:
         remotes = remotes[remote & ~switched]
         remotes = remotes[distinct_rows(*remotes.columns().values())]
         parts.append(Wiring(channels[is_channel | (remote & switched)].merged(), remotes))
+        groups |= _used_groups(batch)
     channels, remotes, _ = Wiring.concatenate(parts)
     # Both ends open a channel that either uses.
     listed = channels.peer % program.period
     back = (channels.rank + listed - channels.peer) % program.shape.gpus
     both = Channels.concatenate([channels, replace(channels, rank=listed, peer=back)])
-    return _implied.setdefault(program, Wiring(both.merged(), remotes))
+    return _implied.setdefault(program, Wiring(both.merged(), remotes, sorted(groups)))
+
+
+def _used_groups(batch: Batch) -> set[SwitchGroup]:
+    """Every member opens a group, even one that does not use it."""
+    code, operands = batch.ops.code[batch.op], batch.operands
+    is_summed = (operands.role == Role.SOURCE) & (code == Opcode.GLRES)
+    rows = np.flatnonzero(is_summed | ((operands.role == Role.TARGET) & SWITCHED[code]))
+    if not len(rows):
+        return set()
+    starts = run_starts(batch.op[rows], operands.role[rows])
+    positions, buffers = run_positions(starts), np.minimum(operands.buffer[rows[starts]], 2)
+    members = np.full((positions.max() + 1, len(buffers)), -1)
+    members[positions, np.cumsum(starts) - 1] = operands.rank[rows]
+    groups, period, gpus = set(), batch.program.period, batch.program.shape.gpus
+    for group in distinct_rows(buffers, *members):
+        ranks = members[members[:, group] >= 0, group]
+        for member in ranks.tolist():
+            moved = (ranks - member + member % period) % gpus
+            groups.add(SwitchGroup(member % period, int(buffers[group]), tuple(moved.tolist())))
+    return groups
 
 
 def check_wiring(wiring: Wiring, gpus: int, limits: PlanRuntime, findings: Findings) -> None:
