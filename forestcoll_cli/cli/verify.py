@@ -132,8 +132,8 @@ def _rows(report: "api.Report") -> Iterator[common.Row]:
         yield "Serves", report.serves
     if report.checked_sizes:
         sizes = ", ".join(map(format_size, report.checked_sizes))
-        scope = "which stands for every size" if report.complete else "not at every size"
-        yield "Executed", f"symbolically, at {sizes}" + f", {scope}" * report.ok
+        scope = "covers every size" if report.complete else "does not cover every size"
+        yield "Executed", f"symbolically, at {sizes}" + f"; this {scope}" * report.ok
     elif report.accepted:
         yield "Executed", "no, so its results and its freedom from races are not proved"
     if report.bound:
