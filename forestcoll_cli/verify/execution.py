@@ -60,7 +60,6 @@ class Execution:
             traits,
             layout.cells,
             layout.first_scratch,
-            layout.spacing,
             resolved.turns,
             0 if is_plan else FIFO_SLOTS[program.header.protocol],
             self.launch.chunks_per_slot,

@@ -37,6 +37,9 @@ class _Block:
     """The events of single packets and chunks since."""
     unfinished: list["_Transfer"] = field(default_factory=list)
     """What the threads have begun together since; the next sync ends it."""
+    hearing: list[tuple[int, int]] = field(default_factory=list)
+    heard: list[tuple[int, int]] = field(default_factory=list)
+    """The posts, with their turns, that it has taken since; and the last that it took before."""
 
     def use(self, thread: int, event: int) -> "_Use":
         return _Use(self.number, thread, self.synced, event, self.op, self.lap)
@@ -78,8 +81,8 @@ class _Memory:
     Order is transitive, so that covers every pair.
     """
 
-    def __init__(self, tape: Tape) -> None:
-        self.tape = tape
+    def __init__(self, tape: Tape, blocks: list[_Block]) -> None:
+        self.tape, self.blocks = tape, blocks
         self.transfers: list[_Transfer] = []
         self.values: list[list[int]] = []
         self.addends: list[tuple[int, int]] = []
@@ -89,8 +92,8 @@ class _Memory:
         self._readers: dict[int, list[tuple[int, int]]] = defaultdict(list)
 
     def window(self, block: _Block, row: int) -> Column:
-        first = 3 * (self.tape.first_window[self.tape.reference[row]] + max(block.lap, 0))
-        return self.tape.windows[first : first + 3]
+        first = 4 * (self.tape.first_window[self.tape.reference[row]] + max(block.lap, 0))
+        return self.tape.windows[first : first + 4]
 
     def place(self, block: _Block, row: int) -> tuple[int, int]:
         """The first cell that an operand moves in this pass, and its owner's turn."""
@@ -119,6 +122,7 @@ class _Memory:
         made = block.op, block.lap, block.number, port[1], block.synced, *events, port[0]
         self.transfers.append(_Transfer(*made, first - offsets[0]))
         places = {row: self.place(block, row) for row in sources + targets}
+        step = self.window(block, min(places))[3]
         for row in places:
             is_indirect = port[0] != THREADS or tape.rank[row] != block.rank
             if is_indirect and tape.buffer[row] < Buffer.SCRATCH:
@@ -127,7 +131,7 @@ class _Memory:
             self.values.append([number, len(self.addends), value, 0])
             self.addends += received
             for row in sources:
-                self._read(value, places[row][0] + offset * tape.spacing, places[row][1], row)
+                self._read(value, places[row][0] + offset * step, places[row][1], row)
             if len(received) + len(sources) == 1:
                 only, turn = self.addends[-1]
                 origin, its_turn = (only, 0) if only < 0 else self.values[only][2:]
@@ -140,7 +144,7 @@ class _Memory:
             ):
                 continue
             for value, offset in enumerate(offsets, first):
-                self._write(value, places[row][0] + offset * tape.spacing, places[row][1], row)
+                self._write(value, places[row][0] + offset * step, places[row][1], row)
         return self.transfers[number]
 
     def last_accesses(self, cell: int) -> Iterator[tuple[int, int, int]]:
@@ -186,9 +190,14 @@ class _Memory:
         )
 
     def _require_order(self, earlier: int, turn: int, later: int, cell: int, hazard: int) -> None:
-        """Records the conflict, unless program order settles it or it has just been recorded."""
+        """Records the conflict, unless it is plainly ordered or has just been recorded."""
         a, b, tape = self.transfer_of(earlier), self.transfer_of(later), self.tape
         if turn or a.block != b.block:
+            heard = self.blocks[b.block].heard
+            if (a.end, turn) in heard or (
+                hazard == Hazard.LATER_WRITES and (~a.end, turn) in heard
+            ):
+                return
             for known in self.conflicts[: -_RECENT - 1 : -1]:
                 if self.transfer_of(known[2]) is not b:
                     break
@@ -209,10 +218,11 @@ class _Memory:
 
 class _Interpreter:
     def __init__(self, tape: Tape) -> None:
-        self.tape, self.memory, self.period = tape, _Memory(tape), len(tape.first_block) - 1
+        self.tape, self.period = tape, len(tape.first_block) - 1
         self.events = [[rank, rank, 0, 2 * rank + 1] for rank in range(self.period)]
         self.handovers: list[tuple[int, ...]] = []
         self.blocks: list[_Block] = []
+        self.memory = _Memory(tape, self.blocks)
         for rank in range(self.period):
             for number in range(tape.first_block[rank], tape.first_block[rank + 1]):
                 chain = 2 * (self.period + number)
@@ -355,6 +365,7 @@ class _Interpreter:
         self.events[joined][3] |= 1
         for transfer in block.unfinished:
             transfer.end = joined
+        block.heard, block.hearing = block.hearing or block.heard, []
         block.synced, block.threads, block.loose, block.unfinished = joined, {}, [], []
 
     def take(self, block: _Block, thread: int, row: int, relaxed: bool) -> Waits:
@@ -366,6 +377,7 @@ class _Interpreter:
         tape.credits[counter] -= tape.credits[counter] > 0
         self.hand_over(self.last_use.get((counter, 1)), block.use(thread, before), counter)
         posted, turn = min(posted, ~posted) if relaxed else posted, tape.rank[row] // self.period
+        block.hearing.append((posted, turn))
         block.threads[thread] = self.event(block.chain, before, posted, turn)
         self.last_use[counter, 1] = block.use(thread, block.threads[thread])
 
@@ -469,7 +481,8 @@ class _Interpreter:
         self.wake(Need.POST, counter)
 
     def wake(self, need: Need, subject: int) -> None:
-        self.ready += reversed(self.waiting.pop((need, subject), ()))
+        # Woken blocks go first, while what they need is still in the cache.
+        self.ready.extendleft(reversed(self.waiting.pop((need, subject), ())))
 
     def hand_over(self, a: _Use | None, b: _Use, counter: int) -> None:
         if a and (a.block != b.block or (a.thread != b.thread and a.since == b.since)):

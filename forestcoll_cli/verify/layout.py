@@ -63,12 +63,11 @@ class Layout:
         listed = sum(times * min(extent.chunks, _LONGEST_RUN) for extent, times in counts.items())
         budget = _BUDGET_PER_CHUNK * (len(program.ops) + listed)
         self._budget = min(max(budget, _LEAST_BUDGET), _MOST_BUDGET)
-        self.spacing = launch.passes or 1
         self.index = program.operands.index
         """Each operand's first chunk."""
         windows = self._abstract_windows() if launch.passes else self._real_windows()
         self.first_window = offsets(np.array([*map(len, windows)], int))
-        self.windows = np.concatenate([np.zeros((0, 3), int), *windows])
+        self.windows = np.concatenate([np.zeros((0, 4), int), *windows])
         moved = zip(counts.values(), windows, strict=True)
         self.spend(sum(times * int(passes[:, 2].sum()) for times, passes in moved))
         self._place_buffers()
@@ -109,8 +108,15 @@ class Layout:
     def _abstract_windows(self) -> list[Column]:
         passes = self._launch.passes
         self.strides = np.full(len(Buffer), passes)
-        laps = np.arange(passes)[:, None] * [1, not self._launch.slot, 0]
-        return [laps + np.array([0, 0, extent.chunks]) for extent in self._resolved.extents]
+        skips = [(lap, 0 if self._launch.slot else lap) for lap in range(passes)]
+        return [
+            np.array(
+                [(*skip, chunks, passes) for skip in skips]
+                if unit
+                else [(0, 0, chunks * passes, 1)]
+            )
+            for chunks, _, _, unit in self._resolved.extents
+        ]
 
     def _real_windows(self) -> list[Column]:
         resolved, slot = self._resolved, self._launch.slot
@@ -128,9 +134,8 @@ class Layout:
         windows = []
         for edge in edges:
             wrapped = edge[0] + (edge - edge[0]) % slot if slot else edge
-            windows.append(
-                np.stack([cells(edge[:-1]), cells(wrapped[:-1]), np.diff(cells(edge))], 1)
-            )
+            skips, counts = (cells(edge[:-1]), cells(wrapped[:-1])), np.diff(cells(edge))
+            windows.append(np.column_stack([*skips, counts, np.ones_like(counts)]))
         return windows
 
     def _edges(self, extent: Extent, chunk: int) -> Column:

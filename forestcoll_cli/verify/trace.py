@@ -86,7 +86,7 @@ class Tape(NamedTuple):
     """An operand's counter, or else its row of `first_window`."""
     first_window: Column
     windows: Column
-    """For each pass: cells to skip in the caller's buffers and in scratch, and cells to move."""
+    """For each pass: cells to skip in the caller's buffers and in scratch, a count and a step."""
     bases: Column
     """The first cell of each Buffer of each rank."""
     strides: Column
@@ -97,8 +97,6 @@ class Tape(NamedTuple):
     traits: Column
     cells: int
     first_scratch: int
-    spacing: int
-    """Between the cells that one pass moves."""
     turns: int
     fifo_slots: int
     """Zero in a plan."""

@@ -7,6 +7,9 @@
 #include <cstdint>
 #include <cstdlib>
 #include <utility>
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
 
 namespace forestcoll {
 namespace nb = nanobind;
@@ -51,6 +54,11 @@ class Rows {
     void* larger = capacity <= INT32_MAX ? std::realloc(rows, capacity * sizeof(Row)) : nullptr;
     if (!larger) throw std::bad_alloc();
     rows = static_cast<Row*>(larger);
+#ifdef MADV_HUGEPAGE
+    // As numpy does for its own large arrays. Faults on small pages would double the time.
+    if (std::size_t bytes = capacity * sizeof(Row), skew = std::uintptr_t(larger) % 4096; bytes >> 22)
+      madvise(static_cast<char*>(larger) - skew, bytes + skew, MADV_HUGEPAGE);
+#endif
   }
   Row* rows = nullptr;
   std::size_t count = 0, capacity = 0;

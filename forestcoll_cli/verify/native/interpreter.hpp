@@ -43,6 +43,7 @@ class Interpreter {
     int subject = 0;
     bool arrived = false;
     std::vector<int> threads, loose, unfinished;
+    std::vector<Addend> hearing, heard;
   };
 
  public:
@@ -59,9 +60,11 @@ class Interpreter {
   }
 
   nb::tuple run() {
-    for (unsigned runs = 1; !ready.empty(); ready.pop_front(), ++runs) {
+    for (unsigned runs = 1; !ready.empty(); ++runs) {
       if (runs % 65536 == 0) stop_if_interrupted();
-      resume(blocks[ready.front()]);
+      int next = ready.front();
+      ready.pop_front();
+      resume(blocks[next]);
     }
     Rows<Stall> stalls;
     std::vector<int> ends;
@@ -72,6 +75,7 @@ class Interpreter {
     }
     for (int rank = 0; rank < period; ++rank) events.add({ends[rank], ends[rank], 0, 2 * rank});
     Rows<Conflict> carried;
+    for (int n = 0; n < first_scratch; ++n) cells[n].readers = NONE;
     for (int n = first_scratch; n < cells.size(); ++n)
       if (Cell& cell = cells[n]; cell.value >= 0)
         last_accesses(cell, [&](int value, int turn, int hazard) {
@@ -178,7 +182,7 @@ class Interpreter {
   void wake(Need need, int subject) {
     if (int(waiting[need].size()) <= subject) return;
     for (int n = std::exchange(waiting[need][subject], NONE); n != NONE; n = blocks[n].next_waiting)
-      ready.push_back(n);
+      ready.push_front(n);
   }
 
   // Synchronisation.
@@ -192,7 +196,8 @@ class Interpreter {
     for (std::size_t n = 1; n < b.loose.size(); ++n) joined = follow(b, joined, b.loose[n]);
     events[b.synced = joined].chain |= 1;
     for (int transfer : b.unfinished) transfers[transfer].end = joined;
-    b.threads.clear(), b.loose.clear(), b.unfinished.clear();
+    if (!b.hearing.empty()) b.heard.swap(b.hearing);
+    b.hearing.clear(), b.threads.clear(), b.loose.clear(), b.unfinished.clear();
   }
 
   bool take(Block& b, Span channels, bool relaxed) {
@@ -202,7 +207,8 @@ class Interpreter {
       if (!counter.credits && counter.posts == NONE) return wait(b, POST, id);
       int posted = counter.credits ? (--counter.credits, before) : pop(counter).first;
       hand_over(counter.take, use(b, t, before), id);
-      advance(b, t, relaxed && posted >= 0 ? ~posted : posted, turn_of(row));
+      b.hearing.push_back({relaxed && posted >= 0 ? ~posted : posted, turn_of(row)});
+      advance(b, t, b.hearing.back().value, turn_of(row));
       counter.take = use(b, t, b.threads[t]);
     }
     return true;
@@ -323,7 +329,7 @@ class Interpreter {
   void move(int id, Span sources, Span targets, int offset, int count, Addend received = {NONE, 0}) {
     Transfer& transfer = transfers[id];
     Block& b = blocks[transfer.block];
-    int first = values.size(), row0 = first_operand[b.op];
+    int first = values.size(), row0 = first_operand[b.op], step = window(b, row0)[3];
     transfer.first_value = first - offset;
     places.resize(first_operand[b.op + 1] - row0);
     for (Span span : {sources, targets})
@@ -335,7 +341,7 @@ class Interpreter {
       int value = values.add({id, addends.size(), values.size(), 0});
       if (received.value != NONE) addends.add(received);
       for (int row = sources.first; row < sources.end; ++row)
-        read(value, places[row - row0].cell + n * spacing, places[row - row0].turn, buffer[row]);
+        read(value, places[row - row0].cell + n * step, places[row - row0].turn, buffer[row]);
       if (addends.size() > values[value].first_addend + 1) continue;
       Addend only = addends[addends.size() - 1];
       values[value].origin = only.value < 0 ? only.value : values[only.value].origin;
@@ -344,7 +350,7 @@ class Interpreter {
     for (int row = targets.first; row < targets.end; ++row) {
       auto [cell, turn] = places[row - row0];
       if (traits[code[b.op]] & COPIES && cell == places[0].cell && turn == places[0].turn) continue;
-      for (int n = 0; n < count; ++n) write(first + n, cell + (offset + n) * spacing, turn, buffer[row]);
+      for (int n = 0; n < count; ++n) write(first + n, cell + (offset + n) * step, turn, buffer[row]);
     }
   }
 
@@ -397,6 +403,8 @@ class Interpreter {
       if (a.port == THREADS ? synced || (b.port == THREADS && alike)
                             : a.port == b.port && &a != &b && (synced || a.thread == b.thread)) return;
     } else {
+      for (auto [posted, turn] : blocks[b.block].heard)
+        if (turn == c.turn && (posted == a.end || (~posted == a.end && c.hazard == LATER_WRITES))) return;
       for (int n = conflicts.size() - 1; n >= std::max(0, conflicts.size() - RECENT); --n) {
         Conflict& known = conflicts[n];
         if (&transfer_of(known.later) != &b) break;
@@ -416,14 +424,14 @@ class Interpreter {
     return {first, end};
   }
 
-  const int* window(Block& b, int row) { return windows.begin() + 3 * (first_window[reference[row]] + std::max(b.lap, 0)); }
+  const int* window(Block& b, int row) { return windows.begin() + 4 * (first_window[reference[row]] + std::max(b.lap, 0)); }
 
   Place place(Block& b, int row) {
     int turn = turn_of(row), kind = buffer[row], index = chunk[row] - turn * shifts[kind];
     if (index < 0) index += turns * shifts[kind];
     const int* moved = window(b, row);
     int cell = bases[4 * (rank[row] - turn * period) + kind] + index * strides[kind] + moved[kind >= SCRATCH];
-    if (cell < 0 || cell + (moved[2] - 1) * spacing >= cells.size()) throw nb::index_error("an operand is outside its buffer");
+    if (cell < 0 || cell + (moved[2] - 1) * moved[3] >= cells.size()) throw nb::index_error("an operand is outside its buffer");
     return {cell, turn};
   }
 
@@ -457,7 +465,7 @@ class Interpreter {
       first_window{tape.attr("first_window")}, windows{tape.attr("windows")}, bases{tape.attr("bases")},
       strides{tape.attr("strides")}, shifts{tape.attr("shifts")}, credits{tape.attr("credits")},
       traits{tape.attr("traits")};
-  const int period = first_block.size() - 1, turns = number("turns"), spacing = number("spacing"),
+  const int period = first_block.size() - 1, turns = number("turns"),
             first_scratch = number("first_scratch"), fifo_slots = number("fifo_slots"),
             chunks_per_slot = number("chunks_per_slot");
 
