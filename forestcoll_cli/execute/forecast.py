@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from forestcoll_cli.columns import Column
 from forestcoll_cli.errors import InfeasibleError
 from forestcoll_cli.execute.streams import LAG, Round, Traffic, rounds_of
 from forestcoll_cli.simulate.costs import NANOSECONDS, Errand, costs_on
@@ -34,7 +35,7 @@ def predict_seconds(traffic: Traffic, topology: Topology) -> float:
     recorder, sends, receives = Recorder(costs_on(topology)), kinds == _SEND, kinds == _AWAIT_DATA
     gpus, pairs = np.arange(topology.gpu_count), (ranks[sends], peers[sends])
     own, connections = recorder.open_strands(gpus, 0 * gpus, *pairs, kinds[sends])
-    ends = np.where(receives, peers, ranks), np.where(receives, ranks, peers)
+    ends: Column = np.where(receives, [peers, ranks], [ranks, peers])
     queued, data, sent = (recorder.counters(name, *ends) for name in ("queued", "data", "sent"))
     waits = instructions(Code.TAKE, np.where(receives, data, sent))
     recorder.add(own[ranks], 0, np.where(sends, instructions(Code.POST, queued), waits))

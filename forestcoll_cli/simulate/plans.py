@@ -48,7 +48,7 @@ def record_plan(recorder: Recorder, program: Program, put_flushes: bool) -> None
 
 
 class _Plan:
-    """A name that ends in `rows` is of operands."""
+    """Each public method records one kind of instruction. `rows` are always those of operands."""
 
     def __init__(self, recorder: Recorder, program: Program) -> None:
         self._recorder, self._latency, self._program = recorder, recorder.costs.latency, program
@@ -61,8 +61,8 @@ class _Plan:
         self._is_data = self._code >= Opcode.COPY.value
         self._is_pairwise = self._is(Opcode.PUT, Opcode.PPKT, Opcode.GET) & ~self._on_port
         self._slices = np.ones(len(self._code), np.int32)
-        rows = np.flatnonzero(self._operands.role == Role.SLICE.value)
-        self._slices[self._op[rows]] = self._operands.chunks[rows]
+        is_slice = self._operands.role == Role.SLICE.value
+        self._slices[self._op[is_slice]] = self._operands.chunks[is_slice]
 
         rows = self._rows(Role.CHANNEL, self._on_port & ~self._is(*_WAITS))
         ports = blocks[self._op[rows]], self._operands.rank[rows], self._operands.index[rows]
@@ -251,8 +251,8 @@ class _Plan:
         return np.flatnonzero((self._operands.role == role.value) & ops[self._op])
 
     def _immediates(self, ops: Column, count: int) -> Column:
-        ends = self._program.first_operand[ops + 1]
-        return self._operands.index[ends + np.arange(-count, 0)[:, None]]
+        rows: Column = self._program.first_operand[ops + 1] + np.arange(-count, 0)[:, None]
+        return self._operands.index[rows]
 
     def _places(self, rows: Column, phase: _Phase) -> Column:
         return _place(self._op[rows], phase) + self._position[rows]

@@ -125,7 +125,8 @@ class Recorder:
         words = words[sort_order(strands, places)]
         codes = words & (1 << CODE_BITS) - 1
         starts, ends = (np.flatnonzero(codes == code.value) for code in (Code.LOOP, Code.REPEAT))
-        lengths = np.bincount(words[starts] >> CODE_BITS, ends + 1 - starts).tolist()
+        opened = words[starts] >> CODE_BITS
+        lengths = np.bincount(opened, ends + 1 - starts, len(self._loops)).tolist()
 
         numbers: dict[Path, int] = defaultdict(count().__next__)
         prices = zip(self._errands, map(self.costs.price, self._errands), strict=True)

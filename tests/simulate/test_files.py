@@ -107,7 +107,7 @@ def test_pipelines_of_different_lengths_are_extrapolated_from_whole_passes_of_ea
             [pipeline(acquire(4), copy, unit=16_000)],
         ]
 
-    file = plan("allreduce", blocks, chunks=32, semaphores=[0] * 5, max_message_size=1 << 30)
+    file = plan("allreduce", blocks, chunks=32, semaphores=[0] * 5, max_message_size=64 * MIB)
     Path("file").write_text(json.dumps(file))
     topology = parse_topology(two_gpus().replace("1000 GB/s", "1 GB/s"))
     short = FileSimulator("file", topology)._simulator.run(32 * 100 * 16_000, budget=1)
@@ -139,6 +139,12 @@ def test_a_port_sends_while_its_block_goes_on():
 
     prediction = predict(plan("allgather", blocks), two_gpus("01"), 2 * MB)
     assert prediction.seconds == pytest.approx((5 + 100 + 13.3) * US, rel=1e-3)
+
+
+def test_a_file_without_steps_costs_only_its_launch():
+    assert predict(algorithm("allreduce", [[], []]), two_gpus(), MB).seconds == pytest.approx(
+        5 * US
+    )
 
 
 def test_a_barrier_waits_for_the_slowest_block():

@@ -23,7 +23,9 @@ class Sharing {
         flows_(tape.paths.size()),
         pools_(tape.paths.size()),
         room_(tape.capacities.size()),
-        demand_(tape.capacities.size()) {}
+        demand_(tape.capacities.size()),
+        share_(tape.capacities.size()),
+        least_(tape.capacities.size()) {}
 
   void start(double now, int path, double size, int strand) {
     Pool& pool = pools_[tape_.pools[path]];
@@ -89,44 +91,46 @@ class Sharing {
   void fill(const std::vector<int>& busy) {
     rising_ = busy;
     for (int path : rising_)
-      for (int link : tape_.paths[path].links) {
+      for_each_use(path, [&](int link, double weight) {
+        if (!demand_[link]) links_.push_back(link);
         room_[link] = tape_.capacities[link];
-        demand_[link] = 0;
-      }
-    for (int path : rising_)
-      for_each_use(path, [&](int link, double weight) { demand_[link] += weight; });
+        demand_[link] += weight;
+      });
     while (!rising_.empty()) {
-      double level = kNever;
-      limits_.clear();
+      for (int link : links_) least_[link] = share_[link] = room_[link] / demand_[link];
       for (int path : rising_) {
-        double limit = tape_.paths[path].most;
-        for (int link : tape_.paths[path].links)
-          limit = std::min(limit, room_[link] / demand_[link]);
-        limits_.push_back(limit);
-        level = std::min(level, limit);
+        const Path& route = tape_.paths[path];
+        double rate = route.most;
+        for (int link : route.links) rate = std::min(rate, share_[link]);
+        for (int link : route.links) least_[link] = std::min(least_[link], rate);
+        flows_[path].rate = rate;
       }
       std::size_t kept = 0;
-      for (std::size_t i = 0; i < rising_.size(); ++i) {
-        int path = rising_[i];
-        if (limits_[i] > level * (1 + 1e-9)) {
+      for (int path : rising_) {
+        double rate = flows_[path].rate;
+        bool is_final = rate == tape_.paths[path].most;
+        for (int link : tape_.paths[path].links)
+          is_final |= share_[link] <= least_[link] * (1 + 1e-9);
+        if (!is_final) {
           rising_[kept++] = path;
           continue;
         }
-        flows_[path].rate = level;
         for_each_use(path, [&](int link, double weight) {
-          room_[link] -= weight * level;
+          room_[link] -= weight * rate;
           demand_[link] -= weight;
         });
       }
       rising_.resize(kept);
     }
+    for (int link : links_) demand_[link] = 0;
+    links_.clear();
   }
 
   const Tape& tape_;
   std::vector<Flows> flows_;
   std::vector<Pool> pools_;
-  std::vector<double> room_, demand_, limits_;
-  std::vector<int> rising_;
+  std::vector<double> room_, demand_, share_, least_;
+  std::vector<int> rising_, links_;
 };
 
 }  // namespace forestcoll

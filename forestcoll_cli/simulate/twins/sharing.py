@@ -53,7 +53,11 @@ class Sharing:
                 self._odometers[path] += self._rates[path] * elapsed
 
     def _fill(self, rising: list[int]) -> None:
-        """Raise all rates together; one stops when its block, or one of its links, is full."""
+        """Raise all rates together; one stops when its block, or one of its links, is full.
+
+        A link's equal share only ever grows. So a round settles every link whose paths are held
+        lower by nothing else, and not only the fullest of all.
+        """
         room: dict[int, float] = {}
         demand: dict[int, float] = defaultdict(float)
         for path in rising:
@@ -61,21 +65,22 @@ class Sharing:
                 room[link] = self._capacities[link]
                 demand[link] += weight
         while rising:
-            limits = [self._limit(path, room, demand) for path in rising]
-            level, still_rising = min(limits), []
-            for path, limit in zip(rising, limits, strict=True):
-                if limit > level * _ROUNDING:
+            links = {link for path in rising for link in self._paths[path].links}
+            share = {link: room[link] / demand[link] for link in links}
+            least, still_rising = dict(share), []
+            for path in rising:
+                used, _, most, _ = self._paths[path]
+                self._rates[path] = rate = min(most, *(share[link] for link in used))
+                least |= {link: min(least[link], rate) for link in used}
+            for path in rising:
+                (used, _, most, _), rate = self._paths[path], self._rates[path]
+                if rate < most and all(share[link] > least[link] * _ROUNDING for link in used):
                     still_rising.append(path)
                     continue
-                self._rates[path] = level
                 for link, weight in self._uses(path):
-                    room[link] -= weight * level
+                    room[link] -= weight * rate
                     demand[link] -= weight
             rising = still_rising
-
-    def _limit(self, path: int, room: dict[int, float], demand: dict[int, float]) -> float:
-        links, _, most, _ = self._paths[path]
-        return min(most, *(room[link] / demand[link] for link in links))
 
     def _uses(self, path: int) -> list[tuple[int, float]]:
         links, weights, _, _ = self._paths[path]

@@ -142,4 +142,5 @@ def _would_merge(batch: Batch, sources: Column, targets: Column, waits: Mask) ->
     differs = run_starts(
         batch.block_of_op, is_sum, buffer[sources], buffer[targets], index[targets]
     )
-    return np.roll(is_sum & ~differs & ~waits, -1)
+    joins: Mask = is_sum & ~differs & ~waits
+    return np.roll(joins, -1)
