@@ -73,7 +73,7 @@ SHARED = {"reuse_resources": True, "max_message_size": 1024 * MIB, "scratch": 2}
         ([on("signal", "P")], {}, "leftover", "step 0 (signal): memory channel 0 from rank 0"),
         ([on("wait", "P")], {}, "deadlock", "1 more takes than posts"),
         ([acquire(0)], {"semaphores": [1]}, "deadlock", "semaphore 0"),
-        ([pipeline(on("signal", "P")), on("wait", "P")], {}, "leftover", "3 more posts"),
+        ([pipeline(on("signal", "P")), on("wait", "P")], {}, "leftover", "2 more posts"),
     ],
 )
 def test_static_faults(fails, ops, options, kind, words):
