@@ -20,8 +20,7 @@ def build(job: Job) -> Schedule:
     """Each tree's pieces go a step apart, and one is broadcast as soon as it has been summed."""
     halves = [_optimal(job, each) for each in (Collective.REDUCE, Collective.BROADCAST)]
     chunks = max(*(half.chunks for half in halves), doublings(1, min(_PIECES, job.most_chunks))[-1])
-    up, down = (subdivided(half, chunks // half.chunks).transfers for half in halves)
-    rows = Transfers.concatenate([up, replace(down, step=down.step + up.step.max(initial=-1) + 1)])
+    rows = Transfers.in_turn([subdivided(half, chunks // half.chunks).transfers for half in halves])
     rows = replace(rows, step=rows.step + rows.chunk % (chunks // max(h.chunks for h in halves)))
     return replace(job.schedule(chunks, ()), transfers=rows[sort_order(rows.step)])
 

@@ -1,13 +1,15 @@
 """The schedules that could be written for a runtime, simplest first."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from math import inf, log
+from math import inf
 
 from forestcoll_cli.baselines.catalogue import baseline_schedule
 from forestcoll_cli.collectives import Collective, Flow
+from forestcoll_cli.compiler import coarse
 from forestcoll_cli.compiler.forests import Solved, solve
 from forestcoll_cli.compiler.nvls import nvls_abilities
 from forestcoll_cli.compiler.options import Options
@@ -15,13 +17,10 @@ from forestcoll_cli.compiler.spreading import as_spread
 from forestcoll_cli.errors import InfeasibleError
 from forestcoll_cli.forest.job import Job
 from forestcoll_cli.lower.chunk import cut_into_chunks
-from forestcoll_cli.lower.merge import merge, merged_job
 from forestcoll_cli.lower.multicast import use_multicast
 from forestcoll_cli.lower.schedule import Schedule
-from forestcoll_cli.solve.bound import Passes, has_two_way_links
 from forestcoll_cli.solve.problem import Problem, pose
 from forestcoll_cli.solve.shapes import Pattern, Shape
-from forestcoll_cli.solve.solver import Solver
 from forestcoll_cli.targets.hardware import resident_blocks
 from forestcoll_cli.targets.runtimes import MIB
 from forestcoll_cli.topology.routing import Routing
@@ -30,12 +29,11 @@ from forestcoll_cli.units import format_exact_size
 _log = logging.getLogger(__name__)
 NEAR_ENOUGH = 0.97
 """The share of the bound at which the search for a schedule stops."""
+_NEAR_ENOUGH_IF_COARSE = 0.9
 MOST_CHUNKS = 2048
 """Every GPU handles every tree, and no runtime has room for more than this."""
-_ROOTS = (256, 512)
-"""On a larger cluster. A NIC carries whole trees, so with fewer its share is too uneven."""
-_LONGEST_RUN = 64
-_SHARDED = (Collective.ALLGATHER, Collective.REDUCESCATTER)
+_MOST_PAIRS = 1 << 18
+_OPS_FOR_A_PAIR, _OPS_FOR_A_BOX = 16, 20
 _MOST_TREES = 64
 _MOST_EDGES = 1 << 16
 """Of one root's trees; beyond that, solving takes longer than the last percent is worth."""
@@ -54,6 +52,8 @@ class Candidate:
     schedule: Schedule
     """`plain` after the multicast pass."""
     algbw: float
+    is_coarse: bool = False
+    """Whether it is one of coarse.py's. Then `solved` is only the forest that it was made from."""
 
     @staticmethod
     def of(
@@ -99,18 +99,29 @@ class Candidates:
                 lighter = self.with_nvls(candidate, frozenset({Flow.BROADCAST}))
                 if lighter.nvls_flows or self._options.nvls != "on":
                     yield lighter
-        if simpler := self.problem.simpler:
+        if self.problem.job.gpus <= MOST_CHUNKS and (simpler := self.problem.simpler):
             yield from Candidates(simpler, self._options, self.routing).in_order()
 
     def _by_throughput(self) -> Iterator[Candidate]:
-        """The simplest of each family that is near the bound, and then the best of the rest."""
-        goal = NEAR_ENOUGH * float(self.problem.bound.reachable or 0)
-        merged = list(map(self._merged, self.shapes() if self._root_counts() else ()))
-        is_too_fine = merged and self.problem.job.units > MOST_CHUNKS
-        plain = list(map(self._forests, () if is_too_fine else self.shapes()))
-        runners_up = []
-        # Without a pipeline of its own, a file needs its many chunks to overlap its stages.
-        for family in plain + merged if self._limits.has_fifos else merged[:1] + plain + merged[1:]:
+        """Every GPU is a root if there is room for that, since then the pipeline fills soonest."""
+        job, topology = self.problem.job, self.problem.topology
+        counts = coarse.tree_counts(job, topology, self._options)
+        box = coarse.box_for_exchange(job, topology, self._options)
+        is_too_fine = self._has_too_many_pairs(box) or (counts and job.gpus > MOST_CHUNKS)
+        if not is_too_fine:
+            yield from self._near_first(map(self._forests, self.shapes()), NEAR_ENOUGH)
+        for trees in counts:
+            yield from self._near_first([self._coarse_forests(trees)], _NEAR_ENOUGH_IF_COARSE)
+        if box:
+            schedule = coarse.exchange_by_rails(job.gpus, box)
+            yield replace(Candidate.of("forest", schedule, self.routing), is_coarse=True)
+
+    def _near_first(
+        self, families: Iterable[Iterator[Candidate]], share: float
+    ) -> Iterator[Candidate]:
+        """The first of each family that has this share of the bound, and then the best of the rest."""
+        goal, runners_up = share * float(self.problem.bound.reachable or 0), []
+        for family in families:
             for candidate in map(self.with_nvls, family):
                 if self._options.nvls == "on" and not candidate.nvls_flows:
                     continue
@@ -171,27 +182,14 @@ class Candidates:
             if chunks % pieces == 0 or _is_settled(candidate.algbw, ceiling):
                 return
 
-    def _merged(self, shape: Shape) -> Iterator[Candidate]:
-        """Forests in which only some GPUs are roots, the one with the fewest first."""
-        topology = self.problem.topology
-        for roots in self._root_counts():
-            solver = Solver(Passes(topology, merged_job(self.problem.job, roots)), True)
-            solved = solve(solver, 1, [shape], self._options)
-            plain = merge(cut_into_chunks(solved.forest, topology, 1, roots))
-            yield Candidate.of("forest", plain, self.routing, solved)
-
-    def _root_counts(self) -> list[int]:
-        job, options = self.problem.job, self._options
-        is_free = not (options.trees or options.max_depth or options.protocol == "packets")
-        if not (is_free and job.is_regular and job.gpus > _ROOTS[-1]):
-            return []
-        if job.collective is Collective.ALLREDUCE:
-            return list(_ROOTS)
-        if job.collective not in _SHARDED or not has_two_way_links(self.problem.topology):
-            return []
-        counts = [job.gpus // run for run in range(_LONGEST_RUN, 1, -1) if not job.gpus % run]
-        nearest = (min(counts, key=lambda n: abs(log(n / roots)), default=0) for roots in _ROOTS)
-        return [count for count in dict.fromkeys(nearest) if 0 < count <= MOST_CHUNKS]
+    def _coarse_forests(self, trees: int) -> Iterator[Candidate]:
+        job, topology, shape = self.problem.job, self.problem.topology, self.shapes()[0]
+        for attempt in (coarse.by_planes, coarse.with_few_roots):
+            with suppress(InfeasibleError):  # A damaged box need have no route where others do.
+                if found := attempt(job, topology, trees, shape, self._options):
+                    solved, schedule = found
+                    candidate = Candidate.of("forest", schedule, self.routing, solved)
+                    yield replace(candidate, is_coarse=True)
 
     def baselines(self, algorithm: str) -> Iterator[Candidate]:
         """Cut as the algorithm would like, and then ever more coarsely."""
@@ -249,6 +247,30 @@ class Candidates:
         most = min(MOST_CHUNKS, _MOST_TREES * max(job.gpus, job.units)) // job.units
         most = min(most, max(_MOST_EDGES // job.gpus, _MOST_TREES))
         return [1 << power for power in range(most.bit_length())]
+
+    def _has_too_many_pairs(self, box: int | None) -> bool:
+        """Whether an all-to-all has to go by rails. Raises if it cannot, before any solving."""
+        job, limits = self.problem.job, self._limits
+        pairs = job.gpus**2 if job.sends is None else job.sends.shape[1]
+        if job.collective is not Collective.ALLTOALL or pairs <= _MOST_PAIRS:
+            return False
+        resident = min(
+            self._options.max_blocks or resident_blocks(self.problem.topology), limits.blocks
+        )
+        # Each chunk that a GPU sends or receives takes a copy, and a share of a round's handshakes.
+        ops = (
+            (job.gpus // box * (box + _OPS_FOR_A_BOX))
+            if box
+            else pairs // job.gpus * _OPS_FOR_A_PAIR
+        )
+        if box and ops <= resident * limits.ops_per_block:
+            return True
+        raise InfeasibleError(
+            f"an all-to-all of {pairs:,} pairs takes a GPU about {ops:,} operations, and it runs "
+            f"{resident} thread blocks of {limits.ops_per_block}"
+            + ("" if box else "; only equal boxes with default flags can merge them")
+            + "; use --target forest"
+        )
 
     def _may_connect_all(self) -> bool:
         """XML spends two blocks on each peer, and a plan two of the proxy's memory ids."""

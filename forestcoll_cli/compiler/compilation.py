@@ -161,13 +161,14 @@ def as_runtime_file(backend: "Backend", build: "Build") -> Compilation:
 
     topology, program = backend.whole.topology, build.lowered.program
     solved, schedule = build.candidate.solved, build.candidate.schedule
-    trees = solved.trees_per_root if solved else 0
+    trees = solved.trees_per_root if solved else int(build.candidate.is_coarse)
+    is_as_solved = not (schedule.timed or build.candidate.is_coarse)
     return Compilation(
         backend.runtime.name,
         backend.whole.bound,
         build.algbw,
         schedule.chunks // schedule.gpu_count if schedule.timed else trees,
-        solved.forest.depth if solved and not schedule.timed else schedule.depth,
+        solved.forest.depth if solved and is_as_solved else schedule.depth,
         (*build.notes, *cautions(program, topology, backend.runtime)),
         deployment_of(backend, build),
         RuntimeFile(program, backend.target, topology.box_numbers, build.settings.max_blocks),

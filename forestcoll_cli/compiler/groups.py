@@ -28,6 +28,7 @@ from forestcoll_cli.solve.problem import pose
 from forestcoll_cli.solve.search import with_bandwidths
 from forestcoll_cli.targets.hardware import resident_blocks
 from forestcoll_cli.targets.runtimes import PAYLOAD, Runtime
+from forestcoll_cli.targets.target import target_of
 from forestcoll_cli.topology.model import Topology
 from forestcoll_cli.topology.reach import neighbours_of
 from forestcoll_cli.topology.routing import Routing
@@ -137,14 +138,15 @@ def _cautions(parts: Sequence[Part], runtime: Runtime) -> Iterator[str]:
         for rank in part.ranks:
             by_rank.setdefault(rank, []).append(part)
     overlaps = [(rank, *two) for rank, own in by_rank.items() for two in combinations(own, 2)]
-    if not runtime.limits.has_fifos:
-        for rank, one, other in overlaps[:1]:
-            yield (
-                f"MSCCL++ runs one plan at a time in a process, and rank {rank} is in both "
-                f"{one.name} and {other.name}: launch such plans in turn, never at once. The "
-                "common rate is then out of reach; an XML target can run them together."
-            )
-        return
+    target = target_of(runtime)
+    for rank, one, other in () if target.overlaps_calls else overlaps[:1]:
+        yield (
+            f"{runtime.name} runs one file at a time in a process, and rank {rank} is in both "
+            f"{one.name} and {other.name}: launch them in turn, never at once. The common rate is "
+            "then out of reach; --target msccl can run them together."
+        )
+    if target.has_rank_files:
+        return  # Its caller names the file.
     yield (
         f"{runtime.name} selects a file by collective and number of GPUs, not by group: "
         "let each process load only the files of its own groups."

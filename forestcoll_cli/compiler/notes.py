@@ -11,10 +11,16 @@ from forestcoll_cli.units import format_loss
 
 
 def explain_schedule(candidates: Candidates, chosen: Candidate, options: Options) -> Iterator[str]:
+    problem = candidates.problem
+    if chosen.is_coarse:
+        reach, loss = problem.bound.reachable, ""
+        if reach and _is_below(chosen.algbw, reach):
+            loss = f" That costs {format_loss(chosen.algbw, reach)}."
+        yield f"Neighbouring chunks travel together, so that the operations fit.{loss}"
+        return
     if not chosen.solved:
         yield f"This is a baseline: {ALGORITHMS[chosen.algorithm].description}."
         return
-    problem = candidates.problem
     bound, forest = problem.bound.reachable, chosen.solved.forest.algbw(problem.topology)
     if bound is None or forest is None:
         return
@@ -26,20 +32,13 @@ def explain_schedule(candidates: Candidates, chosen: Candidate, options: Options
             "slow link is better taken out of service."
         )
         return
-    if (roots := chosen.solved.forest.job.units) < problem.job.units:
-        yield (
-            f"Only {roots} of the GPUs are roots, which keeps the operations few. That costs "
-            f"{format_loss(plain, bound)}; --trees 1 makes every GPU one."
-        )
-    elif _is_below(algbw, bound):
+    if _is_below(algbw, bound):
         # A forest of paths names one route for each pair, where the fabric uses several.
         planned = plain if problem.job.collective.is_personal else forest
         yield from explain_losses(problem, chosen.solved, planned)
         if options.trees is None and algbw >= NEAR_ENOUGH * bound:
             yield "This is the fewest trees that divide powers of two and come within 3%."
-    if _is_below(plain, min(forest, bound)) and not (
-        problem.job.collective.is_personal or roots < problem.job.units
-    ):
+    if _is_below(plain, min(forest, bound)) and not problem.job.collective.is_personal:
         trees = problem.job.units * chosen.solved.trees_per_root
         cause = (
             f"Dealing {chosen.schedule.chunks} chunks, a power of two, to {trees} trees"

@@ -52,7 +52,7 @@ def cut_into_chunks(
 
 
 def subdivided(schedule: Schedule, lanes: int) -> Schedule:
-    """The same schedule with each of its single chunks cut into `lanes` that travel side by side."""
+    """The same schedule of single chunks, each cut into `lanes` that travel side by side."""
     if lanes == 1:
         return schedule
     row, lane = spread(np.full(len(schedule.transfers), lanes))

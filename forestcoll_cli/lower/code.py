@@ -136,8 +136,6 @@ class Slots(Table):
     """Each use of a staging slot: scratch that holds a transfer until it is sent or unloaded."""
 
     task: Column
-    owner: Column
-    """The GPU, or the first of a team whose members all have it in one place."""
     purpose: Column
     """A block uses the same slot again for the same purpose. With FIFOs, the task that reads it."""
 

@@ -84,7 +84,15 @@ def nearest_dividing(lanes: int, pieces: int, most: int) -> int:
 def _lane_counts(schedule: Schedule, limits: Limits, settings: Settings) -> list[int]:
     """Powers of two to cut each chunk into, from about as many as are wanted down to one."""
     most = MOST_SUBDIVIDED_CHUNKS // schedule.chunks
-    if most < 2 or settings.packets or _is_barrier(schedule) or not len(schedule.transfers):
+    if schedule.collective is Collective.ALLREDUCE and schedule.chunks < schedule.gpu_count:
+        return [1]  # A coarse schedule has few chunks on purpose.
+    if (
+        most < 2
+        or schedule.longest_run > 1
+        or settings.packets
+        or _is_barrier(schedule)
+        or not len(schedule.transfers)
+    ):
         return [1]
     counts, wanted = [1], _wanted_lanes(schedule, limits, settings)
     while 1.5 * counts[0] < wanted and 2 * counts[0] <= most:

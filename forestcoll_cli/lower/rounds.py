@@ -22,7 +22,7 @@ def pack_into_rounds(schedule: Schedule, peers_in_a_box: int) -> Column:
     is_remote = rows.medium == Medium.NETWORK
     order = sort_order(first[stage], (rows.spoke - rows.hub) % gpus * is_remote)
     # Merged runs wait for the single chunks, so those are spread over blocks to arrive soon.
-    most = np.where(is_remote | (rows.count < schedule.longest_run), 1, peers_in_a_box)[order]
+    most = np.where(is_remote | schedule.is_minor, 1, peers_in_a_box)[order]
     starts = run_positions(run_starts(rows.star[order])) % most == 0
     rows, stage = rows[order], stage[order]
     hubs, spokes = (rows.hub % schedule.period).tolist(), (rows.spoke % schedule.period).tolist()

@@ -1,15 +1,24 @@
 """The Schedule: chunk transfers, reductions and multicasts, in one order that all GPUs follow."""
 
-from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from forestcoll_cli.collectives import Collective, Flow
-from forestcoll_cli.columns import Column, Mask, Table, run_starts, sort_order
+from forestcoll_cli.columns import (
+    Column,
+    Mask,
+    Table,
+    group_numbers,
+    offsets,
+    run_starts,
+    sort_order,
+)
 from forestcoll_cli.topology.traffic import Traffic
 
 
@@ -59,6 +68,17 @@ class Transfers(Table):
         whole = np.broadcast_arrays(*columns, count, Delivery.TEAM)
         return Transfers(*(column.astype(kind) for column, kind in zip(whole, types, strict=True)))
 
+    @staticmethod
+    def in_turn(stages: Sequence["Transfers"]) -> "Transfers":
+        """Each stage's steps follow those of the one before."""
+        firsts = offsets(np.array([int(each.step.max(initial=-1)) + 1 for each in stages])).tolist()
+        return Transfers.concatenate(
+            [replace(each, step=each.step + at) for each, at in zip(stages, firsts, strict=False)]
+        )
+
+    def backwards(self) -> "Transfers":
+        return replace(self, step=self.step.max(initial=0) - self.step)[::-1]
+
     @property
     def sender(self) -> Column:
         """Were it done point to point. So with `receiver`."""
@@ -78,7 +98,7 @@ class Transfers(Table):
         return np.cumsum(self.leads, dtype=np.int32) - 1
 
     def teams(self) -> tuple[Column, Column, Mask]:
-        """The GPUs of each star, by rank: a row of the star, the GPU, and whether it is stored in."""
+        """Each star's GPUs, by rank: a row of the star, the GPU, and whether it is stored in."""
         leads = np.flatnonzero(self.leads)
         row = np.concatenate([leads, leads[self.star]])
         member = np.concatenate([self.hub[leads], self.spoke])
@@ -127,6 +147,12 @@ class Schedule:
         return int(self.transfers.count.max(initial=1))
 
     @cached_property
+    def is_minor(self) -> Mask:
+        """For each transfer, whether it only brings a shard to or from a tree that merges several."""
+        is_single: Mask = self.transfers.count < self.longest_run
+        return is_single & (not self.collective.is_personal)
+
+    @cached_property
     def nvls_flows(self) -> set[Flow]:
         switched = self.transfers.reduces[self.transfers.medium == Medium.SWITCH]
         return {Flow.REDUCE if each else Flow.BROADCAST for each in np.unique(switched)}
@@ -155,12 +181,13 @@ class Schedule:
     @cached_property
     def depth(self) -> int:
         """The most hops that any data takes in one flow."""
-        rows, hops = self.transfers, Counter[tuple[int, int, int]]()
-        columns = rows.reduces, rows.chunk, rows.sender, rows.receiver
-        for flow, chunk, sender, receiver in zip(*(c.tolist() for c in columns), strict=True):
-            further = hops[flow, chunk, sender] + 1
-            hops[flow, chunk, receiver] = max(hops[flow, chunk, receiver], further)
-        return max(hops.values(), default=0)
+        rows = self.transfers[self.transfers.medium != Medium.LOCAL]
+        ends = np.concatenate([rows.sender, rows.receiver])
+        copies = group_numbers(np.tile(rows.reduces, 2), np.tile(rows.chunk, 2), ends)
+        (source, target), hops = copies.reshape(2, -1), np.zeros(len(copies), int)
+        for first, end in pairwise([*np.flatnonzero(run_starts(rows.step)), len(rows)]):
+            np.maximum.at(hops, target[first:end], hops[source[first:end]] + 1)
+        return int(hops.max(initial=0))
 
     @cached_property
     def traffic(self) -> Traffic:

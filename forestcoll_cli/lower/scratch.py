@@ -1,4 +1,4 @@
-"""The scratch allocation pass: gives each staging slot its place, and so settles the pipeline's unit.
+"""The scratch allocation pass: gives each staging slot its place, and the pipeline its unit.
 
 Before: Code whose tasks have blocks, and whose operands may name staging slots.
 After: they name scratch. Two uses share a place only if they cannot be under way together.
@@ -72,9 +72,10 @@ def _place_slots(code: Code, spacing: int, once: bool = False) -> tuple[Column, 
     """
     slots = code.slots
     tasks = code.tasks[slots.task]
+    # The switch's slots come first, to lie alike on all the GPUs of a team.
     is_own, user = tasks.medium != Medium.SWITCH, tasks.round if once else tasks.block // len(Side)
     _, first, slot, uses = np.unique(
-        packed(is_own, slots.owner, user, slots.purpose),
+        packed(tasks.rank, is_own, user, slots.purpose),
         return_index=True,
         return_inverse=True,
         return_counts=True,
@@ -86,9 +87,7 @@ def _place_slots(code: Code, spacing: int, once: bool = False) -> tuple[Column, 
     copy = is_doubled[slot] * np.where(is_odd_one, 2, turn % 2)
     length = np.minimum(tasks.count[first], spacing)
     room = length * np.where(is_doubled, 2 + uses % 2, 1)
-    start = running_totals(packed(is_own[first], slots.owner[first]), room)
-    # The switch's slots come first, to lie alike on all the GPUs of a team.
-    start += is_own[first] * (start + room)[~is_own[first]].max(initial=0)
+    start = running_totals(tasks.rank[first], room)
     return start[slot] + copy * length[slot], int((start + room).max(initial=0))
 
 
@@ -146,11 +145,11 @@ def _for_packets(code: Code, settings: Settings) -> Code:
 
 
 def _reuse_in_turn(code: Code) -> Code:
-    """An addend lands in a slot whose last has been added, if several are free, so as not to wait."""
+    """An addend lands in the slot that has been free longest, once so many are that none waits."""
     slots, tasks = code.slots, code.tasks
     adds = tasks[tasks.side == Side.ADDER]
     adders = np.bincount(adds.rank[distinct_rows(adds.rank, adds.block)]).tolist()
-    ends, owners = code.scratch_chunks.tolist(), slots.owner.tolist()
+    ends, owners = code.scratch_chunks.tolist(), tasks.rank[slots.task].tolist()
     readers, lengths = slots.purpose.tolist(), tasks.count[slots.task].tolist()
     vacant: list[deque[int]] = [deque() for _ in ends]
     index, waits = [0] * len(slots), []

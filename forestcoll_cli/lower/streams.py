@@ -103,7 +103,7 @@ class Stream:
         np.maximum.at(heaviest, self._round, work.copies[members])
         runs = schedule.chunks / tasks.count[0]
         self.wanted = self._keeping_up(self._sides * int(heaviest.sum()), runs, settings)
-        if tasks.count[0] < schedule.longest_run:
+        if tasks.count[0] == 1 and schedule.is_minor.any():
             self.wanted = max(self.wanted, _BLOCKS_FOR_SINGLE_CHUNKS)
         most = self._widest_step if settings.staged else self.rounds
         self.width, self.is_saturated = min(ceil(self.wanted) or 1, most), self.wanted > 1.4 * most

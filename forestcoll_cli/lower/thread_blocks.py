@@ -6,12 +6,12 @@ more operations or channels than the runtime holds, once synchronisation is inse
 """
 
 from dataclasses import replace
-from heapq import heapreplace
+from itertools import count
 
 import numpy as np
 
-from forestcoll_cli.columns import Column, distinct_rows, occurrences, offsets, sort_order
-from forestcoll_cli.lower.code import Code, Side
+from forestcoll_cli.columns import Column, occurrences, offsets, sort_order
+from forestcoll_cli.lower.code import Code, Side, Tasks
 from forestcoll_cli.lower.connections import Connections
 from forestcoll_cli.lower.schedule import Medium
 from forestcoll_cli.lower.scratch import has_too_many_slots
@@ -65,9 +65,7 @@ def _by_connection(code: Code, limits: Limits, settings: Settings) -> Code:
     block[messages.sender] = block[messages.receiver] = connection
     copies, adds = tasks.side == Side.BOTH, tasks.side == Side.ADDER
     block[copies] = occurrences(rank := tasks.rank[copies]) % connections.copiers[rank]
-    block[adds] = _deal_sums(
-        tasks.rank[adds], tasks.block[adds], tasks.round[adds], connections.adders
-    )
+    block[adds] = _deal_sums(tasks[adds], connections.adders, limits.ops_per_block)
     place = np.argsort([Side.RECEIVER, Side.ADDER, Side.BOTH, Side.SENDER])[tasks.side]
     return replace(
         code,
@@ -76,12 +74,18 @@ def _by_connection(code: Code, limits: Limits, settings: Settings) -> Code:
     )
 
 
-def _deal_sums(rank: Column, sums: Column, rounds: Column, adders: Column) -> Column:
-    """One block does all the additions of a sum, so that each waits for just one other step."""
-    first, lengths = distinct_rows(sums), np.bincount(sums).tolist()
-    loads = [[(0, block) for block in range(count)] for count in adders.tolist()]
-    owners, blocks = rank[first].tolist(), [0] * len(first)
-    for number in sort_order(rounds[first]).tolist():
-        load, blocks[number] = (heap := loads[owners[number]])[0]
-        heapreplace(heap, (load + lengths[number], blocks[number]))
-    return np.array(blocks, int)[sums]
+def _deal_sums(adds: Tasks, adders: Column, room: int) -> Column:
+    """One block does all the additions of a sum, so that each waits for just one other step.
+
+    It is the one that has done fewest so far, of those that have room for the whole sum.
+    """
+    lengths, blocks = np.bincount(adds.block).tolist(), dict[int, int]()
+    done, promised = ([[0] * each for each in adders.tolist()] for _ in range(2))
+    in_order = adds[sort_order(adds.round)]
+    for rank, number in zip(in_order.rank.tolist(), in_order.block.tolist(), strict=True):
+        if number not in blocks:
+            is_full = (steps + lengths[number] > room for steps in promised[rank])
+            blocks[number] = min(zip(is_full, done[rank], count()))[2]
+            promised[rank][blocks[number]] += lengths[number]
+        done[rank][blocks[number]] += 1
+    return np.array([blocks[number] for number in range(len(lengths))], int)[adds.block]

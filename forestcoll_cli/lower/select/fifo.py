@@ -46,9 +46,7 @@ class FifoSelector(Selector):
         own = self.buffers.input(adding.chunk)
         is_staged = (occurrences(sums) > 0) | home.matches(own)
         landing, addend = home[row[: len(apart)]], own
-        slots = self.staging(
-            arriving.task[is_staged], adding.rank[is_staged], adding.task[is_staged]
-        )
+        slots = self.staging(arriving.task[is_staged], adding.task[is_staged])
         for places in (landing, addend):
             places.buffer[is_staged], places.index[is_staged] = slots.buffer, slots.index
         self.emit(Op(arriving, Phase.UNLOAD, Opcode.R), Role.TARGET, landing)

@@ -143,7 +143,7 @@ class OneSidedSelector(Selector):
 
     def _slots_of(self, at: Accesses, peers: Accesses, outgoing: int) -> Places:
         distance = (peers.rank - at.rank) % self.schedule.gpu_count
-        return self.staging(at.task, at.rank, 2 * distance + outgoing)
+        return self.staging(at.task, 2 * distance + outgoing)
 
     def _put(self, rows: Mask, landing: Places, medium: Medium) -> None:
         at, peers, packets = self._sending[rows], self._receiving[rows], self.settings.packets
@@ -164,10 +164,8 @@ class OneSidedSelector(Selector):
         self.move(put, source, landing, peers.rank)
 
     def _team_slots(self, row: Column, team: Accesses) -> Places:
-        """For each member, its star's slot."""
-        hubs, starts = self._sending[row], run_starts(row)
-        slots = self.staging(hubs.task[starts], team.rank[starts], hubs.rank[starts] % self.period)
-        return slots[np.cumsum(starts) - 1]
+        """Every member has the slots of the same hubs, so allocation lays them out alike."""
+        return self.staging(team.task, self.rows.hub[row] % self.period)
 
     def _store_through_switch(self, row: Column, team: Accesses) -> Column:
         """Returns the chunks that this also copies from their hub's input to its output."""

@@ -41,7 +41,7 @@ class Selector:
         self.rows, self.period = self.schedule.transfers, self.schedule.period
         self.settings, self.buffers = settings, Buffers(self.schedule, settings.in_place)
         self._instructions = [Instructions.of(_NO_ROWS)]
-        self._slots = [Slots(_NO_ROWS, _NO_ROWS, _NO_ROWS)]
+        self._slots = [Slots(_NO_ROWS, _NO_ROWS)]
         shape = self.buffers.shape
         self._is_full = np.array([shape.input_chunks, shape.output_chunks, 0, 0, 0]) == shape.chunks
 
@@ -54,9 +54,9 @@ class Selector:
         distance = (receiving.rank - sending.rank) % self.schedule.gpu_count
         return Messages(sending.task, receiving.task, distance, np.zeros_like(distance))
 
-    def staging(self, task: Column, owner: Column, purpose: Column) -> Places:
+    def staging(self, task: Column, purpose: Column) -> Places:
         first = sum(map(len, self._slots))
-        self._slots.append(Slots(task, owner % self.period, purpose))
+        self._slots.append(Slots(task, purpose))
         return Places.within(STAGING, first + np.arange(len(task)))
 
     def emit(self, op: Op, role: Role, places: Places, owner: Column | None = None) -> None:
