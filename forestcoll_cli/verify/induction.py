@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from forestcoll_cli.columns import Column, Mask, distinct_rows, group_numbers, packed, run_starts
+from forestcoll_cli.columns import Column, Mask, distinct_rows, group_numbers, run_starts
 from forestcoll_cli.targets.program import Buffer, Opcode, Role
 from forestcoll_cli.verify.layout import Launch, Layout, slot_widths
 from forestcoll_cli.verify.operands import Resolved
@@ -41,7 +41,8 @@ def induction_for(resolved: Resolved, launch: Launch) -> Induction | None:
     counters = len(resolved.counters)
     looped = np.bincount(uses.counter[inside], minlength=counters) > 0
     surplus = np.bincount(uses.counter, uses.surplus * inside, counters)
-    lead = np.bincount(uses.counter, uses.surplus * (~inside & ~after), counters) * looped
+    early = np.bincount(uses.counter, uses.surplus * (~inside & ~after), counters)
+    lead = early * looped
     primed = np.flatnonzero(lead)
     ends, block, section = 2 * uses.counter + uses.takes, sections.block[uses.section], uses.section
     loop = group_numbers(sections.unit, sections.chunks)[section]
@@ -55,7 +56,12 @@ def induction_for(resolved: Resolved, launch: Launch) -> Induction | None:
         or not _operands_are_apart(resolved, launch)
     ):
         return None
-    stages = _stages(resolved, looped[uses.counter], after)
+    posted_late = np.bincount(uses.counter, (uses.surplus > 0) & after, counters) > 0
+    taken_early = np.bincount(uses.counter, (uses.surplus < 0) & ~after, counters) > 0
+    # Where early posts answer every early take, as in a handshake, no late post is waited for.
+    links = looped | (posted_late & taken_early & (early >= 0))
+    is_staged = (posted_late & taken_early & ~links).any()
+    stages = _stages(resolved, links[uses.counter], after) if is_staged else 1
     if stages is None:
         return None
     at_seam = inside & (uses.thread >= 0)
@@ -100,16 +106,13 @@ def _operands_are_apart(resolved: Resolved, launch: Launch) -> bool:
     return not (overlaps & (np.diff(extent[first]) == 0)).any()
 
 
-def _stages(resolved: Resolved, looped: Mask, after: Mask) -> int | None:
+def _stages(resolved: Resolved, links: Mask, after: Mask) -> int | None:
     """The most groups of linked pipelines that wait on one another in turn, unless in a cycle."""
     uses, counters = resolved.uses, len(resolved.counters)
     block, posts = resolved.sections.block[uses.section], uses.surplus > 0
-    posted_late = np.bincount(uses.counter[posts & after & ~looped], minlength=counters) > 0
-    if not (posted_late[uses.counter] & (uses.surplus < 0) & ~after).any():
-        return 1
-    group = _components(len(resolved.rank_of_block), block[looped], uses.counter[looped])[block]
+    group = _components(len(resolved.rank_of_block), block[links], uses.counter[links])[block]
     # A group has stage s before and in its pipelines, and at least s + 1 after them.
-    node, counter, posts = (2 * group + after)[~looped], uses.counter[~looped], posts[~looped]
+    node, counter, posts = (2 * group + after)[~links], uses.counter[~links], posts[~links]
     stage, posted = np.zeros(2 * len(resolved.rank_of_block), int), np.zeros(counters, int)
     for _ in range(_MOST_STAGES):
         known = stage.copy()
@@ -123,10 +126,11 @@ def _stages(resolved: Resolved, looped: Mask, after: Mask) -> int | None:
 
 def _components(blocks: int, block: Column, counter: Column) -> Column:
     """For each block, the least that shared counters connect it to."""
-    counter, block = np.divmod(np.unique(packed(counter) * blocks + block), blocks)
+    rows = distinct_rows(counter, block)
+    counter, block = counter[rows], block[rows]
     linked = np.flatnonzero(counter[1:] == counter[:-1])
     ends, group = np.array([block[linked], block[linked + 1]]), np.arange(blocks)
-    while (ends := group[ends])[0].tolist() != ends[1].tolist():
+    while np.diff(ends := group[ends], axis=0).any():
         np.minimum.at(group, ends.max(axis=0), ends.min(axis=0))
         while (group[group] != group).any():
             group = group[group]

@@ -6,7 +6,7 @@ from operator import or_
 
 import numpy as np
 
-from forestcoll_cli.columns import Column, Mask
+from forestcoll_cli.columns import Column, Mask, run_starts
 from forestcoll_cli.targets.findings import MOST_OF_A_KIND, Findings, Kind
 from forestcoll_cli.targets.program import Buffer, Role
 from forestcoll_cli.verify.execution import Execution
@@ -65,17 +65,24 @@ def check_barrier(run: Execution, findings: Findings) -> None:
 def check_scratch(run: Execution, findings: Findings) -> list[str]:
     """A cell is safe if some kernel both ends after its last use and, in the launch that uses it
     next, starts before its first. Returns notes."""
-    carried = run.trace.carried
+    carried, transfer = run.trace.carried, run.trace.values.transfer
+    alike = transfer[carried.earlier], transfer[carried.later], carried.turn, carried.hazard
+    carried = carried[
+        run_starts(
+            *alike, run.trace.cells.first_turn[carried.cell], run.layout.owners(carried.cell)
+        )
+    ]
     owners = run.layout.owners(carried.cell)
-    doubtful = np.isin(owners, owners[~_plainly_safe(run, not findings)])
+    unsafe = owners[~_plainly_safe(run, carried, not findings)]
+    doubtful = np.bincount(unsafe, minlength=run.program.period)[owners] > 0
     if not doubtful.any() or (findings and len(run.trace.events) > _EVENTS_WORTH_A_SWEEP):
         return []
     return _check_against_every_kernel(run, carried[doubtful], findings)
 
 
-def _plainly_safe(run: Execution, is_right: bool) -> Mask:
+def _plainly_safe(run: Execution, carried: Conflicts, is_right: bool) -> Mask:
     """Tries the one kernel that is likeliest to protect each cell."""
-    carried, order, program = run.trace.carried, run.order, run.program
+    order, program = run.order, run.program
     transfers, transfer_of = run.trace.transfers, run.trace.values.transfer
     last, period = transfer_of[carried.earlier], program.period
     user, port = run.resolved.rank_of_block[transfers.block[last]], transfers.port[last]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from forestcoll_cli.columns import Column, offsets
+from forestcoll_cli.columns import Column, distinct_rows, offsets
 from forestcoll_cli.targets.program import Buffer, Program, Role
 from forestcoll_cli.targets.runtimes import PlanRuntime
 from forestcoll_cli.verify.operands import Extent, Resolved
@@ -125,7 +125,8 @@ class Layout:
         self.spend(laps @ (1 + np.diff(sections.first_op, append=len(resolved.program.ops))))
         edges = [self._edges(extent, chunk) for extent in resolved.extents]
         period = gcd(chunk, slot)
-        cuts = np.unique(np.concatenate([[0], *edges]) % period)
+        cuts = np.concatenate([[0], *edges]) % period
+        cuts = cuts[distinct_rows(cuts)]
 
         def cells(offset: Column) -> Column:
             return offset // period * len(cuts) + np.searchsorted(cuts, offset % period)

@@ -7,6 +7,7 @@ import numpy as np
 
 from forestcoll_cli.columns import Column, Table, packed, run_positions, run_starts, sort_order
 from forestcoll_cli.targets.program import Buffer, Opcode, Program, Role, Via
+from forestcoll_cli.verify.period import keeps_runs_whole
 from forestcoll_cli.verify.trace import TRAITS, Trait
 
 _OPS_PER_BATCH = 1 << 16
@@ -74,6 +75,8 @@ class Resolved:
     def __init__(self, program: Program) -> None:
         self.program = program
         self.turns = program.shape.gpus // program.period
+        if self.turns > 1 and not keeps_runs_whole(program):
+            raise ValueError("a run of chunks crosses from one period into the next")
         is_full = np.array([program.shape.input_chunks, program.shape.output_chunks, 0, 0])
         self.shifts = (is_full == program.shape.chunks) * program.chunk_shift
         """For each Buffer, how far its chunks move in a turn."""
@@ -156,12 +159,6 @@ class Resolved:
             )
         keys = operands.chunks[data], member, members, self.sections.unit[section_of[op[data]]]
         self.reference[rows][data] = self._extents(*keys, are_moved=True)
-        if self.turns > 1:
-            full = operands[data[self.shifts[operands.buffer[data]] > 0]]
-            if (
-                full.index % self.program.chunk_shift + full.chunks > self.program.chunk_shift
-            ).any():
-                raise ValueError("a run of chunks crosses from one period into the next")
 
     def _find_uses(
         self, rows: slice, op: Column, section_of: Column, earlier: int

@@ -18,6 +18,7 @@ from forestcoll_cli.verify.execution import Execution
 from forestcoll_cli.verify.induction import induction_for
 from forestcoll_cli.verify.layout import Launch, OverBudgetError, wrapping_slot
 from forestcoll_cli.verify.operands import Extent, Resolved
+from forestcoll_cli.verify.period import folded
 from forestcoll_cli.verify.results import Results, check_initialised
 
 SAMPLED = (
@@ -26,7 +27,7 @@ SAMPLED = (
 )
 
 _MOST_LEAD = 64
-_OPS_WORTH_EVERY_SAMPLE = 100_000
+_MANY_OPS = 20_000
 
 
 class TooLargeError(InputError):
@@ -51,14 +52,22 @@ class _Outcome(NamedTuple):
 
 def prove(program: Program, runtime: Runtime, sizes: Sizes, *, in_place: bool, root: int) -> Proof:
     """The Program must have passed the static checks. Raises TooLargeError."""
+    if len(program.ops) > _MANY_OPS and (listed := folded(program)):
+        proof = prove(listed, runtime, sizes, in_place=in_place, root=root)
+        # Faults are sought again among all ranks, where messages can name each as the file does.
+        if not proof.findings:
+            return proof
     resolved = Resolved(program)
     if isinstance(runtime, XmlRuntime):
         fills = _fifo_launches(resolved, runtime, sizes, in_place)
         return _summary(_outcomes(resolved, runtime, fills, root), complete=True)
-    samples = _sample_sizes(resolved, runtime, sizes)
+    slot = wrapping_slot(resolved, runtime, sizes.max or sizes.min)
+    samples = _sample_sizes(resolved, sizes, slot)
     if faults := _count_faults(resolved, sizes, samples):
         return Proof(tuple(faults), (), (), complete=False)
-    if proof := _prove_by_induction(resolved, runtime, sizes, in_place, root):
+    if proof := _prove_by_induction(
+        resolved, runtime, sizes, Launch(sizes.min, in_place, slot), root
+    ):
         return proof
     real = [Launch(size, in_place, wrapping_slot(resolved, runtime, size)) for size in samples]
     is_uniform = all(not extent.unit and extent.members == 1 for extent in resolved.extents)
@@ -67,15 +76,15 @@ def prove(program: Program, runtime: Runtime, sizes: Sizes, *, in_place: bool, r
 
 def check_counts(program: Program, sizes: Sizes) -> list[Finding]:
     """The part of a plan's proof that needs no execution."""
-    return _count_faults(Resolved(program), sizes, ())
+    resolved = Resolved(program)
+    return _count_faults(resolved, sizes, _sample_sizes(resolved, sizes, 0))
 
 
 def _prove_by_induction(
-    resolved: Resolved, runtime: PlanRuntime, sizes: Sizes, in_place: bool, root: int
+    resolved: Resolved, runtime: PlanRuntime, sizes: Sizes, launch: Launch, root: int
 ) -> Proof | None:
     """None if the argument does not apply, or finds faults that may be its own doing."""
     unit, largest = int(resolved.sections.unit.max(initial=0)), sizes.max or sizes.min
-    launch = Launch(sizes.min, in_place, wrapping_slot(resolved, runtime, largest))
     try:
         induction = induction_for(resolved, launch) if unit else None
     except OverBudgetError:
@@ -109,14 +118,11 @@ def _fifo_launches(
     return [Launch(size, in_place, chunks_per_slot=chunks) for chunks, size in fills.items()]
 
 
-def _sample_sizes(resolved: Resolved, runtime: PlanRuntime, sizes: Sizes) -> list[int]:
+def _sample_sizes(resolved: Resolved, sizes: Sizes, slot: int) -> list[int]:
     """Sizes at which slices are cut unevenly, credits run out and shared scratch wraps."""
     program, extents, uses = resolved.program, resolved.extents, resolved.uses
     largest, grain = sizes.max or sizes.min, program.header.alignment
-    slices, slot = (
-        lcm(*(each.members for each in extents)),
-        wrapping_slot(resolved, runtime, largest),
-    )
+    slices = lcm(*(extent.members for extent in extents))
     chunks = {grain * (slices + extra) for extra in (0, min(1, slices - 1), slices // 2)}
     if unit := max((extent.unit for extent in extents), default=0):
         sections = resolved.sections
@@ -169,7 +175,7 @@ def _outcomes(
                     f"at {format_size(launch.size)} it has too many chunks or passes to execute; "
                     "try a smaller size"
                 ) from None
-        if outcome.findings and len(resolved.program.ops) > _OPS_WORTH_EVERY_SAMPLE:
+        if outcome.findings and len(resolved.program.ops) > _MANY_OPS:
             break
     return outcomes
 
@@ -177,7 +183,7 @@ def _outcomes(
 def _check(run: Execution, root: int, outcome: _Outcome, runtime: Runtime) -> None:
     _, findings, notes, contended = outcome
     dataflow = Dataflow(run, root)
-    contended.update(np.unique(run.trace.handovers.counter).tolist())
+    contended.update(run.trace.handovers.counter.tolist())
     check_initialised(run, dataflow, findings)
     if len(run.trace.stalls):
         findings.add(Kind.DEADLOCK, explain_deadlock(run))

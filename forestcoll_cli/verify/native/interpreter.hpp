@@ -75,12 +75,12 @@ class Interpreter {
     }
     for (int rank = 0; rank < period; ++rank) events.add({ends[rank], ends[rank], 0, 2 * rank});
     Rows<Conflict> carried;
-    for (int n = 0; n < first_scratch; ++n) cells[n].readers = NONE;
     for (int n = first_scratch; n < cells.size(); ++n)
       if (Cell& cell = cells[n]; cell.value >= 0)
         last_accesses(cell, [&](int value, int turn, int hazard) {
           carried.add({value, turned(turn - cell.first_turn), cell.first_value, n, hazard});
         });
+    for (int n = 0; n < cells.size(); ++n) cells[n].readers = NONE;
     return nb::make_tuple(events.release(), transfers.release(), values.release(),
                           addends.release(), cells.release(), conflicts.release(), carried.release(),
                           exposures.release(), handovers.release(), stalls.release());
