@@ -93,7 +93,7 @@ def _operands_are_apart(resolved: Resolved, launch: Launch) -> bool:
     if launch.slot:
         rows = rows[operands.buffer[rows] != Buffer.SCRATCH]
         # An operand fills min(m * chunk, slot) bytes, and indices are min(chunk, slot) apart.
-        widths = slot_widths(program)
+        widths = slot_widths(resolved)
         rank, index = np.nonzero(widths)
         reach = np.minimum(
             widths[rank, index], -(-launch.slot * program.shape.chunks // launch.size)

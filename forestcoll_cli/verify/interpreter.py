@@ -384,7 +384,7 @@ class _Interpreter:
     def use_port(
         self, block: _Block, thread: int, port: int, source: list[int], target: list[int]
     ) -> None:
-        """Queues a put, a signal or a flush, or all three. The last two follow all that is queued."""
+        """Queues a put, a signal, a flush or all three. The last two follow all that is queued."""
         trait = self.tape.traits[self.tape.code[block.op]]
         chain, before = (
             2 * (self.period + len(self.blocks) + port),

@@ -10,6 +10,7 @@ from forestcoll_cli.columns import Column, Mask, run_starts
 from forestcoll_cli.targets.findings import MOST_OF_A_KIND, Findings, Kind
 from forestcoll_cli.targets.program import Buffer, Role
 from forestcoll_cli.verify.execution import Execution
+from forestcoll_cli.verify.order import ANY_HOPS
 from forestcoll_cli.verify.trace import NEVER, THREADS, Conflicts, Hazard
 
 ONE_SIZE = (
@@ -44,7 +45,7 @@ def check_callers_buffers(run: Execution, findings: Findings) -> None:
     exits = order.claims(transfers.end[transfer], -turn, order.exits[owner])
     rows = rows[order.broken(exits[rows], writes[rows])][:_EXAMINED]
     unordered = rows[order.broken(exits[rows], False)]
-    for row in rows:
+    for row in rows.tolist():
         if row in unordered or not writes[row]:
             report(Kind.EXIT, row, "and that rank's kernel can end before it is done")
         else:
@@ -88,8 +89,8 @@ def _plainly_safe(run: Execution, carried: Conflicts, is_right: bool) -> Mask:
     user, port = run.resolved.rank_of_block[transfers.block[last]], transfers.port[last]
     if program.header.double_scratch:
         # Where every output depends on every input, a whole launch lies between any two kernels.
-        safe = np.full(len(carried), is_right and program.shape.name in _FROM_ALL_TO_ALL)
-        guard = user.copy()
+        safe: Mask = np.full(len(carried), is_right and program.shape.name in _FROM_ALL_TO_ALL)
+        guard: Column = user.copy()
         guard[port != THREADS] = run.resolved.counters.receiver[port[port != THREADS]]
     else:
         owner, first_turn = (
@@ -97,7 +98,7 @@ def _plainly_safe(run: Execution, carried: Conflicts, is_right: bool) -> Mask:
             run.trace.cells.first_turn[carried.cell],
         )
         entries = order.claims(owner, -first_turn, transfers.since[transfer_of[carried.later]])
-        safe = order.plainly_hold(entries, False)
+        safe = order.plainly_hold(entries, False, ANY_HOPS)
         guard = (owner - (first_turn + carried.turn) * period) % program.shape.gpus
     return safe & _plainly_over(run, last, guard, carried.hazard & Hazard.EARLIER_WRITES > 0)
 
@@ -114,7 +115,7 @@ def _plainly_over(run: Execution, transfer: Column, rank: Column, writes: Mask) 
     block_ends = run.trace.events.far[-period - len(run.program.blocks) :]
     ends = np.where(is_own[rows], block_ends[block[rows]], order.exits[listed])
     claims = order.claims(transfers.end[transfer[rows]], -turn, ends)
-    over[rows] = order.plainly_hold(claims, writes[rows])
+    over[rows] = order.plainly_hold(claims, writes[rows], ANY_HOPS)
     return over
 
 
@@ -148,11 +149,9 @@ def _check_against_every_kernel(
         before = a_launch_earlier(before) if program.header.double_scratch else before
         after = 0 if end == NEVER else order.turned(ending(bool(writes))[end], last_turn)
         if not before & after and findings.has_room_for(Kind.ENTRY):
-            findings.add(
-                Kind.ENTRY,
-                f"{run.place(firsts[row], turn)} can write {run.layout.describe(carried.cell[row])} "
-                f"while {run.place(lasts[row], last_turn)} of an earlier launch still uses it",
-            )
+            cell, last = run.layout.describe(carried.cell[row]), run.place(lasts[row], last_turn)
+            message = f"can write {cell} while {last} of an earlier launch still uses it"
+            findings.add(Kind.ENTRY, f"{run.place(firsts[row], turn)} {message}")
         guards[owner][0].add(before)
         guards[owner][1].add(after)
     any_size = all(a & b for befores, afters in guards.values() for a in befores for b in afters)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from forestcoll_cli.columns import Column, distinct_rows, offsets
-from forestcoll_cli.targets.program import Buffer, Program, Role
+from forestcoll_cli.targets.program import Buffer, Role
 from forestcoll_cli.targets.runtimes import PlanRuntime
 from forestcoll_cli.verify.operands import Extent, Resolved
 
@@ -45,11 +45,11 @@ def wrapping_slot(resolved: Resolved, runtime: PlanRuntime, size: int) -> int:
     )
 
 
-def slot_widths(program: Program) -> Column:
+def slot_widths(resolved: Resolved) -> Column:
     """For each rank and index into scratch, the longest operand that starts there."""
-    operands = program.operands
+    program, operands = resolved.program, resolved.program.operands
     staged = operands[(operands.buffer == Buffer.SCRATCH) & (operands.role <= Role.TARGET)]
-    widths = np.zeros((program.period, program.gpus.scratch_chunks.max()), np.int32)
+    widths = np.zeros((program.period, resolved.reach[:, Buffer.SCRATCH].max() + 1), np.int32)
     np.maximum.at(widths, (staged.rank % program.period, staged.index), staged.chunks)
     return widths
 
@@ -150,20 +150,12 @@ class Layout:
 
     def _place_buffers(self) -> None:
         program, launch = self._resolved.program, self._launch
-        scratch = program.gpus.scratch_chunks.astype(np.int64)
-        self.spend(program.period * int(scratch.max()))
-        longest = int(self._resolved.sections.chunks.max(initial=1))
-        plain = scratch
-        if launch.passes and launch.slot and longest > 1:
-            plain = self._separate_slots()
-        elif program.header.shares_scratch:
-            # An operand that wraps in the last slot has an index too near the end for its length.
-            plain = scratch + longest - 1
-        callers = np.full(
-            (program.period, 2), [program.shape.input_chunks, program.shape.output_chunks]
-        )
-        packets = scratch * self._resolved.has_packets
-        self._lengths = np.column_stack([callers, plain, packets]) * self.strides
+        chunks = self._resolved.reach.copy()
+        chunks[:, :2] = program.shape.input_chunks, program.shape.output_chunks
+        if launch.passes and launch.slot and self._resolved.sections.chunks.max() > 1:
+            self.spend(program.period * int(chunks[:, Buffer.SCRATCH].max()))
+            chunks[:, Buffer.SCRATCH] = self._separate_slots()
+        self._lengths = chunks * self.strides
         inputs, outputs = self._lengths[0, :2].tolist()
         self.per_rank = max(inputs, outputs) if launch.in_place else inputs + outputs
         self.first_scratch = self.per_rank * program.period
@@ -177,7 +169,7 @@ class Layout:
     def _separate_slots(self) -> Column:
         """Gives each slot a chunk for each that wraps in it. Returns each rank's total."""
         program, operands = self._resolved.program, self._resolved.program.operands
-        widths = slot_widths(program)
+        widths = slot_widths(self._resolved)
         ends: Column = np.cumsum(widths, axis=1)
         rows = np.flatnonzero((operands.buffer == Buffer.SCRATCH) & (operands.role <= Role.TARGET))
         self.index = self.index.copy()

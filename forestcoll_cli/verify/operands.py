@@ -85,9 +85,11 @@ class Resolved:
         """Each operand's row of `counters` or `extents`. A pipeline's first has an extent too."""
         self.extents: dict[Extent, int] = {}
         self.operands_with: dict[Extent, int] = {}
-        self.has_packets = bool((program.operands.buffer == Buffer.PACKETS).any())
+        self.reach = np.zeros((program.period, len(Buffer)), np.int64)
+        """How many chunks of each buffer of each rank are in use."""
         self.sections = self._sections()
         self._resolve()
+        self.has_packets = bool(self.reach[:, Buffer.PACKETS].any())
 
     def _sections(self) -> Sections:
         program, index = self.program, self.program.operands.index
@@ -117,7 +119,8 @@ class Resolved:
         for extent, times in zip(extents, np.bincount(kinds).tolist(), strict=True):
             self.operands_with[extent] = self.operands_with.get(extent, 0) + times * are_moved
             numbers.append(self.extents.setdefault(extent, len(self.extents)))
-        return np.array(numbers, np.int32)[kinds]
+        rows: Column = np.array(numbers, np.int32)[kinds]
+        return rows
 
     def _resolve(self) -> None:
         """Works in batches, which stay in the cache and need little memory."""
@@ -159,6 +162,10 @@ class Resolved:
             )
         keys = operands.chunks[data], member, members, self.sections.unit[section_of[op[data]]]
         self.reference[rows][data] = self._extents(*keys, are_moved=True)
+        buffers = (
+            operands.rank[data].astype(int) % len(self.reach) * len(Buffer) + operands.buffer[data]
+        )
+        np.maximum.at(self.reach.ravel(), buffers, operands.index[data] + keys[0].astype(np.int64))
 
     def _find_uses(
         self, rows: slice, op: Column, section_of: Column, earlier: int

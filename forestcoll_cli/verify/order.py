@@ -10,7 +10,7 @@ from forestcoll_cli.native import load_native
 from forestcoll_cli.verify.layout import OverBudgetError
 
 _REFUTED, _SHOWN, _UNKNOWN = range(3)
-_FEW_HOPS, _ANY_HOPS = 3, 1 << 30
+_FEW_HOPS, ANY_HOPS = 3, 1 << 30
 _LEAST_STEPS, _STEPS_PER_EVENT = 50_000_000, 40
 _LEAST_PATIENCE = 1_000_000
 
@@ -104,14 +104,14 @@ class Order:
         claims[:, 0], claims[:, 1], claims[:, 2] = earlier, turn % self._turns, later
         return claims
 
-    def plainly_hold(self, claims: Column, strong: Mask | bool) -> Mask:
-        """Looks only a few hops away. False means unknown."""
-        holds: Mask = self._search(claims, strong, _FEW_HOPS) == _SHOWN
+    def plainly_hold(self, claims: Column, strong: Mask | bool, hops: int = _FEW_HOPS) -> Mask:
+        """False means unknown."""
+        holds: Mask = self._search(claims, strong, hops) == _SHOWN
         return holds
 
     def broken(self, claims: Column, strong: Mask | bool) -> Column:
         """The rows of false claims: all, or if that would take long, some."""
-        verdicts = self._search(claims, strong, _ANY_HOPS)
+        verdicts = self._search(claims, strong, ANY_HOPS)
         refuted = np.flatnonzero(verdicts == _REFUTED)
         if not len(refuted) and not self.has_faults and (verdicts == _UNKNOWN).any():
             raise OverBudgetError

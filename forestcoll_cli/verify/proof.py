@@ -53,15 +53,15 @@ class _Outcome(NamedTuple):
 def prove(program: Program, runtime: Runtime, sizes: Sizes, *, in_place: bool, root: int) -> Proof:
     """The Program must have passed the static checks. Raises TooLargeError."""
     if len(program.ops) > _MANY_OPS and (listed := folded(program)):
-        proof = prove(listed, runtime, sizes, in_place=in_place, root=root)
+        short_cut = prove(listed, runtime, sizes, in_place=in_place, root=root)
         # Faults are sought again among all ranks, where messages can name each as the file does.
-        if not proof.findings:
-            return proof
+        if not short_cut.findings:
+            return short_cut
     resolved = Resolved(program)
     if isinstance(runtime, XmlRuntime):
         fills = _fifo_launches(resolved, runtime, sizes, in_place)
         return _summary(_outcomes(resolved, runtime, fills, root), complete=True)
-    slot = wrapping_slot(resolved, runtime, sizes.max or sizes.min)
+    slot = wrapping_slot(resolved, runtime, _largest(sizes))
     samples = _sample_sizes(resolved, sizes, slot)
     if faults := _count_faults(resolved, sizes, samples):
         return Proof(tuple(faults), (), (), complete=False)
@@ -84,7 +84,7 @@ def _prove_by_induction(
     resolved: Resolved, runtime: PlanRuntime, sizes: Sizes, launch: Launch, root: int
 ) -> Proof | None:
     """None if the argument does not apply, or finds faults that may be its own doing."""
-    unit, largest = int(resolved.sections.unit.max(initial=0)), sizes.max or sizes.min
+    unit, largest = int(resolved.sections.unit.max(initial=0)), _largest(sizes)
     try:
         induction = induction_for(resolved, launch) if unit else None
     except OverBudgetError:
@@ -121,7 +121,7 @@ def _fifo_launches(
 def _sample_sizes(resolved: Resolved, sizes: Sizes, slot: int) -> list[int]:
     """Sizes at which slices are cut unevenly, credits run out and shared scratch wraps."""
     program, extents, uses = resolved.program, resolved.extents, resolved.uses
-    largest, grain = sizes.max or sizes.min, program.header.alignment
+    largest, grain = _largest(sizes), program.header.alignment
     slices = lcm(*(extent.members for extent in extents))
     chunks = {grain * (slices + extra) for extra in (0, min(1, slices - 1), slices // 2)}
     if unit := max((extent.unit for extent in extents), default=0):
@@ -143,7 +143,7 @@ def _sample_sizes(resolved: Resolved, sizes: Sizes, slot: int) -> list[int]:
 def _count_faults(resolved: Resolved, sizes: Sizes, samples: Iterable[int]) -> list[Finding]:
     """Counters are never reset, so a launch must take exactly what it posts."""
     uses, sections, findings = resolved.uses, resolved.sections, Findings()
-    for size in (sizes.min, *samples, sizes.max or sizes.min):
+    for size in (sizes.min, *samples, _largest(sizes)):
         chunk = size // resolved.program.shape.chunks
         passes = np.maximum(-(-sections.chunks * chunk // np.maximum(sections.unit, 1)), 1)
         totals = np.bincount(uses.counter, uses.surplus * passes[uses.section]).astype(int)
@@ -212,6 +212,12 @@ def _summary(outcomes: list[_Outcome], complete: bool) -> Proof:
         notes |= dict.fromkeys(outcome.notes)
     checked = sorted({outcome.size for outcome in outcomes})
     return Proof(tuple(findings), tuple(notes), tuple(checked), complete)
+
+
+def _largest(sizes: Sizes) -> int:
+    if sizes.max is None:
+        raise ValueError("a plan has a largest size, where its offsets would overflow")
+    return sizes.max
 
 
 def _round_up(size: int, multiple: int) -> int:

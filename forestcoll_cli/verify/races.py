@@ -51,17 +51,14 @@ def check_races(run: Execution, dataflow: Dataflow, findings: Findings) -> None:
     unordered = order.broken(_claims(run, races, transfers.start)[0], False)
     for row in range(len(races)):
         earlier, later = _places(run, races, row)
-        hazard, is_race = (
-            races.hazard[row],
-            row in unordered or races.hazard[row] == Hazard.LATER_WRITES,
-        )
-        cause = "only relaxed signals or packets order them, and those publish no writes"
-        findings.add(
-            Kind.RACE if is_race else Kind.RELAXED,
-            f"{earlier} {_verb(hazard & Hazard.EARLIER_WRITES)} "
-            f"{run.layout.describe(races.cell[row])} and {later} "
-            f"{_verb(hazard & Hazard.LATER_WRITES)} it; {_cause(run, races, row) if is_race else cause}",
-        )
+        hazard, cell = races.hazard[row], run.layout.describe(races.cell[row])
+        did, does = _verb(hazard & Hazard.EARLIER_WRITES), _verb(hazard & Hazard.LATER_WRITES)
+        both = f"{earlier} {did} {cell} and {later} {does} it"
+        if row in unordered or hazard == Hazard.LATER_WRITES:
+            findings.add(Kind.RACE, f"{both}; {_cause(run, races, row)}")
+        else:
+            cause = "only relaxed signals or packets order them, and those publish no writes"
+            findings.add(Kind.RELAXED, f"{both}; {cause}")
 
 
 def _claims(run: Execution, conflicts: Conflicts, starts: Column) -> tuple[Column, Mask]:

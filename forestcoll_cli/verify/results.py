@@ -14,6 +14,7 @@ CLOBBERED_INPUT = "In place, it overwrites parts of the input that lie outside t
 
 _ALL_RANKS = -1
 _RANKS_SHOWN = 8
+_REPEATED = "a sum that counts a rank twice"
 
 
 def check_initialised(run: Execution, dataflow: Dataflow, findings: Findings) -> None:
@@ -146,9 +147,6 @@ class Results:
                 f"{self._run.writer(cell)} writes {layout.describe(cell)}, which lies on scratch "
                 f"that {self._run.writer(rival)} fills with plain data",
             )
-
-
-_REPEATED = "a sum that counts a rank twice"
 
 
 def _expectations(

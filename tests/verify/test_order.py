@@ -1,36 +1,60 @@
 import random
 
 import networkx as nx
+import numpy as np
 import pytest
 
 from forestcoll_cli.verify import order as order_module
 from forestcoll_cli.verify.order import Order
 
+RANKS, BLOCKS = 2, 4
 
-@pytest.mark.parametrize("seed", range(10))
-def test_order_agrees_with_reachability(monkeypatch, seed):
-    monkeypatch.setattr(order_module, "_BITS_PER_SWEEP", 7)
-    chance = random.Random(seed)
-    order, events = Order(3), range(60)
-    graphs = {strong: nx.empty_graph(events, nx.DiGraph) for strong in (False, True)}
-    for event in events[3:]:
-        parents = [chance.randrange(event) for _ in range(chance.randint(1, 3))]
-        order.event([~parent if chance.random() < 0.3 else parent for parent in parents])
-        graphs[False].add_edges_from((parent, event) for parent in parents)
-        graphs[True].add_edges_from((p, event) for p in order.parents[event] if p >= 0)
-    closure = {s: nx.transitive_closure(graph, reflexive=True) for s, graph in graphs.items()}
 
-    def precedes(earlier, later, strong=False):
-        return closure[strong].has_edge(earlier, later)
+def random_graph(chance, turns):
+    """Each event follows its block's last sync point; a sync point also joins all since."""
+    events = [[rank, rank, 0, 2 * rank + 1] for rank in range(RANKS)]
+    events += [[n % RANKS, n % RANKS, 0, 2 * (RANKS + n) + 1] for n in range(BLOCKS)]
+    since = [[RANKS + n] for n in range(BLOCKS)]
+    while len(events) < 50:
+        block = chance.randrange(BLOCKS)
+        own, chain, far = since[block], 2 * (RANKS + block), chance.randrange(len(events))
+        far = ~far if chance.random() < 0.3 else far
+        events.append([chance.choice(own), far, chance.randrange(turns), chain])
+        own.append(len(events) - 1)
+        if chance.random() < 0.5:
+            for event in own[1:-1]:
+                events.append([len(events) - 1, event, 0, chain])
+            events[-1][3] |= 1
+            since[block] = [len(events) - 1]
+    return events + [[rank, since[rank][0], 0, 2 * rank] for rank in range(RANKS)]
 
-    claims = [(a, b, strong) for a in events for b in events for strong in (False, True)]
-    assert order.decide(claims) == [precedes(*claim) for claim in claims]
-    assert all(precedes(a, b, True) for a, b, _ in claims if order.is_near(a, b))
-    paths = [tuple(chance.choices(events, k=3)) for _ in range(3000)]
-    assert order.decide_through(paths) == [precedes(a, m) and precedes(m, b) for a, m, b in paths]
-    started, ending = order.started_before(), order.ending_after(events[-3:])
-    for event in events:
-        for rank, last in enumerate(events[-3:]):
-            assert started[event] >> rank & 1 == precedes(rank, event)
-            assert ending[event] >> rank & 1 == precedes(event, last)
-            assert ending[event] >> rank + 3 & 1 == precedes(event, last, True)
+
+@pytest.mark.parametrize(
+    "search", [order_module.search, order_module.search_in_python], ids=["chosen", "twin"]
+)
+@pytest.mark.parametrize("turns", [1, 3])
+@pytest.mark.parametrize("seed", range(4))
+def test_order_agrees_with_reachability(monkeypatch, seed, turns, search):
+    monkeypatch.setattr(order_module, "search", search)
+    events = random_graph(random.Random(seed), turns)
+    order = Order(np.array(events, np.int32), np.arange(RANKS + BLOCKS) % RANKS, RANKS, turns)
+    numbers = range(len(events))
+    claims = np.array([(a, t, b) for a in numbers for t in range(turns) for b in numbers], np.int32)
+    for strong in (False, True):
+        graph = nx.DiGraph()
+        for event, (near, far, turn, _) in enumerate(events):
+            for t in range(turns):
+                graph.add_edge((near, t), (event, t))
+                if far >= 0 or not strong:
+                    graph.add_edge((max(far, ~far), (t + turn) % turns), (event, t))
+        precedes = nx.transitive_closure(graph, reflexive=True).has_edge
+        holds = np.array([precedes((a, t), (b, 0)) for a, t, b in claims.tolist()])
+        assert order.broken(claims, strong).tolist() == np.flatnonzero(~holds).tolist()
+        assert not (order.plainly_hold(claims, strong) & ~holds).any()
+        started, ending = order.started_before(), order.ending_after(strong)
+        for event in numbers:
+            for rank in range(RANKS * turns):
+                turn, listed = divmod(rank, RANKS)
+                end = int(order.exits[listed]), turn
+                assert ending[event] >> rank & 1 == precedes((event, 0), end)
+                assert strong or started[event] >> rank & 1 == precedes((listed, turn), (event, 0))

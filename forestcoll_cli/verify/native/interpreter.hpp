@@ -49,7 +49,8 @@ class Interpreter {
  public:
   explicit Interpreter(nb::handle tape) : tape(tape) {
     for (int rank = 0; rank < period; ++rank) events.add({rank, rank, 0, 2 * rank + 1});
-    for (int cell = 0, all = number("cells"); cell < all; ++cell) cells.add({~cell, 0, NONE, 0, NONE});
+    for (int cell = 0, all = number("cells"); cell < all; ++cell)
+      cells.add({~cell, 0, NONE, 0, NONE});
     for (int n = 0; n < credits.size(); ++n) counters.push_back({credits[n]});
     for (int rank = 0; rank < period; ++rank)
       for (int n = first_block[rank]; n < first_block[rank + 1]; ++n) {
@@ -82,7 +83,8 @@ class Interpreter {
         });
     for (int n = 0; n < cells.size(); ++n) cells[n].readers = NONE;
     return nb::make_tuple(events.release(), transfers.release(), values.release(),
-                          addends.release(), cells.release(), conflicts.release(), carried.release(),
+                          addends.release(), cells.release(), conflicts.release(),
+                              carried.release(),
                           exposures.release(), handovers.release(), stalls.release());
   }
 
@@ -121,7 +123,8 @@ class Interpreter {
       }
       for (int t = 0; t < channels.size(); ++t) {
         int source = sources.first + (trait & PAIRWISE ? t : 0);
-        use_port(b, t, reference[channels.first + t], source, targets.size() ? targets.first + t : NONE);
+        use_port(b, t, reference[channels.first + t], source, targets.size() ? targets.first +
+            t : NONE);
       }
     } else if (trait & POSTS) {
       for (int t = 0; t < channels.size(); ++t) {
@@ -140,7 +143,8 @@ class Interpreter {
   }
 
   bool run_step(Block& b) {
-    Span awaits = rows(b, AWAIT, AWAIT), receive = rows(b, RECEIVE, RECEIVE), send = rows(b, SEND, SEND);
+    Span awaits = rows(b, AWAIT, AWAIT), receive = rows(b, RECEIVE, RECEIVE), send =
+        rows(b, SEND, SEND);
     for (; b.progress < awaits.size(); ++b.progress) {
       int row = awaits.first + b.progress, other = first_block[b.rank] + chunk[row];
       int over = finished[first_op[other] + chunks[row]];
@@ -152,7 +156,8 @@ class Interpreter {
     for (int offset = b.progress - awaits.size(); offset < count;) {
       if (in != NONE && !counters[in].slots) return wait(b, POST, in);
       if (out != NONE && counters[out].slots == fifo_slots) return wait(b, ROOM, out);
-      for (int end = std::min(count, offset + chunks_per_slot); offset < end; ++offset, ++b.progress) {
+      for (int end = std::min(count, offset + chunks_per_slot); offset < end; ++offset,
+          ++b.progress) {
         Link sent = in == NONE ? Link{b.synced, NONE} : pop(counters[in]);
         int turn = in == NONE ? 0 : turn_of(receive.first);
         int event = events.add({b.synced, sent.first, turn, chain(b.number)});
@@ -220,13 +225,15 @@ class Interpreter {
     Use now = use(b, t, advance(b, t, thread(b, t), 0));
     int first = transfers.size(), count = target == NONE ? 0 : window(b, source)[2];
     for (int offset = 0; offset < count; offset += trait & PACKETS ? 1 : count) {
-      int start = trait & PACKETS ? events.add({now.event, now.event, 0, port_chain(id)}) : now.event;
+      int start =
+          trait & PACKETS ? events.add({now.event, now.event, 0, port_chain(id)}) : now.event;
       move(begin(b, start, trait & PACKETS ? start : NEVER, id, t), {source, source + 1},
            {target, target + 1}, offset, trait & PACKETS ? 1 : count);
     }
     port.queue.push_back({now, {first, transfers.size()}});
     if (!(trait & (POSTS | FLUSHES))) return;
-    int drained = events.add({now.event, port.drained == NONE ? now.event : port.drained, 0, port_chain(id)});
+    int drained =
+        events.add({now.event, port.drained == NONE ? now.event : port.drained, 0, port_chain(id)});
     for (auto& [earlier, queued] : port.queue) {
       hand_over(earlier, now, id);
       for (int n = queued.first; n < queued.end; ++n)
@@ -286,8 +293,12 @@ class Interpreter {
     return b.threads[t] = event;
   }
 
-  int thread(Block& b, int t) { return t < int(b.threads.size()) && b.threads[t] != NONE ? b.threads[t] : b.synced; }
-  int follow(Block& b, int near, int far, int turn = 0) { return events.add({near, far, turn, chain(b.number)}); }
+  int thread(Block& b, int t) {
+    return t < int(b.threads.size()) && b.threads[t] != NONE ? b.threads[t] : b.synced;
+  }
+  int follow(Block& b, int near, int far, int turn = 0) {
+    return events.add({near, far, turn, chain(b.number)});
+  }
   Use use(Block& b, int t, int event) { return {b.number, t, b.synced, event, b.op, b.lap}; }
   int chain(int block) { return 2 * (period + block); }
   int port_chain(int id) { return chain(first_op.size() - 1 + id); }
@@ -326,7 +337,8 @@ class Interpreter {
     return transfers.add({b.op, b.lap, b.number, t, b.synced, start, end, port, 0});
   }
 
-  void move(int id, Span sources, Span targets, int offset, int count, Addend received = {NONE, 0}) {
+  void move(int id, Span sources, Span targets, int offset, int count, Addend received =
+      {NONE, 0}) {
     Transfer& transfer = transfers[id];
     Block& b = blocks[transfer.block];
     int first = values.size(), row0 = first_operand[b.op], step = window(b, row0)[3];
@@ -335,7 +347,8 @@ class Interpreter {
     for (Span span : {sources, targets})
       for (int row = span.first; row < span.end; ++row) {
         places[row - row0] = place(b, row);
-        if (buffer[row] < SCRATCH && (transfer.port != THREADS || rank[row] != b.rank)) exposures.add({id, row});
+        if (buffer[row] < SCRATCH && (transfer.port != THREADS || rank[row] != b.rank))
+          exposures.add({id, row});
       }
     for (int n = offset; n < offset + count; ++n) {
       int value = values.add({id, addends.size(), values.size(), 0});
@@ -350,7 +363,8 @@ class Interpreter {
     for (int row = targets.first; row < targets.end; ++row) {
       auto [cell, turn] = places[row - row0];
       if (traits[code[b.op]] & COPIES && cell == places[0].cell && turn == places[0].turn) continue;
-      for (int n = 0; n < count; ++n) write(first + n, cell + (offset + n) * step, turn, buffer[row]);
+      for (int n = 0; n < count; ++n)
+        write(first + n, cell + (offset + n) * step, turn, buffer[row]);
     }
   }
 
@@ -384,7 +398,8 @@ class Interpreter {
     bool unpublished = cell.value >= 0;
     while (cell.readers != NONE) {
       Link reader = unlink(cell.readers);
-      unpublished = unpublished && is_own(reader.first, reader.second - cell.turn, transfer_of(cell.value));
+      unpublished = unpublished &&
+          is_own(reader.first, reader.second - cell.turn, transfer_of(cell.value));
       visit(reader.first, reader.second, LATER_WRITES);
     }
     if (unpublished) visit(cell.value, cell.turn, EARLIER_WRITES | LATER_WRITES);
@@ -401,14 +416,17 @@ class Interpreter {
       bool alike = c.earlier - a.first_value == c.later - b.first_value &&
                    !((traits[code[a.op]] ^ traits[code[b.op]]) & (PACKETS | SWITCH_SUM));
       if (a.port == THREADS ? synced || (b.port == THREADS && alike)
-                            : a.port == b.port && &a != &b && (synced || a.thread == b.thread)) return;
+                            : a.port == b.port && &a != &b &&
+                                (synced || a.thread == b.thread)) return;
     } else {
       for (auto [posted, turn] : blocks[b.block].heard)
-        if (turn == c.turn && (posted == a.end || (~posted == a.end && c.hazard == LATER_WRITES))) return;
+        if (turn == c.turn && (posted == a.end || (~posted == a.end && c.hazard == LATER_WRITES)))
+          return;
       for (int n = conflicts.size() - 1; n >= std::max(0, conflicts.size() - RECENT); --n) {
         Conflict& known = conflicts[n];
         if (&transfer_of(known.later) != &b) break;
-        if (&transfer_of(known.earlier) == &a && known.turn == c.turn && known.hazard == c.hazard) return;
+        if (&transfer_of(known.earlier) == &a && known.turn == c.turn && known.hazard == c.hazard)
+          return;
       }
     }
     conflicts.add(c);
@@ -424,14 +442,18 @@ class Interpreter {
     return {first, end};
   }
 
-  const int* window(Block& b, int row) { return windows.begin() + 4 * (first_window[reference[row]] + std::max(b.lap, 0)); }
+  const int* window(Block& b, int row) {
+    return windows.begin() + 4 * (first_window[reference[row]] + std::max(b.lap, 0));
+  }
 
   Place place(Block& b, int row) {
     int turn = turn_of(row), kind = buffer[row], index = chunk[row] - turn * shifts[kind];
     if (index < 0) index += turns * shifts[kind];
     const int* moved = window(b, row);
-    int cell = bases[4 * (rank[row] - turn * period) + kind] + index * strides[kind] + moved[kind >= SCRATCH];
-    if (cell < 0 || cell + (moved[2] - 1) * moved[3] >= cells.size()) throw nb::index_error("an operand is outside its buffer");
+    int cell = bases[4 * (rank[row] - turn * period) + kind] + index * strides[kind] +
+        moved[kind >= SCRATCH];
+    if (cell < 0 || cell + (moved[2] - 1) * moved[3] >= cells.size())
+      throw nb::index_error("an operand is outside its buffer");
     return {cell, turn};
   }
 
@@ -461,8 +483,10 @@ class Interpreter {
   Column<std::uint8_t> code{tape.attr("code")}, via{tape.attr("via")}, role{tape.attr("role")},
       buffer{tape.attr("buffer")};
   Column<std::int16_t> rank{tape.attr("rank")};
-  Column<int> chunk{tape.attr("chunk")}, chunks{tape.attr("chunks")}, reference{tape.attr("reference")},
-      first_window{tape.attr("first_window")}, windows{tape.attr("windows")}, bases{tape.attr("bases")},
+  Column<int> chunk{tape.attr("chunk")}, chunks{tape.attr("chunks")},
+      reference{tape.attr("reference")},
+      first_window{tape.attr("first_window")}, windows{tape.attr("windows")},
+          bases{tape.attr("bases")},
       strides{tape.attr("strides")}, shifts{tape.attr("shifts")}, credits{tape.attr("credits")},
       traits{tape.attr("traits")};
   const int period = first_block.size() - 1, turns = number("turns"),

@@ -17,7 +17,8 @@ struct Marks {
   T& at(int n, int turn) { return turn ? others[std::int64_t(turn) << 32 | n] : listed[n]; }
 };
 
-inline nb::object search(nb::handle graph, nb::handle owners, nb::handle given, int turns, bool strong,
+inline nb::object search(nb::handle graph, nb::handle owners, nb::handle given, int turns,
+    bool strong,
                          int hops, std::int64_t steps, std::int64_t patience) {
   struct Claim { int earlier, turn, later; };
   enum { REFUTED, SHOWN, UNKNOWN };
@@ -34,7 +35,8 @@ inline nb::object search(nb::handle graph, nb::handle owners, nb::handle given, 
     if (std::exchange(seen.at(event, turn), round) == round) return;
     int chain = events[event].chain, rank = rank_of[chain / 2];
     passed.at(rank, turn) = stamped(rank);
-    if (chain & 1) passed.at(chain / 2, turn) = std::max(passed.at(chain / 2, turn), stamped(event));
+    if (chain & 1)
+      passed.at(chain / 2, turn) = std::max(passed.at(chain / 2, turn), stamped(event));
     if (level == frontier.size()) frontier.emplace_back();
     frontier[level].emplace_back(event, turn);
     std::push_heap(frontier[level].begin(), frontier[level].end());
@@ -46,7 +48,8 @@ inline nb::object search(nb::handle graph, nb::handle owners, nb::handle given, 
       verdicts.add(REFUTED);
       continue;
     }
-    if (later != from && !(from >= 0 && from < later && events[from].chain == (events[later].chain | 1))) {
+    if (later != from &&
+        !(from >= 0 && from < later && events[from].chain == (events[later].chain | 1))) {
       ++round;
       frontier.clear();
       if (turns > 1) seen.others = {}, passed.others = {};
@@ -56,7 +59,8 @@ inline nb::object search(nb::handle graph, nb::handle owners, nb::handle given, 
     std::int64_t& latest = passed.at(events[earlier].chain / 2, turn);
     for (std::size_t level = 0; found != round && latest < stamped(earlier);) {
       if (level == frontier.size()) verdict = REFUTED, steps = std::min(steps, patience);
-      else if (int(level) > hops || --steps < 0 || std::int64_t(seen.others.size()) > patience) verdict = UNKNOWN;
+      else if (int(level) > hops || --steps < 0 || std::int64_t(seen.others.size()) > patience)
+        verdict = UNKNOWN;
       if (verdict != SHOWN) break;
       if (steps % (1 << 20) == 0) stop_if_interrupted();
       auto& heap = frontier[level];
@@ -72,7 +76,8 @@ inline nb::object search(nb::handle graph, nb::handle owners, nb::handle given, 
       if (far < 0 && strong) continue;
       far = far < 0 ? ~far : far;
       int sum = its_turn + far_turn;
-      reach(far, sum < turns ? sum : sum - turns, level + (far_turn || events[far].chain / 2 != chain / 2));
+      reach(far, sum < turns ? sum : sum - turns, level +
+          (far_turn || events[far].chain / 2 != chain / 2));
     }
     verdicts.add(verdict);
   }
