@@ -10,7 +10,7 @@ from forestcoll_cli.targets.program import Buffer, Role
 from forestcoll_cli.targets.runtimes import PlanRuntime
 from forestcoll_cli.verify.operands import Extent, Resolved
 
-_LEAST_BUDGET, _MOST_BUDGET = 1 << 21, 1 << 29
+_LEAST_BUDGET, _MOST_BUDGET = 1 << 21, 1 << 28
 _BUDGET_PER_CHUNK = 32
 _LONGEST_RUN = 71
 

@@ -169,7 +169,7 @@ def _outcomes(
         outcomes.append(outcome := _Outcome(launch.size, Findings(), [], set()))
         try:
             _check(Execution(resolved, runtime, launch), root, outcome, runtime)
-        except OverBudgetError:
+        except (OverBudgetError, MemoryError):
             if not outcome.findings:
                 raise TooLargeError(
                     f"at {format_size(launch.size)} it has too many chunks or passes to execute; "

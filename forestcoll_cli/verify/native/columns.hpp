@@ -56,9 +56,8 @@ class Rows {
     rows = static_cast<Row*>(larger);
 #ifdef MADV_HUGEPAGE
     // As numpy does for its own large arrays. Faults on small pages would double the time.
-    if (std::size_t bytes = capacity * sizeof(Row), skew = std::uintptr_t(larger) % 4096;
-        bytes >> 22)
-      madvise(static_cast<char*>(larger) - skew, bytes + skew, MADV_HUGEPAGE);
+    std::size_t bytes = capacity * sizeof(Row), skew = std::uintptr_t(larger) % 4096;
+    if (bytes >> 22) madvise(static_cast<char*>(larger) - skew, bytes + skew, MADV_HUGEPAGE);
 #endif
   }
   Row* rows = nullptr;

@@ -84,8 +84,8 @@ class Interpreter {
     for (int n = 0; n < cells.size(); ++n) cells[n].readers = NONE;
     return nb::make_tuple(events.release(), transfers.release(), values.release(),
                           addends.release(), cells.release(), conflicts.release(),
-                              carried.release(),
-                          exposures.release(), handovers.release(), stalls.release());
+                          carried.release(), exposures.release(), handovers.release(),
+                          stalls.release());
   }
 
  private:
@@ -123,8 +123,8 @@ class Interpreter {
       }
       for (int t = 0; t < channels.size(); ++t) {
         int source = sources.first + (trait & PAIRWISE ? t : 0);
-        use_port(b, t, reference[channels.first + t], source, targets.size() ? targets.first +
-            t : NONE);
+        int target = targets.size() ? targets.first + t : NONE;
+        use_port(b, t, reference[channels.first + t], source, target);
       }
     } else if (trait & POSTS) {
       for (int t = 0; t < channels.size(); ++t) {
@@ -143,8 +143,8 @@ class Interpreter {
   }
 
   bool run_step(Block& b) {
-    Span awaits = rows(b, AWAIT, AWAIT), receive = rows(b, RECEIVE, RECEIVE), send =
-        rows(b, SEND, SEND);
+    Span awaits = rows(b, AWAIT, AWAIT), receive = rows(b, RECEIVE, RECEIVE);
+    Span send = rows(b, SEND, SEND);
     for (; b.progress < awaits.size(); ++b.progress) {
       int row = awaits.first + b.progress, other = first_block[b.rank] + chunk[row];
       int over = finished[first_op[other] + chunks[row]];
@@ -156,8 +156,8 @@ class Interpreter {
     for (int offset = b.progress - awaits.size(); offset < count;) {
       if (in != NONE && !counters[in].slots) return wait(b, POST, in);
       if (out != NONE && counters[out].slots == fifo_slots) return wait(b, ROOM, out);
-      for (int end = std::min(count, offset + chunks_per_slot); offset < end; ++offset,
-          ++b.progress) {
+      int end = std::min(count, offset + chunks_per_slot);
+      for (; offset < end; ++offset, ++b.progress) {
         Link sent = in == NONE ? Link{b.synced, NONE} : pop(counters[in]);
         int turn = in == NONE ? 0 : turn_of(receive.first);
         int event = events.add({b.synced, sent.first, turn, chain(b.number)});
@@ -337,8 +337,8 @@ class Interpreter {
     return transfers.add({b.op, b.lap, b.number, t, b.synced, start, end, port, 0});
   }
 
-  void move(int id, Span sources, Span targets, int offset, int count, Addend received =
-      {NONE, 0}) {
+  void move(int id, Span sources, Span targets, int offset, int count,
+            Addend received = {NONE, 0}) {
     Transfer& transfer = transfers[id];
     Block& b = blocks[transfer.block];
     int first = values.size(), row0 = first_operand[b.op], step = window(b, row0)[3];
@@ -415,9 +415,9 @@ class Interpreter {
       bool synced = a.since != b.since;
       bool alike = c.earlier - a.first_value == c.later - b.first_value &&
                    !((traits[code[a.op]] ^ traits[code[b.op]]) & (PACKETS | SWITCH_SUM));
-      if (a.port == THREADS ? synced || (b.port == THREADS && alike)
-                            : a.port == b.port && &a != &b &&
-                                (synced || a.thread == b.thread)) return;
+      if (a.port == THREADS && (synced || (b.port == THREADS && alike))) return;
+      bool queued_behind = a.port == b.port && &a != &b && (synced || a.thread == b.thread);
+      if (a.port != THREADS && queued_behind) return;
     } else {
       for (auto [posted, turn] : blocks[b.block].heard)
         if (turn == c.turn && (posted == a.end || (~posted == a.end && c.hazard == LATER_WRITES)))
@@ -483,12 +483,10 @@ class Interpreter {
   Column<std::uint8_t> code{tape.attr("code")}, via{tape.attr("via")}, role{tape.attr("role")},
       buffer{tape.attr("buffer")};
   Column<std::int16_t> rank{tape.attr("rank")};
-  Column<int> chunk{tape.attr("chunk")}, chunks{tape.attr("chunks")},
-      reference{tape.attr("reference")},
-      first_window{tape.attr("first_window")}, windows{tape.attr("windows")},
-          bases{tape.attr("bases")},
-      strides{tape.attr("strides")}, shifts{tape.attr("shifts")}, credits{tape.attr("credits")},
-      traits{tape.attr("traits")};
+  Column<int> chunk{tape.attr("chunk")}, chunks{tape.attr("chunks")}, bases{tape.attr("bases")},
+      reference{tape.attr("reference")}, first_window{tape.attr("first_window")},
+      windows{tape.attr("windows")}, strides{tape.attr("strides")}, shifts{tape.attr("shifts")},
+      credits{tape.attr("credits")}, traits{tape.attr("traits")};
   const int period = first_block.size() - 1, turns = number("turns"),
             first_scratch = number("first_scratch"), fifo_slots = number("fifo_slots"),
             chunks_per_slot = number("chunks_per_slot");

@@ -18,8 +18,7 @@ struct Marks {
 };
 
 inline nb::object search(nb::handle graph, nb::handle owners, nb::handle given, int turns,
-    bool strong,
-                         int hops, std::int64_t steps, std::int64_t patience) {
+                         bool strong, int hops, std::int64_t steps, std::int64_t patience) {
   struct Claim { int earlier, turn, later; };
   enum { REFUTED, SHOWN, UNKNOWN };
   Column<int> event_column(graph), rank_of(owners), claim_column(given);
@@ -75,9 +74,8 @@ inline nb::object search(nb::handle graph, nb::handle owners, nb::handle given, 
       reach(near, its_turn, level + (events[near].chain / 2 != chain / 2));
       if (far < 0 && strong) continue;
       far = far < 0 ? ~far : far;
-      int sum = its_turn + far_turn;
-      reach(far, sum < turns ? sum : sum - turns, level +
-          (far_turn || events[far].chain / 2 != chain / 2));
+      bool hop = far_turn || events[far].chain / 2 != chain / 2;
+      reach(far, (its_turn + far_turn) % turns, level + hop);
     }
     verdicts.add(verdict);
   }
