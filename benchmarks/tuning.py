@@ -8,7 +8,7 @@ from benchmarks.clusters import preset
 from benchmarks.measure import run, run_once
 from forestcoll_cli import Options, Prediction, find_bound, parse_topology
 from forestcoll_cli.collector import collector_paused
-from forestcoll_cli.compiler.emitting import Emitter
+from forestcoll_cli.compiler.backend import Backend
 from forestcoll_cli.compiler.tuning.search import Search
 from forestcoll_cli.compiler.tuning.trials import Trials
 from forestcoll_cli.forest.job import make_job
@@ -49,7 +49,7 @@ def reach(_: Path) -> Iterator[tuple[object, ...]]:
         topology, options = parse_topology(text), Options(target=target)
         for collective in _COLLECTIVES:
             problem = pose(topology, make_job(topology.gpu_count, collective), runtime_routes=True)
-            trials = Trials(Emitter(problem, RUNTIMES[target], options))
+            trials = Trials(Backend(problem, RUNTIMES[target], options))
             ring = Stock(topology, collective, "ring")
             speedups = []
             for size in sizes:

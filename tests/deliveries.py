@@ -147,8 +147,10 @@ def algbw_of(topology, loads):
 
 
 def written(problem, folder, of_group=False, **options):
-    planned = plan_forest(problem, Options(target="forest", **options), of_group)
-    (folder / "forest.json").write_bytes(text := b"".join(planned.content()))
+    planned = plan_forest(
+        problem, Options(target="forest", **options), topology if of_group else None
+    )
+    (folder / "forest.json").write_bytes(text := b"".join(planned.artifact.content(None)))
     return planned, json.loads(text)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import cached_property
 from math import inf
 
 from forestcoll_cli.baselines.catalogue import baseline_schedule
@@ -14,11 +15,13 @@ from forestcoll_cli.compiler.forests import Solved, solve
 from forestcoll_cli.compiler.nvls import nvls_abilities
 from forestcoll_cli.compiler.options import Options
 from forestcoll_cli.compiler.spreading import as_spread
+from forestcoll_cli.compiler.support import MOST_PAIRS
 from forestcoll_cli.errors import InfeasibleError
 from forestcoll_cli.forest.job import Job
 from forestcoll_cli.lower.chunk import cut_into_chunks
 from forestcoll_cli.lower.multicast import use_multicast
 from forestcoll_cli.lower.schedule import Schedule
+from forestcoll_cli.lower.streams import least_blocks
 from forestcoll_cli.solve.problem import Problem, pose
 from forestcoll_cli.solve.shapes import Pattern, Shape
 from forestcoll_cli.targets.hardware import resident_blocks
@@ -32,8 +35,6 @@ NEAR_ENOUGH = 0.97
 _NEAR_ENOUGH_IF_COARSE = 0.9
 MOST_CHUNKS = 2048
 """Every GPU handles every tree, and no runtime has room for more than this."""
-_MOST_PAIRS = 1 << 18
-_OPS_FOR_A_PAIR, _OPS_FOR_A_BOX = 16, 20
 _MOST_TREES = 64
 _MOST_EDGES = 1 << 16
 """Of one root's trees; beyond that, solving takes longer than the last percent is worth."""
@@ -103,34 +104,47 @@ class Candidates:
             yield from Candidates(simpler, self._options, self.routing).in_order()
 
     def _by_throughput(self) -> Iterator[Candidate]:
-        """Every GPU is a root if there is room for that, since then the pipeline fills soonest."""
-        job, topology = self.problem.job, self.problem.topology
-        counts = coarse.tree_counts(job, topology, self._options)
-        box = coarse.box_for_exchange(job, topology, self._options)
-        is_too_fine = self._has_too_many_pairs(box) or (counts and job.gpus > MOST_CHUNKS)
-        if not is_too_fine:
-            yield from self._near_first(map(self._forests, self.shapes()), NEAR_ENOUGH)
-        for trees in counts:
-            yield from self._near_first([self._coarse_forests(trees)], _NEAR_ENOUGH_IF_COARSE)
-        if box:
-            schedule = coarse.exchange_by_rails(job.gpus, box)
-            yield replace(Candidate.of("forest", schedule, self.routing), is_coarse=True)
-
-    def _near_first(
-        self, families: Iterable[Iterator[Candidate]], share: float
-    ) -> Iterator[Candidate]:
-        """The first of each family that has this share of the bound, and then the best of the rest."""
-        goal, runners_up = share * float(self.problem.bound.reachable or 0), []
-        for family in families:
+        """The simplest of each family that is near the bound, and then the best of the rest."""
+        bound, runners_up = float(self.problem.bound.reachable or 0), []
+        for family in self._families():
             for candidate in map(self.with_nvls, family):
                 if self._options.nvls == "on" and not candidate.nvls_flows:
                     continue
-                if candidate.algbw >= goal:
+                share = _NEAR_ENOUGH_IF_COARSE if candidate.is_coarse else NEAR_ENOUGH
+                if candidate.algbw >= share * bound:
                     yield candidate
                     break
                 runners_up.append(candidate)
         # Gains of under half a percent are not worth more chunks.
+        goal = NEAR_ENOUGH * bound
         yield from sorted(runners_up, key=lambda each: -round(200 * each.algbw / goal))
+
+    def _families(self) -> Iterator[Iterable[Candidate]]:
+        """Every GPU is a root if there is room for that, since then the pipeline fills soonest."""
+        job, topology = self.problem.job, self.problem.topology
+        counts = coarse.tree_counts(job, topology, self._options)
+        box = coarse.box_for_exchange(job, topology, self._options)
+        if not (job.pairs > MOST_PAIRS or (counts and job.gpus > self._most_chunks)):
+            yield from map(self._forests, self.shapes())
+        yield from map(self._coarse_forests, counts)
+        if box:
+            schedule = coarse.exchange_by_rails(job.gpus, box)
+            yield [replace(Candidate.of("forest", schedule, self.routing), is_coarse=True)]
+
+    @cached_property
+    def _most_chunks(self) -> int:
+        """Every chunk of a tree passes every GPU, and enters every box but one.
+
+        This spares solving only where that is slow. Elsewhere lowering counts the real transfers.
+        """
+        job, topology, limits = self.problem.job, self.problem.topology, self._limits
+        if limits.has_fifos or job.collective.is_personal or job.gpus < coarse.FEWEST_GPUS:
+            return MOST_CHUNKS
+        flows, remote = job.collective.flows, (len(topology.boxes) - 1) / job.gpus
+        in_box = 1 - 1 / job.gpus - remote
+        ends = 2 * len(flows) * remote, 2 * len(flows) * in_box, (Flow.BROADCAST in flows) * in_box
+        each = float(least_blocks(*ends, limits, self._options.zero_copy))
+        return min(int((self._options.max_blocks or resident_blocks(topology)) / each), MOST_CHUNKS)
 
     def shapes(self) -> list[Shape]:
         """A ring needs the fewest connections, but its length tells on large or brief jobs."""
@@ -244,33 +258,9 @@ class Candidates:
         if trees or job.gpus == 1:
             return [trees if trees and job.gpus > 1 else 1]
         # A broadcast has one root, which needs as many trees as all of an allgather's roots.
-        most = min(MOST_CHUNKS, _MOST_TREES * max(job.gpus, job.units)) // job.units
+        most = max(min(self._most_chunks, _MOST_TREES * max(job.gpus, job.units)) // job.units, 1)
         most = min(most, max(_MOST_EDGES // job.gpus, _MOST_TREES))
         return [1 << power for power in range(most.bit_length())]
-
-    def _has_too_many_pairs(self, box: int | None) -> bool:
-        """Whether an all-to-all has to go by rails. Raises if it cannot, before any solving."""
-        job, limits = self.problem.job, self._limits
-        pairs = job.gpus**2 if job.sends is None else job.sends.shape[1]
-        if job.collective is not Collective.ALLTOALL or pairs <= _MOST_PAIRS:
-            return False
-        resident = min(
-            self._options.max_blocks or resident_blocks(self.problem.topology), limits.blocks
-        )
-        # Each chunk that a GPU sends or receives takes a copy, and a share of a round's handshakes.
-        ops = (
-            (job.gpus // box * (box + _OPS_FOR_A_BOX))
-            if box
-            else pairs // job.gpus * _OPS_FOR_A_PAIR
-        )
-        if box and ops <= resident * limits.ops_per_block:
-            return True
-        raise InfeasibleError(
-            f"an all-to-all of {pairs:,} pairs takes a GPU about {ops:,} operations, and it runs "
-            f"{resident} thread blocks of {limits.ops_per_block}"
-            + ("" if box else "; only equal boxes with default flags can merge them")
-            + "; use --target forest"
-        )
 
     def _may_connect_all(self) -> bool:
         """XML spends two blocks on each peer, and a plan two of the proxy's memory ids."""
@@ -284,7 +274,8 @@ class Candidates:
     def _chunk_counts(self, trees: int) -> list[int]:
         if self.problem.job.collective is not Collective.ALLREDUCE:
             return [trees]
-        powers = range((trees - 1).bit_length(), MOST_CHUNKS.bit_length())
+        least = (trees - 1).bit_length()
+        powers = range(least, max(self._most_chunks.bit_length(), least + 1))
         return [1 << power for power in powers[:6]]
 
 

@@ -24,7 +24,7 @@ from forestcoll_cli.targets.hardware import first_misplaced_rank
 from forestcoll_cli.topology.model import Topology
 from forestcoll_cli.topology.surgery import job_of
 
-_FEWEST_GPUS = 257
+FEWEST_GPUS = 257
 _TREES = (256, 128)
 """A NIC carries whole trees, so with fewer its share is too uneven."""
 _LONGEST_RUN = 64
@@ -34,7 +34,7 @@ _MERGED = (Collective.ALLGATHER, Collective.REDUCESCATTER, Collective.ALLREDUCE)
 
 def tree_counts(job: Job, topology: Topology, options: Options) -> list[int]:
     """Those of the coarse forests that a job can have, the most first."""
-    suits = job.collective in _MERGED and job.is_regular and job.gpus >= _FEWEST_GPUS
+    suits = job.collective in _MERGED and job.is_regular and job.gpus >= FEWEST_GPUS
     if not (suits and _is_free(options)):
         return []
     if job.collective is Collective.ALLREDUCE:
@@ -68,7 +68,7 @@ def with_few_roots(
 
 def box_for_exchange(job: Job, topology: Topology, options: Options) -> int | None:
     """The size of a box, if the job can be `exchange_by_rails`."""
-    suits = job.collective is Collective.ALLTOALL and job.is_regular and job.gpus >= _FEWEST_GPUS
+    suits = job.collective is Collective.ALLTOALL and job.is_regular and job.gpus >= FEWEST_GPUS
     return _box_size(topology) if suits and _is_free(options) else None
 
 

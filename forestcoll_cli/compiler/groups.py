@@ -139,9 +139,10 @@ def _cautions(parts: Sequence[Part], runtime: Runtime) -> Iterator[str]:
             by_rank.setdefault(rank, []).append(part)
     overlaps = [(rank, *two) for rank, own in by_rank.items() for two in combinations(own, 2)]
     target = target_of(runtime)
+    kind = "plan" if target.has_rank_files else "file"
     for rank, one, other in () if target.overlaps_calls else overlaps[:1]:
         yield (
-            f"{runtime.name} runs one file at a time in a process, and rank {rank} is in both "
+            f"{runtime.name} runs one {kind} at a time in a process, and rank {rank} is in both "
             f"{one.name} and {other.name}: launch them in turn, never at once. The common rate is "
             "then out of reach; --target msccl can run them together."
         )

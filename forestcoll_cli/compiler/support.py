@@ -1,19 +1,45 @@
 """Refuses a job that its runtime cannot run, or would run wrongly."""
 
 from forestcoll_cli.collectives import Collective
+from forestcoll_cli.compiler.coarse import box_for_exchange
 from forestcoll_cli.compiler.options import Options
 from forestcoll_cli.errors import InfeasibleError
 from forestcoll_cli.forest.job import Job
-from forestcoll_cli.targets.runtimes import Runtime
+from forestcoll_cli.targets.hardware import resident_blocks
+from forestcoll_cli.targets.runtimes import Limits, Runtime
 from forestcoll_cli.targets.target import target_of
 from forestcoll_cli.topology.model import Topology
+
+MOST_PAIRS = 1 << 18
+"""Of an all-to-all in which each has operations of its own: 512 GPUs."""
+_OPS_FOR_A_PAIR = 16
+_OPS_FOR_A_BOX = 20
+"""Besides a copy for each of its GPUs."""
 
 
 def require_support(job: Job, topology: Topology, runtime: Runtime, options: Options) -> None:
     target = target_of(runtime)
     obstacle = target.obstacle(job, topology, options.protocol)
-    if obstacle := obstacle or _conflict(job, options, target.chunk_multiple):
+    obstacle = obstacle or _conflict(job, options, target.chunk_multiple)
+    if obstacle := obstacle or _too_many_pairs(job, topology, runtime.limits, options):
         raise InfeasibleError(obstacle)
+
+
+def _too_many_pairs(job: Job, topology: Topology, limits: Limits, options: Options) -> str | None:
+    """From counts alone, since solving so large an all-to-all takes long."""
+    if job.pairs <= MOST_PAIRS:
+        return None
+    blocks = min(options.max_blocks or resident_blocks(topology), limits.blocks)
+    ops, merging = job.pairs // job.gpus * _OPS_FOR_A_PAIR, "only equal boxes let them merge"
+    if options.algorithm == "forest" and (box := box_for_exchange(job, topology, options)):
+        ops, merging = job.gpus // box * (box + _OPS_FOR_A_BOX), "they are merged already"
+        if ops <= blocks * limits.ops_per_block:
+            return None
+    return (
+        f"an all-to-all of {job.pairs:,} pairs of ranks takes about {ops:,} operations on a GPU, "
+        f"which runs {blocks} thread blocks of {limits.ops_per_block}, and {merging}; "
+        "use --target forest"
+    )
 
 
 def _conflict(job: Job, options: Options, multiple: int) -> str | None:

@@ -70,6 +70,13 @@ class Job:
         return tuple(size // self._unit for size in self.shards) or (1,) * self.gpus
 
     @property
+    def pairs(self) -> int:
+        """Of an all-to-all: the senders and receivers that have data for each other."""
+        if self.collective is not Collective.ALLTOALL:
+            return 0
+        return self.gpus**2 if self.sends is None else int(self.sends.shape[1])
+
+    @property
     def unit_name(self) -> str:
         if not self.is_regular:
             return f"unit of {format_exact_size(self._unit)}"

@@ -36,7 +36,9 @@ def order(schedule: Schedule, limits: Limits, settings: Settings) -> Ordered:
     else:
         # A block with one peer gains nothing from rounds in lockstep, so each transfer is its own.
         times = timetable(schedule, Connections(schedule, limits, settings), settings)
-        summed, rounds = np.argsort(np.argsort(times.ravel(), kind="stable")).reshape(2, -1)
+        is_departure = np.arange(2).repeat(len(schedule.transfers))
+        events = np.lexsort([np.tile(times[2], 2), is_departure, times[:2].ravel()])
+        summed, rounds = np.argsort(events).reshape(2, -1)
     rows = np.argsort(rounds, kind="stable")
     return Ordered(
         replace(schedule, transfers=schedule.transfers[rows]), rounds[rows], summed[rows]

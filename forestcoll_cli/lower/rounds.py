@@ -4,6 +4,7 @@ A round has transfers of one step, flow and medium, and at most one from any GPU
 """
 
 from collections import defaultdict
+from functools import lru_cache
 from itertools import pairwise
 
 import numpy as np
@@ -12,6 +13,7 @@ from forestcoll_cli.columns import Column, packed, run_positions, run_starts, so
 from forestcoll_cli.lower.schedule import Medium, Schedule
 
 
+@lru_cache(maxsize=1)  # The layouts of one schedule have the same rounds.
 def pack_into_rounds(schedule: Schedule, peers_in_a_box: int) -> Column:
     """Each transfer's round. In one, a GPU has so many peers in its box, or one outside."""
     rows, gpus = schedule.transfers, schedule.gpu_count

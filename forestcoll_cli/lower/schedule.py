@@ -109,7 +109,7 @@ class Transfers(Table):
         return row, member, (self.delivery[row] != Delivery.PAIR) | in_hubs_pair
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Schedule:
     """The full buffer is cut into equal chunks. Where it has shards, they are runs of chunks.
 

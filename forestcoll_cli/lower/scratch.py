@@ -28,6 +28,7 @@ from forestcoll_cli.units import format_size
 
 _SMALLEST_SLOT_FOR_RUNS = 32 * KIB
 _SERVED_UNASKED = 2 * GIB
+_MANY_CHUNKS = 1024
 
 
 def allocate_scratch(code: Code, limits: Limits, settings: Settings) -> Code:
@@ -43,7 +44,9 @@ def allocate_scratch(code: Code, limits: Limits, settings: Settings) -> Code:
     code = _resolved(code, Buffer.SCRATCH, plain + index, plain + slots)
     if code.schedule.collective is Collective.BARRIER:
         return code
-    return replace(code, unit=settings.pipeline_unit or PIPELINE_UNIT, largest_unit=GIB)
+    # With so many chunks, even a gigabyte would be too few passes to fill a deep pipeline.
+    is_fine = code.schedule.chunks // code.schedule.longest_run >= _MANY_CHUNKS
+    return replace(code, unit=settings.pipeline_unit or PIPELINE_UNIT >> is_fine, largest_unit=GIB)
 
 
 def has_too_many_slots(code: Code, settings: Settings) -> bool:

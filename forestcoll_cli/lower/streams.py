@@ -11,8 +11,10 @@ from math import ceil, inf
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
-from forestcoll_cli.columns import Column, distinct_rows, packed, run_starts, sort_order
+from forestcoll_cli.collectives import Collective
+from forestcoll_cli.columns import Column, Mask, distinct_rows, packed, run_starts
 from forestcoll_cli.lower.code import Code, Side
 from forestcoll_cli.lower.schedule import Medium, Schedule
 from forestcoll_cli.lower.settings import PIPELINE_UNIT, Settings, require_within
@@ -23,8 +25,6 @@ from forestcoll_cli.targets.runtimes import FENCES, Limits
 FEWER_BLOCKS = "raise --max-blocks if the GPU can keep more resident, or use fewer --trees"
 _SLACK = 1.5
 """A link is full only while transfers queue for it, and a block that queues does nothing else."""
-_LEAST_OPS = 3
-"""At either end of a transfer between boxes."""
 _BLOCKS_FOR_SINGLE_CHUNKS = 4
 """Beside merged runs. They carry little, but all else waits for them."""
 
@@ -43,12 +43,32 @@ class _Work(NamedTuple):
     copies: Column
 
 
+def least_blocks(
+    remote: ArrayLike, in_box: ArrayLike, copies: ArrayLike, limits: Limits, zero_copy: bool
+) -> NDArray[np.float64]:
+    """For a GPU that is an end of so many transfers between boxes and in its box, and `copies` of
+    whose transfers in the box it has to unload. Only there can a round have many peers."""
+    weights = np.array([5, 4 / limits.channels_per_op, 1]) - np.array([2, 0, 1]) * zero_copy
+    return np.asarray(weights @ np.array([remote, in_box, copies]) / limits.ops_per_block)
+
+
 def require_room(schedule: Schedule, limits: Limits, settings: Settings) -> None:
     """Refuses from the counts of transfers alone what no dealing could fit."""
     require_within(schedule.gpu_count, limits.gpus, "GPUs", "use --target mscclpp")
-    rows = schedule.transfers[schedule.transfers.medium == Medium.NETWORK]
-    ends = np.bincount(np.concatenate([rows.hub, rows.spoke]) % schedule.period).max(initial=0)
-    blocks = 0 if limits.has_fifos else ceil(ends * _LEAST_OPS / limits.ops_per_block)
+    if limits.has_fifos or schedule.collective is Collective.BARRIER:
+        return
+    rows, period = schedule.transfers, schedule.period
+    is_remote, in_box = (
+        rows.medium == Medium.NETWORK,
+        np.isin(rows.medium, (Medium.BOX, Medium.SWITCH)),
+    )
+
+    def count(ranks: Column, chosen: Mask) -> Column:
+        return np.bincount(ranks[chosen] % period, minlength=period)
+
+    ends = (count(rows.hub, each) + count(rows.spoke, each) for each in (is_remote, in_box))
+    copies = count(rows.spoke, in_box & (rows.reduces == 0))
+    blocks = ceil(np.max(least_blocks(*ends, copies, limits, settings.zero_copy)))
     require_within(blocks, settings.max_blocks, "or more thread blocks on a GPU", FEWER_BLOCKS)
 
 
@@ -75,6 +95,7 @@ class Stream:
         settings: Settings,
     ) -> None:
         self.tasks, tasks, schedule = members, code.tasks[members], code.schedule
+        self._dealt: dict[int, Dealt] = {}
         self.medium, self._gpus = Medium(tasks.medium[0]), schedule.gpu_count
         self._round = np.unique(tasks.round, return_inverse=True)[1]
         self.rounds = int(self._round.max()) + 1
@@ -86,16 +107,19 @@ class Stream:
         round_of = np.full(len(code.tasks), -1)
         round_of[members] = self._round
         task, peer = (column[round_of[peers[0]] >= 0] for column in peers)
-        pairs, order = code.tasks.rank[task] * self._gpus + peer, sort_order(round_of[task])
+        owner = code.tasks.rank[task] * len(Side) + code.tasks.side[task]
+        pair, rounds = owner * self._gpus + peer, round_of[task]
+        distinct = distinct_rows(rounds, pair)
+        pairs, numbers = np.unique(pair[distinct], return_inverse=True)
         # A port's last op greets all its peers at once.
         is_remote = self.medium is Medium.NETWORK
         self._channels = limits.channels_per_op if is_remote else limits.channels_per_block
-        most_peers = self._most_peers(np.unique(pairs))
-        self._pairs: list[Column] = []
+        self._owners = pairs // self._gpus
+        """Of each distinct pair of a block and a peer."""
+        most_peers = int(np.bincount(self._owners).max(initial=0))
+        starts = np.flatnonzero(run_starts(rounds[distinct]))
+        self._pairs = np.split(numbers, starts[1:]) if most_peers > self._channels else []
         """Those of each round, if a block could have too many."""
-        if most_peers > self._channels:
-            starts = np.flatnonzero(run_starts(round_of[task[order]]))
-            self._pairs = np.split(pairs[order], starts[1:])
         outside = ops_outside_tasks(code, min(most_peers, self._channels), limits)
         self._room = limits.ops_per_block - outside
 
@@ -110,20 +134,25 @@ class Stream:
 
     def deal(self, blocks: int) -> Dealt:
         """For about so many blocks. A duplex group takes two rounds at a time."""
+        if blocks not in self._dealt:
+            self._dealt[blocks] = self._deal(blocks)
+        return self._dealt[blocks]
+
+    def _deal(self, blocks: int) -> Dealt:
         run = self._sides
         share = run * ceil(self.rounds / blocks)
         opened = ceil(min(blocks, self._widest_step) / run)
         seats, groups = list(range(opened)), list[int]()
         used: dict[int, Any] = defaultdict(int)
         dealt: Counter[int] = Counter()
-        met: dict[int, Column] = {}
+        met: dict[int, Mask] = defaultdict(lambda: np.zeros(len(self._owners), bool))
         for number, ops in enumerate(self._ops):
             group = seats[seat := number // run % len(seats)]
             fits = dealt[group] < share and (used[group] + ops).max() <= self._room
-            if not (fits and self._meet(met, group, number)):
+            if not (fits and self._meet(met[group], number)):
                 seats[seat] = group = opened
                 opened += 1
-                self._meet(met, group, number)
+                self._meet(met[group], number)
             used[group] += ops
             dealt[group] += 1
             groups.append(group)
@@ -139,12 +168,9 @@ class Stream:
         copying = copies * (timing.operation_latency + unit / timing.block_rate / 1e9)
         return _SLACK * settings.effort * (waiting + copying) * settings.algbw * 1e9 / runs / unit
 
-    def _meet(self, met: dict[int, Column], group: int, number: int) -> bool:
+    def _meet(self, met: Mask, number: int) -> bool:
         """Add a round's peers to a group's, and say whether each block has channels for them."""
         if not self._pairs:
             return True
-        met[group] = np.union1d(met.get(group, self._pairs[number]), self._pairs[number])
-        return self._most_peers(met[group]) <= self._channels
-
-    def _most_peers(self, distinct_pairs: Column) -> int:
-        return int(np.bincount(distinct_pairs // self._gpus).max(initial=0))
+        met[self._pairs[number]] = True
+        return bool(np.bincount(self._owners[met]).max() <= self._channels)

@@ -6,7 +6,6 @@ more operations or channels than the runtime holds, once synchronisation is inse
 """
 
 from dataclasses import replace
-from itertools import count
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from forestcoll_cli.lower.connections import Connections
 from forestcoll_cli.lower.schedule import Medium
 from forestcoll_cli.lower.scratch import has_too_many_slots
 from forestcoll_cli.lower.settings import Settings, require_within
-from forestcoll_cli.lower.streams import FEWER_BLOCKS, streams_of
+from forestcoll_cli.lower.streams import FEWER_BLOCKS, Stream, streams_of
 from forestcoll_cli.targets.runtimes import Limits
 
 
@@ -29,27 +28,42 @@ def assign_thread_blocks(code: Code, limits: Limits, settings: Settings) -> Code
 def _by_round(code: Code, limits: Limits, settings: Settings) -> Code:
     """As many blocks as keep up with the links, narrowed until they and their slots fit."""
     streams, tasks = streams_of(code, limits, settings), code.tasks
-    widths = np.array([stream.width for stream in streams])
+    widths = [stream.width for stream in streams]
     while True:
-        dealt = [stream.deal(width) for stream, width in zip(streams, widths.tolist(), strict=True)]
-        blocks = int(np.sum([each.blocks for each in dealt], axis=0).max())
-        is_narrowest = widths.max() == 1
-        if blocks > settings.max_blocks and not is_narrowest:
-            widths = np.maximum(widths * 9 // 10, 1)
-            continue
-        require_within(blocks, settings.max_blocks, "thread blocks on a GPU", FEWER_BLOCKS)
+        widths = _within(settings.max_blocks, streams, widths)
         group, first = np.empty(len(tasks), int), 0
-        for stream, each in zip(streams, dealt, strict=True):
-            group[stream.tasks] = first + each.groups
-            first += each.groups.max() + 1
+        for stream, width in zip(streams, widths, strict=True):
+            group[stream.tasks] = first + (groups := stream.deal(width).groups)
+            first += groups.max() + 1
         assigned = replace(
             code,
             tasks=replace(tasks, block=group * len(Side) + tasks.side),
             is_saturated=all(stream.is_saturated for stream in streams),
         )
-        if is_narrowest or not has_too_many_slots(assigned, settings):
+        if max(widths) == 1 or not has_too_many_slots(assigned, settings):
             return assigned
-        widths = np.maximum(widths * 3 // 4, 1)
+        widths = [max(width * 3 // 4, 1) for width in widths]
+
+
+def _within(most: int, streams: list[Stream], wanted: list[int]) -> list[int]:
+    """Widths that take at most so many blocks on a GPU. Raises DoesNotFitError."""
+
+    def blocks(widths: list[int]) -> int:
+        dealt = map(Stream.deal, streams, widths)
+        return int(np.sum([each.blocks for each in dealt], axis=0).max())
+
+    if blocks(wanted) <= most:
+        return wanted
+    require_within(blocks([1] * len(wanted)), most, "thread blocks on a GPU", FEWER_BLOCKS)
+    tried = [wanted]
+    while blocks(tried[-1]) > most:
+        tried.append([max(width * 9 // 10, 1) for width in tried[-1]])
+    # A stream whose blocks are full of operations saves none by being narrow, so it widens again.
+    widths = tried[-1]
+    for at in range(len(widths)):
+        wider = ([*widths[:at], each[at], *widths[at + 1 :]] for each in tried)
+        widths = next(each for each in wider if blocks(each) <= most)
+    return widths
 
 
 def _by_connection(code: Code, limits: Limits, settings: Settings) -> Code:
@@ -65,7 +79,7 @@ def _by_connection(code: Code, limits: Limits, settings: Settings) -> Code:
     block[messages.sender] = block[messages.receiver] = connection
     copies, adds = tasks.side == Side.BOTH, tasks.side == Side.ADDER
     block[copies] = occurrences(rank := tasks.rank[copies]) % connections.copiers[rank]
-    block[adds] = _deal_sums(tasks[adds], connections.adders, limits.ops_per_block)
+    block[adds] = _deal_sums(tasks[adds], connections.adders)
     place = np.argsort([Side.RECEIVER, Side.ADDER, Side.BOTH, Side.SENDER])[tasks.side]
     return replace(
         code,
@@ -74,18 +88,15 @@ def _by_connection(code: Code, limits: Limits, settings: Settings) -> Code:
     )
 
 
-def _deal_sums(adds: Tasks, adders: Column, room: int) -> Column:
+def _deal_sums(adds: Tasks, adders: Column) -> Column:
     """One block does all the additions of a sum, so that each waits for just one other step.
 
-    It is the one that has done fewest so far, of those that have room for the whole sum.
+    It is the one that has done the fewest so far.
     """
-    lengths, blocks = np.bincount(adds.block).tolist(), dict[int, int]()
-    done, promised = ([[0] * each for each in adders.tolist()] for _ in range(2))
+    done, blocks = [[0] * count for count in adders.tolist()], dict[int, int]()
     in_order = adds[sort_order(adds.round)]
     for rank, number in zip(in_order.rank.tolist(), in_order.block.tolist(), strict=True):
         if number not in blocks:
-            is_full = (steps + lengths[number] > room for steps in promised[rank])
-            blocks[number] = min(zip(is_full, done[rank], count()))[2]
-            promised[rank][blocks[number]] += lengths[number]
+            blocks[number] = done[rank].index(min(done[rank]))
         done[rank][blocks[number]] += 1
-    return np.array([blocks[number] for number in range(len(lengths))], int)[adds.block]
+    return np.array([blocks[number] for number in adds.block.tolist()], int)

@@ -7,7 +7,7 @@ longest way still to go. The order of departure is the file's.
 
 from collections import defaultdict
 from heapq import heapify, heappop, heappush
-from itertools import pairwise
+from itertools import count, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -33,9 +33,12 @@ class _Paces(NamedTuple):
 
 
 def timetable(schedule: Schedule, connections: Connections, settings: Settings) -> Times:
-    """Two rows: when each transfer arrives, and when it departs. Without rates, one by one."""
+    """Three rows: when each transfer arrives, when it departs, and how many departed before it.
+
+    Without rates, they go one by one.
+    """
     rows, pair = schedule.transfers, connections.pair
-    times = np.arange(len(rows)) + np.array([[0.5], [0]])
+    times = np.arange(len(rows)) + np.array([[0.5], [0], [0]])
     if not settings.pair_rates:
         return times
     ends = zip(connections.sender.tolist(), connections.receiver.tolist(), strict=True)
@@ -50,7 +53,7 @@ def timetable(schedule: Schedule, connections: Connections, settings: Settings) 
         stage = slice(*edges)
         own = _Paces(*paces[:, stage].tolist())
         times[:, stage] = start + _play(rows[stage], pair[stage], own, schedule.timed)
-        start = times[:, stage].max()
+        start = times[0, stage].max()
     return times
 
 
@@ -65,9 +68,9 @@ def _play(rows: Transfers, pair_numbers: Column, paces: _Paces, keep_order: bool
         remaining[row] = -row if keep_order else journeys[row] + onward
 
     # An event is a transfer becoming ready, or the turn of its pair to send.
-    events = [(0.0, False, row) for row, count in enumerate(missing) if not count]
+    events = [(0.0, False, row) for row, needed in enumerate(missing) if not needed]
     heapify(events)
-    ready, departures, arrivals = ([0.0] * len(rows) for _ in range(3))
+    ready, times, departed = [0.0] * len(rows), [(0.0, 0.0, 0)] * len(rows), count()
     queues: dict[int, list[tuple[float, int]]] = defaultdict(list)
     busy: set[int] = set()
     locked: dict[int, float] = {}
@@ -94,14 +97,14 @@ def _play(rows: Transfers, pair_numbers: Column, paces: _Paces, keep_order: bool
             # The sums of one chunk are done in the order in which they set out.
             locked[total := totals[row]] = now + summing
             summed[total] = arrival = max(arrival, summed.get(total, 0) + summing)
-        departures[row], arrivals[row] = now, arrival
+        times[row] = arrival, now, next(departed)
         heappush(events, (now + intervals[row], True, row))
         for later in followers[row]:
             ready[later] = max(ready[later], arrival)
             missing[later] -= 1
             if not missing[later]:
                 heappush(events, (ready[later], False, later))
-    return np.array([arrivals, departures])
+    return np.array(times).T
 
 
 def _holdings(ranks: Column, rows: Transfers) -> list[int]:

@@ -103,7 +103,7 @@ def _verdict(
             _prove(support, request, proofs)
         except TooLargeError as error:
             raise InputError(str(error), request.name) from None
-    nearest = min(supports, key=lambda each: (not each.checked_sizes, len(each.findings)))
+    nearest = min(supports, key=lambda each: (not each.program, len(each.findings)))
     return Verdict(
         format="mscclpp-json" if isinstance(nearest.runtime, PlanRuntime) else "msccl-xml",
         runtime=nearest.runtime.name,

@@ -1,13 +1,15 @@
 """Ways to judge a Schedule that share no code with the baselines."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
+from dataclasses import replace
 
+import numpy as np
 from clusters import both_ways, graph
+from schedules import stars_of
 
 from forestcoll_cli import parse_topology
 from forestcoll_cli.baselines.catalogue import baseline_schedule
 from forestcoll_cli.collectives import Collective, Flow
-from forestcoll_cli.lower.schedule import traffic_of
 from forestcoll_cli.topology.routing import Routing
 
 
@@ -39,16 +41,17 @@ def dgx1():
 def algbw(schedule, topology):
     """What the busiest link allows, in GB/s."""
     routing = Routing(topology)
-    return routing.algbw(routing.loads(traffic_of(schedule.kinds, schedule.chunks)))
+    return routing.algbw(routing.loads(schedule.traffic))
+
+
+def only(schedule, rows):
+    return replace(schedule, transfers=schedule.transfers[rows])
 
 
 def in_lockstep(schedule, topology, size, alpha=0):
     """Seconds, if each step takes `alpha` and then as long as its busiest link."""
-    steps = defaultdict(Counter)
-    for transfer in schedule.transfers:
-        steps[transfer.step][transfer] += 1
-    routing = Routing(topology)
-    loads = (routing.loads(traffic_of(kinds, schedule.chunks)) for kinds in steps.values())
+    routing, steps = Routing(topology), schedule.transfers.step
+    loads = (routing.loads(only(schedule, steps == step).traffic) for step in np.unique(steps))
     return sum(alpha + size / 1e9 / routing.algbw(each) for each in loads)
 
 
@@ -63,9 +66,9 @@ def assert_right(schedule):
 
     for chunk in range(chunks):
         held |= {(gpu, chunk): [gpu] for gpu in (gpus if reduces else [owner(chunk)])}
-    steps = [transfer.step for transfer in schedule.transfers]
+    steps = [transfer.step for transfer in stars_of(schedule)]
     assert steps == sorted(steps)
-    for transfer in schedule.transfers:
+    for transfer in stars_of(schedule):
         chunk = transfer.chunk
         for sender, receiver in transfer.pairs():
             assert written[sender, chunk] < transfer.step

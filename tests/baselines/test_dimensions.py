@@ -3,14 +3,21 @@
 from collections import Counter, defaultdict
 
 import pytest
-from baselines.judges import algbw, assert_right, in_lockstep, one_switch, schedule_of, small_boxes
+from baselines.judges import (
+    algbw,
+    assert_right,
+    in_lockstep,
+    one_switch,
+    only,
+    schedule_of,
+    small_boxes,
+)
 from clusters import both_ways, graph, preset, torus, without_nic
 
 from forestcoll_cli import InfeasibleError, parse_topology
 from forestcoll_cli.baselines import hierarchical
 from forestcoll_cli.baselines.job import Job
-from forestcoll_cli.collectives import Collective
-from forestcoll_cli.lower.schedule import traffic_of
+from forestcoll_cli.collectives import Collective, Flow
 from forestcoll_cli.topology.routing import Routing
 
 SIZE = 64 * 10**6
@@ -21,13 +28,11 @@ EXAMPLE = parse_topology("fabric: {kind: torus, shape: [4, 4], bandwidth: [50 GB
 
 def stages(schedule):
     """The microseconds of each slice's pass along each dimension, in the schedule's order."""
-    transfers, routing = defaultdict(Counter), Routing(EXAMPLE)
-    for each in schedule.transfers:
-        dimension = 1 if each.hub % 4 == each.spokes[0] % 4 else 2
-        transfers[each.chunk // CHUNKS_PER_SLICE, dimension, each.flow][each] += 1
-    loads = {
-        key: routing.loads(traffic_of(kinds, schedule.chunks)) for key, kinds in transfers.items()
-    }
+    transfers, routing, rows = defaultdict(list), Routing(EXAMPLE), schedule.transfers
+    for row, (chunk, hub, spoke) in enumerate(zip(rows.chunk, rows.hub, rows.spoke, strict=True)):
+        dimension = 1 if hub % 4 == spoke % 4 else 2
+        transfers[chunk // CHUNKS_PER_SLICE, dimension, list(Flow)[rows.reduces[row]]].append(row)
+    loads = {key: routing.loads(only(schedule, own).traffic) for key, own in transfers.items()}
     return {key: SIZE / 1e3 / routing.algbw(each) for key, each in loads.items()}
 
 

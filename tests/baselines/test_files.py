@@ -9,10 +9,10 @@ from clusters import torus
 
 from forestcoll_cli import InfeasibleError, InputError, verify_file
 from forestcoll_cli.baselines.catalogue import ALGORITHMS
-from forestcoll_cli.targets.emission import Settings
-from forestcoll_cli.targets.msccl.write import emit_xml
-from forestcoll_cli.targets.mscclpp.write import emit_plan
+from forestcoll_cli.lower.pipeline import lower
+from forestcoll_cli.lower.settings import Settings
 from forestcoll_cli.targets.runtimes import PAYLOAD, RUNTIMES
+from forestcoll_cli.targets.target import target_of
 
 CASES = [(name, each) for name, algorithm in ALGORITHMS.items() for each in algorithm.collectives]
 
@@ -31,10 +31,10 @@ def test_the_file_is_proved(name, collective, target, in_place, topology, tmp_pa
     factors = [2, 2] if name == "hiccl" and topology.gpu_count == 4 else None
     root = 3 if collective in ("broadcast", "reduce") else 0
     schedule = schedule_of(name, topology, collective, root=root, factors=factors, most_chunks=24)
-    emit = emit_plan if target == "mscclpp" else emit_xml
     protocol = "Simple" if target == "mscclpp" else "LL128"
-    emission = emit(schedule, RUNTIMES[target], Settings(in_place, protocol, 108, 10, lanes=1))
-    (tmp_path / "file").write_bytes(b"".join(emission.content()))
+    writer = target_of(RUNTIMES[target])
+    lowered = lower(schedule, writer, Settings(in_place, protocol, 108, 10, duplex=True))
+    (tmp_path / "file").write_bytes(b"".join(writer.spell(lowered.program)))
     report = verify_file(tmp_path / "file", topology, target=target, root=root)
     assert report.ok, report.findings
     assert report.algbw == pytest.approx(algbw(schedule, topology) * PAYLOAD[protocol])
@@ -42,7 +42,7 @@ def test_the_file_is_proved(name, collective, target, in_place, topology, tmp_pa
 
 @pytest.mark.parametrize(("name", "collective"), CASES)
 def test_one_gpu_has_nothing_to_send(name, collective):
-    assert schedule_of(name, one_switch(1), collective).transfers == ()
+    assert len(schedule_of(name, one_switch(1), collective).transfers) == 0
 
 
 @pytest.mark.parametrize(

@@ -10,10 +10,12 @@ from baselines.judges import (
     dgx1,
     in_lockstep,
     one_switch,
+    only,
     schedule_of,
     small_boxes,
 )
 from clusters import preset, torus, without_nic
+from schedules import stars_of
 
 from forestcoll_cli import InfeasibleError
 from forestcoll_cli.baselines.job import Edge, Job
@@ -26,7 +28,7 @@ GB = 10**9
 
 def parents(schedule, chunk):
     found = [None] * schedule.gpu_count
-    for transfer in schedule.transfers:
+    for transfer in stars_of(schedule):
         for spoke in transfer.spokes if transfer.chunk == chunk else ():
             found[spoke] = transfer.hub
     return found
@@ -34,7 +36,7 @@ def parents(schedule, chunk):
 
 def sends_by_step(schedule):
     steps = defaultdict(set)
-    for transfer in schedule.transfers:
+    for transfer in stars_of(schedule):
         steps[transfer.step].update(transfer.pairs())
     return list(steps.values())
 
@@ -43,7 +45,7 @@ def test_the_two_trees_of_eight_gpus():
     schedule = schedule_of("tree", topology := one_switch(8))
     assert parents(schedule, 0) == [None, 2, 4, 2, 0, 6, 4, 6]
     assert parents(schedule, 1) == [1, 3, 1, 7, 5, 3, 5, None]
-    sent = Counter(sender for each in schedule.transfers for sender, _ in each.pairs())
+    sent = Counter(sender for each in stars_of(schedule) for sender, _ in each.pairs())
     assert max(sent.values()) == 2 * schedule.chunks
     assert algbw(schedule, topology) == 100 / 2
 
@@ -53,7 +55,7 @@ def test_a_finely_pipelined_tree_tends_to_twice_the_buffer_over_the_bandwidth():
     job = Job(topology, Collective.ALLREDUCE, 0, None, 2048)
     coarse = schedule_of("tree", topology, most_chunks=2)
     trees = [[], []]
-    for each in coarse.transfers:
+    for each in stars_of(coarse):
         if each.flow is Flow.BROADCAST:
             trees[each.chunk] += [Edge(each.step - 3, each.hub, spoke) for spoke in each.spokes]
     times = [in_lockstep(pipelined(job, trees, n), topology, GB) for n in (2, 16, 512)]
@@ -123,8 +125,8 @@ def test_hiccl_stripes_over_the_nics(collective):
 
     assert in_lockstep(cut(8), topology, GB) == pytest.approx(10.83e-3, abs=5e-6)
     assert 1 / algbw(cut(1), topology) == pytest.approx(40e-3)
-    crossing = [each for each in cut(64).transfers if each.medium is Medium.NETWORK]
-    assert 1 / algbw(replace(cut(64), transfers=crossing), topology) == pytest.approx(5e-3)
+    crossing = only(cut(64), cut(64).transfers.medium == Medium.NETWORK)
+    assert 1 / algbw(crossing, topology) == pytest.approx(5e-3)
 
 
 @pytest.mark.parametrize("collective", ["broadcast", "reduce"])

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from forestcoll_cli.cli.main import run
-from forestcoll_cli.targets.mscclpp import blocks
+from forestcoll_cli.lower import synchronise
 
 ROOT = Path(__file__).parents[2]
 COMMAND = str(Path(sys.executable).with_name("forestcoll"))
@@ -93,7 +93,7 @@ def test_a_failure_is_short_and_leaves_old_output_alone(arguments, status, words
 
 
 def test_a_file_that_fails_verification_never_appears(monkeypatch, capsys):
-    monkeypatch.setattr(blocks._Block, "_semaphores", lambda *_: [])
+    monkeypatch.setattr(synchronise._Signals, "_semaphores", lambda *_: [])
     assert run(["compile", A100S, "-o", "plan.json", "--max-blocks", "8"]) == 1
     assert "failed verification" in capsys.readouterr().err
     assert [path.name for path in Path().iterdir()] == ["topologies"]

@@ -64,7 +64,7 @@ def edited(path, change):
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("collective", [*ROOTED, "alltoall", "barrier"])
 def test_random_clusters_on_every_runtime_that_takes_it(collective, seed, tmp_path, monkeypatch):
-    monkeypatch.setattr("forestcoll_cli.targets.msccl.write._WANTED_HOPS", 16)
+    monkeypatch.setattr("forestcoll_cli.lower.pipeline.MOST_SUBDIVIDED_CHUNKS", 16)
     rng = random.Random(f"{collective}{seed}")
     topology, path = random_cluster(rng), tmp_path / "file"
     root = rng.randrange(topology.gpu_count)
@@ -201,8 +201,8 @@ def test_a_gathers_bands_are_read_back_as_they_were_claimed(target, tmp_path):
 
 
 def test_a_huge_all_to_all_is_sent_to_the_forest_target():
-    with pytest.raises(InfeasibleError, match=r"512 GPUs.*--target forest"):
-        compile_collective(preset("dgx-h100", 65), "alltoall")
+    with pytest.raises(InfeasibleError, match=r"132 thread blocks of 64.*--target forest"):
+        compile_collective(preset("dgx-h100", 320), "alltoall")
 
 
 def test_a_gather_on_rccl_counts_by_the_shard_and_serves_both_placements(tmp_path):
@@ -263,7 +263,7 @@ def test_reduce_then_broadcast_reaches_the_least_max_flow_each_way(tmp_path):
 
 
 def test_a_spare_gpu_does_not_halve_an_allreduce_file(tmp_path, monkeypatch):
-    monkeypatch.setattr("forestcoll_cli.targets.msccl.write._WANTED_HOPS", 16)
+    monkeypatch.setattr("forestcoll_cli.lower.pipeline.MOST_SUBDIVIDED_CHUNKS", 16)
     topology = job_of(small_boxes(3, 4, fabric="rail-only"), range(9), ())
     result = written(topology, tmp_path / "file", "allreduce", target="rccl")
     # The spare sends and receives the buffer once, through its one NIC.

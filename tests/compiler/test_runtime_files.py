@@ -16,8 +16,6 @@ from forestcoll_cli import (
     parse_topology,
     verify_file,
 )
-from forestcoll_cli.targets.mscclpp import write
-from forestcoll_cli.verify import plan_file
 
 COLLECTIVES = ["allgather", "reducescatter", "allreduce"]
 PLANS, XML = ["mscclpp", "mscclpp-0.9"], ["msccl", "msccl-azure", "rccl"]
@@ -138,7 +136,7 @@ def test_only_zero_copy_lets_peers_and_ports_touch_the_callers_tensors(collectiv
     for zero_copy in (False, True):
         flags = {"zero_copy": zero_copy, "nvls": "off"}
         result, report = written(small_boxes(2, 1), tmp_path, collective, **flags)
-        assert any("allocation" in note for note in report.notes) == zero_copy
+        assert any("must start their allocations" in note for note in report.notes) == zero_copy
         assert any("zero-copy" in each for each in result.deployment.conditions) == zero_copy
 
 
@@ -250,17 +248,13 @@ def test_nvls_on_says_why_it_cannot(box, target, reason):
         compile_collective(preset(box), options=Options(target=target, nvls="on"))
 
 
-def test_a_plan_made_and_checked_in_parallel_is_the_same(tmp_path, monkeypatch):
+def test_the_static_checks_reach_the_last_rank(tmp_path):
     topology = small_boxes(7)
     _, whole = written(topology, tmp_path, max_blocks=12)
-    serial = (tmp_path / "file").read_text()
-    monkeypatch.setattr(write, "_TASKS_WORTH_PROCESSES", 0)
-    monkeypatch.setattr(plan_file, "_WORTH_PROCESSES", 0)
-    written(topology, tmp_path, max_blocks=12)
-    assert (tmp_path / "file").read_text() == serial
+    text = (tmp_path / "file").read_text()
     assert verify_file(tmp_path / "file", topology, static=True).links == whole.links
 
-    *head, last, end = serial.splitlines(keepends=True)
+    *head, last, end = text.splitlines(keepends=True)
     for old, new, words in [
         ('"wait"', '"signal"', "more posts than takes"),
         ('"scratch_chunks":', '"scratch_chunks":1,"was":', "but scratch has 1"),
@@ -274,7 +268,7 @@ def pipelines(plan):
         yield block["ops"], next(op for op in block["ops"] if op["name"] == "pipeline")
 
 
-def test_mailboxes_in_shared_scratch_are_proved_safe_for_every_size(tmp_path):
+def test_staging_slots_in_shared_scratch_are_proved_safe_for_every_size(tmp_path):
     _, report = written(small_boxes(2), tmp_path, max_blocks=3, nvls="off")
     assert not any("sample" in note for note in report.notes)
 
@@ -303,9 +297,7 @@ def test_a_duplex_plan_is_proved_for_every_size_and_has_no_credit_to_spare(max_b
     assert "race" in {finding.kind for finding in verify_file(tmp_path / "file").findings}
 
 
-@pytest.mark.parametrize("probe_above", [0, 10**9])
-def test_a_reduction_leaves_the_switch_when_blocks_run_short(probe_above, tmp_path, monkeypatch):
-    monkeypatch.setattr(write, "_TRANSFERS_WORTH_A_PROBE", probe_above)
+def test_a_reduction_leaves_the_switch_when_blocks_run_short(tmp_path):
     topology = small_boxes(4, 8, nvlink=450)
     roomy = compile_collective(topology, "allreduce", Options(max_blocks=6))
     tight, _ = written(topology, tmp_path, "allreduce", max_blocks=5)

@@ -5,6 +5,7 @@ from fractions import Fraction
 
 import pytest
 from clusters import preset
+from schedules import stars_of
 
 from forestcoll_cli import Options, verify_file
 from forestcoll_cli.collectives import Flow
@@ -57,7 +58,7 @@ def test_the_schedule_sends_what_was_costed_and_ends_right(name, collective, gpu
         wanted = {at: Counter(ranks) for at in held if collective == "allreduce" or at[0] == at[1]}
     for number, step in enumerate(pattern.steps):
         before, sent = dict(held), Counter()
-        for transfer in (each for each in schedule.transfers if each.step == number):
+        for transfer in (each for each in stars_of(schedule) if each.step == number):
             ((sender, receiver),), chunk = transfer.pairs(), transfer.chunk
             own = held[receiver, chunk] if transfer.flow is Flow.REDUCE else Counter()
             held[receiver, chunk] = own + before[sender, chunk]

@@ -10,6 +10,7 @@ import pytest
 from clusters import preset, random_graph
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from schedules import stars_of
 
 from forestcoll_cli import (
     FileSimulator,
@@ -24,7 +25,7 @@ from forestcoll_cli.cli.main import run
 from forestcoll_cli.collectives import Flow
 from forestcoll_cli.compiler.tuning import bands, search
 from forestcoll_cli.forest.job import make_job
-from forestcoll_cli.lower.chunking import lower
+from forestcoll_cli.lower.chunk import cut_into_chunks
 from forestcoll_cli.lower.regrowth import regrown
 from forestcoll_cli.simulate.costs import delivering
 from forestcoll_cli.simulate.stock import Stock
@@ -161,10 +162,10 @@ def test_bands_are_the_cheapest_that_brute_force_finds(seconds, most):
 def test_regrown_trees_span_and_use_only_the_forests_pairs(seed):
     topology = random_graph(seed, 6, 0)
     forest, _ = pose(topology, make_job(6, "allreduce"), True).solve(2, [Shape(Pattern.RING)])
-    plain = lower(forest.expanded(), topology, 2, 48)
+    plain = cut_into_chunks(forest, topology, 2, 48)
     held = {(rank, chunk): Counter([rank]) for rank in range(6) for chunk in range(48)}
-    known = {pair for transfer in plain.transfers for pair in transfer.pairs()}
-    for transfer in regrown(plain, Routing(topology), 1).transfers:
+    known = {pair for transfer in stars_of(plain) for pair in transfer.pairs()}
+    for transfer in stars_of(regrown(plain, Routing(topology), 1)):
         ((sender, receiver),), chunk = transfer.pairs(), transfer.chunk
         assert (sender, receiver) in known
         kept = held[receiver, chunk] if transfer.flow is Flow.REDUCE else Counter()

@@ -121,7 +121,7 @@ class Space:
 
     def _differs(self, source: Source, other: Source) -> bool:
         one, two = map(self._trials.candidate, (source, other))
-        return not (one and two and one.schedule == two.schedule)
+        return not (one and two and one.schedule.transfers == two.schedule.transfers)
 
     def _algbw(self, source: Source) -> float:
         candidate = self._trials.candidate(source)

@@ -44,13 +44,12 @@ def faults(
     steps = _sums(np.maximum(awaits, 1) + merged, program.first_op)
     elements = 1 + shape.gpus + _sums(1 + steps, program.first_block)
     is_data, is_connection = role <= Role.TARGET, (role == Role.SEND) | (role == Role.RECEIVE)
-    chunks = np.append(program.gpus.scratch_chunks, shape.longest)
     for counts, most, what in (
         (steps, runtime.steps_per_block, "steps in a block"),
         (program.gpus.blocks, runtime.blocks, "blocks"),
         (operands.index[is_connection] + 1, runtime.channels, "channels"),
         (elements, runtime.elements_per_rank, "XML elements"),
-        (chunks, runtime.largest_offset + 1, "chunks in a buffer"),
+        (operands.index[is_data] + 1, runtime.largest_offset + 1, "chunks that its steps name"),
         (operands.chunks[is_data], runtime.chunks_per_step, "chunks in a step"),
         (operands.index[role == Role.AWAIT] + 1, runtime.awaitable_blocks, "blocks to wait for"),
     ):

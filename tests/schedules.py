@@ -1,0 +1,31 @@
+"""A Schedule as plain objects, for tests to judge without the compiler's columns."""
+
+from itertools import groupby
+from typing import NamedTuple
+
+from forestcoll_cli.collectives import Flow
+from forestcoll_cli.lower.schedule import Medium
+
+
+class Star(NamedTuple):
+    step: int
+    flow: Flow
+    medium: Medium
+    chunk: int
+    hub: int
+    count: int
+    spokes: tuple[int, ...]
+
+    def pairs(self):
+        ends = [(self.hub, spoke) for spoke in self.spokes]
+        return ends if self.flow is Flow.BROADCAST else [pair[::-1] for pair in ends]
+
+
+def stars_of(schedule):
+    rows = schedule.expanded().transfers
+    columns = rows.step, rows.reduces, rows.medium, rows.chunk, rows.hub, rows.count, rows.spoke
+    listed = zip(*(column.tolist() for column in columns), strict=True)
+    return [
+        Star(step, list(Flow)[flow], Medium(medium), *rest, tuple(row[-1] for row in star))
+        for (step, flow, medium, *rest), star in groupby(listed, key=lambda row: row[:-1])
+    ]
