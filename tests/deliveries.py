@@ -148,7 +148,7 @@ def algbw_of(topology, loads):
 
 def written(problem, folder, of_group=False, **options):
     planned = plan_forest(
-        problem, Options(target="forest", **options), topology if of_group else None
+        problem, Options(target="forest", **options), problem.topology if of_group else None
     )
     (folder / "forest.json").write_bytes(text := b"".join(planned.artifact.content(None)))
     return planned, json.loads(text)

@@ -48,7 +48,7 @@ def tree_counts(job: Job, topology: Topology, options: Options) -> list[int]:
 def by_planes(
     job: Job, topology: Topology, trees: int, shape: Shape, options: Options
 ) -> tuple[Solved, Schedule] | None:
-    """Solves for every m-th box, and takes the others to be alike. None if the boxes do not divide."""
+    """Solves for every m-th box, and takes the others to be alike. None unless boxes divide so."""
     box, planes = _box_size(topology), job.gpus // trees
     if not box or trees <= box or trees % box or job.gpus % trees:
         return None

@@ -101,7 +101,7 @@ class Instructions(Table):
     @staticmethod
     def of(task: Column, **columns: ArrayLike) -> "Instructions":
         """Each further column is one value for all rows, or by default 0."""
-        whole = {name: np.empty(len(task), kind) for name, kind in _TYPES.items()}
+        whole: dict[str, Column] = {name: np.empty(len(task), _TYPES[name]) for name in _TYPES}
         for name, column in whole.items():
             column[:] = columns.get(name, 0)
         return Instructions(task.astype(np.int32), **whole)

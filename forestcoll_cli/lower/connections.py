@@ -68,7 +68,8 @@ class Connections:
 
     def _blocks_for(self, steps: Column, blocks_per_step: float, spare: int) -> Column:
         keeping_up = np.minimum(np.ceil(steps * blocks_per_step - _ROUNDING).astype(int), steps)
-        return np.maximum(keeping_up, -(-steps // (self._limits.ops_per_block - spare)))
+        with_room: Column = -(-steps // (self._limits.ops_per_block - spare))
+        return np.where(keeping_up > with_room, keeping_up, with_room)
 
     def _at_both_ends(self, amounts: Column) -> Column:
         totals = np.zeros(len(self.adders), int)

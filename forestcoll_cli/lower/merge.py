@@ -14,6 +14,7 @@ from dataclasses import replace
 import numpy as np
 
 from forestcoll_cli.collectives import Collective
+from forestcoll_cli.columns import Column
 from forestcoll_cli.lower.schedule import Medium, Schedule, Transfers
 
 
@@ -36,7 +37,8 @@ def _climb(trees: Transfers, shards: int, run: int, gpus: int) -> Transfers:
     """The first so many shards' hops to their roots. A root's own only moves within its GPU."""
     edge_into = np.full((shards // run, gpus), -1)
     edge_into[trees.chunk, trees.spoke] = np.arange(len(trees))
-    shard = holder = np.arange(shards)
+    shard: Column = np.arange(shards)
+    holder = shard
     roots = shard[edge_into[shard // run, holder] < 0]
     hops = [Transfers.of(0, False, Medium.LOCAL, roots, roots, roots)]
     while (on_the_way := (edge := edge_into[shard // run, holder]) >= 0).any():

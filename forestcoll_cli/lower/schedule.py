@@ -148,7 +148,7 @@ class Schedule:
 
     @cached_property
     def is_minor(self) -> Mask:
-        """For each transfer, whether it only brings a shard to or from a tree that merges several."""
+        """Whether each transfer only brings a shard to or from a tree that merges several."""
         is_single: Mask = self.transfers.count < self.longest_run
         return is_single & (not self.collective.is_personal)
 

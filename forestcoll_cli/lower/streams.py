@@ -66,9 +66,11 @@ def require_room(schedule: Schedule, limits: Limits, settings: Settings) -> None
     def count(ranks: Column, chosen: Mask) -> Column:
         return np.bincount(ranks[chosen] % period, minlength=period)
 
-    ends = (count(rows.hub, each) + count(rows.spoke, each) for each in (is_remote, in_box))
+    remote, local = (
+        count(rows.hub, each) + count(rows.spoke, each) for each in (is_remote, in_box)
+    )
     copies = count(rows.spoke, in_box & (rows.reduces == 0))
-    blocks = ceil(np.max(least_blocks(*ends, copies, limits, settings.zero_copy)))
+    blocks = ceil(np.max(least_blocks(remote, local, copies, limits, settings.zero_copy)))
     require_within(blocks, settings.max_blocks, "or more thread blocks on a GPU", FEWER_BLOCKS)
 
 

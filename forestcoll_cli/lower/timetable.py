@@ -38,7 +38,7 @@ def timetable(schedule: Schedule, connections: Connections, settings: Settings) 
     Without rates, they go one by one.
     """
     rows, pair = schedule.transfers, connections.pair
-    times = np.arange(len(rows)) + np.array([[0.5], [0], [0]])
+    times: Times = np.arange(len(rows)) + np.array([[0.5], [0], [0]])
     if not settings.pair_rates:
         return times
     ends = zip(connections.sender.tolist(), connections.receiver.tolist(), strict=True)

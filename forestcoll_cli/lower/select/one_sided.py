@@ -179,7 +179,7 @@ class OneSidedSelector(Selector):
         source = self._dataflow.read(hubs[is_hub])
         self.emit(store._replace(at=hubs[is_hub]), Role.SOURCE, source)
         self.emit(store, Role.TARGET, landing, team.rank)
-        return hubs.chunk[is_hub][(source.buffer == Buffer.INPUT) & self.settings.zero_copy]
+        return hubs[is_hub][(source.buffer == Buffer.INPUT) & self.settings.zero_copy].chunk
 
     def _sum_in_switch(
         self,
