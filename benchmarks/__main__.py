@@ -13,8 +13,9 @@ from benchmarks.clusters import preset, spelled_out, torus
 from benchmarks.measure import Run, baseline_seconds, run, run_once
 
 Row = tuple[object, ...]
-_COLLECTIVES = ("allgather", "reducescatter", "allreduce")
 _ELSEWHERE = {
+    "files": "files:table",
+    "regression": "regression:table",
     "tuning": "tuning:speed",
     "tuned": "tuning:reach",
     "accuracy": "accuracy:table",
@@ -49,7 +50,6 @@ class Bench:
             ("Exact forest, 256 in cliques", clusters.cliques(256), self._forest, 3, 500),
             ("Forest, TPU v4 16x16x16", torus(16, 16, 16), self._forest, 15, 2000),
             ("Bound, 16,384 H100s, 3 tiers", deep_tree, self._bound, 5, 2000),
-            ("MSCCL++ allgather, 1,024 H100s", preset("dgx-h100", 1024), self._file, 60, 4000),
         ]
         for name, text, job, seconds, megabytes in jobs:
             forms = {"spelled out": text}
@@ -101,17 +101,6 @@ class Bench:
                 _size(faulty),
             )
 
-    def files(self) -> Iterator[Row]:
-        yield "Target", "H100s", "Collective", "Seconds", "MB", "File MB", "Blocks", "Of bound"
-        sizes = {"mscclpp": 1024, "msccl": 256, "msccl-azure": 256, "rccl": 256}
-        for target, gpus in sizes.items():
-            for collective in _COLLECTIVES:
-                flags = "--target", target, "-c", collective
-                done = self._file(preset("dgx-h100", gpus), *flags, timer=run_once)
-                written = round(self._output.stat().st_size / 1e6)
-                figures = f"{done.seconds:.1f}", _size(done), written, done.result["blocks"]
-                yield target, gpus, collective, *figures, _share(done)
-
     def verify(self) -> Iterator[Row]:
         yield "Allreduce on 128 H100s", "Seconds", "MB", "Goal", "Met"
         for target in ("mscclpp", "msccl", "rccl"):
@@ -160,7 +149,7 @@ def main(names: list[str]) -> None:
     with TemporaryDirectory() as scratch:
         folder = Path(scratch)
         bench = Bench(folder)
-        own = bench.speed, bench.depth, bench.growth, bench.files, bench.verify
+        own = bench.speed, bench.depth, bench.growth, bench.verify
         tables: dict[str, Callable[[], Iterator[Row]]] = {table.__name__: table for table in own}
         for name, place in _ELSEWHERE.items():
             module, function = place.split(":")

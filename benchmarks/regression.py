@@ -1,13 +1,14 @@
 """Predictions for a grid of files, beside those that release 0.2.0's files got.
 
-`python -m benchmarks.regression` prints this release's as JSON, in the form of released.json.
+`python -m benchmarks.regression` prints those of the installed release, as released.json has them.
 """
 
 import json
-import sys
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import product
 from pathlib import Path
+from statistics import median
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
@@ -76,7 +77,22 @@ def predictions(case: Case) -> dict[str, float]:
     }
 
 
-if __name__ == "__main__":
+def released() -> dict[str, dict[str, float]]:
+    return json.loads(Path(__file__).with_name("released.json").read_text())
+
+
+def table(_: Path) -> Iterator[tuple[object, ...]]:
+    """Each prediction over the release's. The two cases of 1,024 GPUs take minutes each."""
+    yield "Cases", "Predictions", "Least ratio", "Median", "Greatest", "Over 2% slower"
+    before, ratios = released(), defaultdict(list)
     for case in cases():
-        sys.stdout.write(json.dumps({str(case): predictions(case)}) + "\n")
-        sys.stdout.flush()
+        kind = f"{case.flags.get('target', 'mscclpp')}{', tuned' * ('size' in case.flags)}"
+        now = predictions(case)
+        ratios[kind] += [now.get(size, 0) / algbw for size, algbw in before[str(case)].items()]
+    for kind, own in ratios.items():
+        figures = (f"{figure(own):.3f}" for figure in (min, median, max))
+        yield kind, len(own), *figures, sum(ratio < 0.98 for ratio in own)
+
+
+if __name__ == "__main__":
+    print(json.dumps({str(case): predictions(case) for case in cases()}))
