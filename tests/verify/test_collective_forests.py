@@ -30,7 +30,7 @@ JOBS = {
 def text_of(name):
     topology, collective, flags = JOBS[name]
     problem = pose(topology, make_job(topology.gpu_count, collective, **flags))
-    return b"".join(plan_forest(problem, Options(target="forest")).content())
+    return b"".join(plan_forest(problem, Options(target="forest")).artifact.content(None))
 
 
 def verdict(name, edit, folder):
