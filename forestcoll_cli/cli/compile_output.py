@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,6 +13,7 @@ from forestcoll_cli import figures
 from forestcoll_cli.cli import common, tables
 from forestcoll_cli.cli.delivery import Written
 from forestcoll_cli.collectives import Collective
+from forestcoll_cli.output import leftovers
 from forestcoll_cli.units import counted, format_exact_size, format_size, format_time
 
 if TYPE_CHECKING:
@@ -25,7 +27,7 @@ _SLOW_TO_LOAD = 32_000_000
 
 def show_file(topology: "Topology", written: Written, as_json: bool) -> None:
     result, path, proved, ranks = written
-    if advice := _advice_on_size(written):
+    if advice := _stale_ranks(written) if ranks else _advice_on_size(written):
         written = written._replace(result=replace(result, notes=(*result.notes, advice)))
     if as_json:
         common.print_json(figures.bound_fields(result.bound) | _fields(written))
@@ -36,6 +38,19 @@ def show_file(topology: "Topology", written: Written, as_json: bool) -> None:
             "FILE" if path == "-" else path, per_rank=bool(ranks)
         )
         _print_instructions(usage, result.deployment.conditions)
+
+
+def _stale_ranks(written: Written) -> str | None:
+    """Other hosts may be about to replace them, so this is no error."""
+    from forestcoll_cli.compiler.artifact import RANK_FILES
+
+    assert written.path and written.result.deployment
+    name = written.result.deployment.name.encode()
+    for path in leftovers(Path(written.path), RANK_FILES, ()):
+        with suppress(OSError), path.open("rb") as stream:
+            if name not in stream.readline():
+                return f"Warning: {path} is of another plan. Every rank must load the same one."
+    return None
 
 
 def _advice_on_size(written: Written) -> str | None:
@@ -95,6 +110,7 @@ def show_groups(
             "trees_per_root": max(file.result.trees_per_root for file in files),
             "depth": max(file.result.depth for file in files),
             "notes": result.notes,
+            "verified": min((each["verified"] for each in own), key=lambda how: how == "full"),
         }
         common.print_json(figures.bound_fields(bound) | whole | {"file": folder, "files": own})
         return
@@ -204,6 +220,8 @@ def _shape(result: "Compilation") -> str:
         return f"{counted(result.depth, 'round')} of signals"
     owner = "unit" if bound.size else "GPU" if bound.root is None else "root"
     parts = [f"{counted(count, 'tree')} per {owner}", f"depth {result.depth}"]
+    if result.roots:
+        parts[0] = f"{result.roots} trees in all"
     if bound.collective.is_personal:
         parts[0] = f"{counted(count, 'piece')} per {'unit' if bound.size else 'shard'}"
     if deployment and deployment.algorithm != "forest":

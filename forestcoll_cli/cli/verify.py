@@ -83,9 +83,9 @@ def verify(
     else:
         for name, report in reports.items():
             subject = f"{report.format}, {report.collective} on {counted(report.gpus, 'GPU')}"
-            common.print_rows(
-                f"{name}: {'OK' if report.ok else 'FAILED'} ({subject})", _rows(report)
-            )
+            subject += "; static checks only" * bool(report.accepted and not report.checked_sizes)
+            verdict = "OK" if report.ok else "FAILED"
+            common.print_rows(f"{name}: {verdict} ({subject})", _rows(report))
     return 0 if ok else 1
 
 

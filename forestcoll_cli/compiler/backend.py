@@ -6,7 +6,7 @@ from math import inf
 from forestcoll_cli.collectives import Collective
 from forestcoll_cli.compiler.candidates import Candidate, algbw_of
 from forestcoll_cli.compiler.options import Options
-from forestcoll_cli.compiler.support import require_support
+from forestcoll_cli.compiler.support import require_few_pairs, require_support
 from forestcoll_cli.errors import InfeasibleError
 from forestcoll_cli.lower.pipeline import Lowered, lower
 from forestcoll_cli.lower.rates import pair_rates
@@ -57,6 +57,7 @@ class Backend:
                     f"choose --target {target.alternatives}"
                 )
             self.problem = pose(self.topology, whole.job, runtime_routes=True)
+        require_few_pairs(whole.job, self.topology, runtime.limits, options)
         self.nominal = Routing(self.topology)
         self.delivered = Routing(delivering(self.topology))
 
@@ -97,7 +98,7 @@ class Backend:
         """Raises DoesNotFitError."""
         lowered = lower(schedule, self.target, settings)
         if exceeded := self.target.exceeded(lowered.program, self.whole.topology):
-            raise DoesNotFitError(f"{exceeded}; use fewer --trees, or --cross-box ring or doubling")
+            raise DoesNotFitError(f"{exceeded}; --cross-box ring takes the fewest connections")
         return lowered
 
     def simulator(self, lowered: Lowered) -> Simulator:

@@ -138,13 +138,19 @@ class Candidates:
         This spares solving only where that is slow. Elsewhere lowering counts the real transfers.
         """
         job, topology, limits = self.problem.job, self.problem.topology, self._limits
-        if limits.has_fifos or job.collective.is_personal or job.gpus < coarse.FEWEST_GPUS:
+        if job.collective.is_personal or job.gpus < coarse.FEWEST_GPUS:
             return MOST_CHUNKS
         flows, remote = job.collective.flows, (len(topology.boxes) - 1) / job.gpus
         in_box = 1 - 1 / job.gpus - remote
         ends = 2 * len(flows) * remote, 2 * len(flows) * in_box, (Flow.BROADCAST in flows) * in_box
-        each = float(least_blocks(*ends, limits, self._options.zero_copy))
-        return min(int((self._options.max_blocks or resident_blocks(topology)) / each), MOST_CHUNKS)
+        blocks = min(self._options.max_blocks or resident_blocks(topology), limits.blocks)
+        if not limits.has_fifos:
+            most = blocks / float(least_blocks(*ends, limits, self._options.zero_copy))
+        else:
+            steps = min(blocks * limits.ops_per_block, limits.elements_per_rank - job.gpus)
+            sums = Flow.REDUCE in flows and not limits.sums_on_receipt
+            most = steps / (ends[0] + ends[1] + sums * (remote + in_box))
+        return min(int(most), MOST_CHUNKS)
 
     def shapes(self) -> list[Shape]:
         """A ring needs the fewest connections, but its length tells on large or brief jobs."""

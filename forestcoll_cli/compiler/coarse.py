@@ -9,6 +9,7 @@ from math import log
 
 import numpy as np
 
+from forestcoll_cli.baselines.hops import has_route
 from forestcoll_cli.collectives import Collective, Flow
 from forestcoll_cli.columns import Column, sort_order, spread
 from forestcoll_cli.compiler.forests import Solved, solve
@@ -22,6 +23,7 @@ from forestcoll_cli.solve.shapes import Shape
 from forestcoll_cli.solve.solver import Solver
 from forestcoll_cli.targets.hardware import first_misplaced_rank
 from forestcoll_cli.topology.model import Topology
+from forestcoll_cli.topology.routing import Routing
 from forestcoll_cli.topology.surgery import job_of
 
 FEWEST_GPUS = 257
@@ -69,7 +71,11 @@ def with_few_roots(
 def box_for_exchange(job: Job, topology: Topology, options: Options) -> int | None:
     """The size of a box, if the job can be `exchange_by_rails`."""
     suits = job.collective is Collective.ALLTOALL and job.is_regular and job.gpus >= FEWEST_GPUS
-    return _box_size(topology) if suits and _is_free(options) else None
+    if not (suits and _is_free(options) and (box := _box_size(topology))):
+        return None
+    routing, ranks = Routing(topology), range(job.gpus)
+    pairs = ((rank, (rank + stride) % job.gpus) for stride in (box, -box) for rank in ranks)
+    return box if all(has_route(routing, *pair) for pair in pairs) else None
 
 
 def _is_free(options: Options) -> bool:

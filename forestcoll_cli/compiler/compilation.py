@@ -48,6 +48,8 @@ class Compilation:
     stamp: Stamp
     prediction: "Prediction | None" = None
     """What the simulator says of the size that the file was tuned for."""
+    roots: int | None = None
+    """How many GPUs have trees, on a cluster so large that only some do."""
 
     @property
     def busbw(self) -> float | None:
@@ -174,6 +176,7 @@ def as_runtime_file(backend: "Backend", build: "Build") -> Compilation:
         RuntimeFile(program, backend.target, topology.box_numbers, build.settings.max_blocks),
         Stamp.of(topology),
         build.prediction,
+        schedule.chunks // schedule.longest_run if solved and build.candidate.is_coarse else None,
     )
 
 

@@ -20,22 +20,22 @@ _OPS_FOR_A_BOX = 20
 def require_support(job: Job, topology: Topology, runtime: Runtime, options: Options) -> None:
     target = target_of(runtime)
     obstacle = target.obstacle(job, topology, options.protocol)
-    obstacle = obstacle or _conflict(job, options, target.chunk_multiple)
-    if obstacle := obstacle or _too_many_pairs(job, topology, runtime.limits, options):
+    if obstacle := obstacle or _conflict(job, options, target.chunk_multiple):
         raise InfeasibleError(obstacle)
 
 
-def _too_many_pairs(job: Job, topology: Topology, limits: Limits, options: Options) -> str | None:
+def require_few_pairs(job: Job, topology: Topology, limits: Limits, options: Options) -> None:
     """From counts alone, since solving so large an all-to-all takes long."""
     if job.pairs <= MOST_PAIRS:
-        return None
+        return
     blocks = min(options.max_blocks or resident_blocks(topology), limits.blocks)
-    ops, merging = job.pairs // job.gpus * _OPS_FOR_A_PAIR, "only equal boxes let them merge"
+    ops = job.pairs // job.gpus * _OPS_FOR_A_PAIR
+    merging = "they merge only with default flags, on equal boxes whose rails are all alive"
     if options.algorithm == "forest" and (box := box_for_exchange(job, topology, options)):
         ops, merging = job.gpus // box * (box + _OPS_FOR_A_BOX), "they are merged already"
         if ops <= blocks * limits.ops_per_block:
-            return None
-    return (
+            return
+    raise InfeasibleError(
         f"an all-to-all of {job.pairs:,} pairs of ranks takes about {ops:,} operations on a GPU, "
         f"which runs {blocks} thread blocks of {limits.ops_per_block}, and {merging}; "
         "use --target forest"

@@ -11,10 +11,9 @@ import numpy as np
 from forestcoll_cli.columns import Column, distinct_rows, group_numbers, spread
 from forestcoll_cli.lower.buffers import Buffers
 from forestcoll_cli.lower.schedule import Medium, Schedule
-from forestcoll_cli.lower.settings import Settings, require_within
+from forestcoll_cli.lower.settings import Limit, Settings, require_within
 from forestcoll_cli.targets.runtimes import Limits
 
-SMALLER = "use fewer --trees, --cross-box ring, or --target mscclpp"
 _EFFORTS = (1.3, 1.15, 1, 0.85, 0.7, 0.5, 0.25, 0)
 """With none, each pair of GPUs has as few connections as its steps allow."""
 _SPARE_STEPS = 4
@@ -60,11 +59,10 @@ class Connections:
                 channels = 1 + int(self.channels.max(initial=0))
                 if channels <= limits.channels_per_pair and elements <= limits.elements_per_rank:
                     return
-        what = "thread blocks on a GPU"
-        require_within(most, limits.blocks, what, SMALLER)
-        require_within(most, settings.max_blocks, what, f"raise --max-blocks, or {SMALLER}")
-        require_within(channels, limits.channels_per_pair, "channels", SMALLER)
-        require_within(elements, limits.elements_per_rank, "XML elements on a rank", SMALLER)
+        require_within(most, limits.blocks, Limit.BLOCKS)
+        require_within(most, settings.max_blocks, Limit.RESIDENT_BLOCKS)
+        require_within(channels, limits.channels_per_pair, Limit.CHANNELS)
+        require_within(elements, limits.elements_per_rank, Limit.ELEMENTS)
 
     def _blocks_for(self, steps: Column, blocks_per_step: float, spare: int) -> Column:
         keeping_up = np.minimum(np.ceil(steps * blocks_per_step - _ROUNDING).astype(int), steps)

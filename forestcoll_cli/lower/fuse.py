@@ -10,8 +10,7 @@ import numpy as np
 
 from forestcoll_cli.columns import Column, offsets, packed, run_starts, sort_order
 from forestcoll_cli.lower.code import NO_OPERAND, Code, Phase
-from forestcoll_cli.lower.connections import SMALLER
-from forestcoll_cli.lower.settings import require_within
+from forestcoll_cli.lower.settings import Limit, require_within
 from forestcoll_cli.targets.program import (
     Blocks,
     Gpus,
@@ -63,5 +62,5 @@ def fuse(code: Code, header: Header, limits: Limits) -> Program:
     # An XML step awaits one other, so each further one takes a `nop`.
     awaits = np.bincount(rows.task[rows.role == Role.AWAIT], minlength=len(tasks))
     most = (lengths + np.bincount(block, np.maximum(awaits - 1, 0), blocks)).max(initial=0)
-    require_within(int(most), limits.ops_per_block, "operations in a thread block", SMALLER)
+    require_within(int(most), limits.ops_per_block, Limit.OPS)
     return Program(header, gpus, Blocks(lengths), ops, operands)

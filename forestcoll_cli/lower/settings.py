@@ -1,6 +1,7 @@
 """What the passes are told, and how they refuse."""
 
 from collections.abc import Mapping
+from enum import Enum
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -13,6 +14,25 @@ PIPELINE_UNIT = 128 * KIB
 
 class DoesNotFitError(InfeasibleError):
     """A schedule passes one of its runtime's limits."""
+
+
+class Limit(Enum):
+    """What a schedule can run out of."""
+
+    RESIDENT_BLOCKS = "or more thread blocks on a GPU"
+    BLOCKS = "thread blocks on a GPU"
+    AWAITED_BLOCKS = "blocks that others wait for"
+    OPS = "operations in a thread block"
+    CHANNELS = "channels"
+    ELEMENTS = "XML elements on a rank"
+
+
+class LimitError(DoesNotFitError):
+    """It has only the facts. What could be done about them depends on the request."""
+
+    def __init__(self, limit: Limit, needed: int, allowed: int) -> None:
+        super().__init__(f"it needs {needed} {limit.value}, and the limit is {allowed}")
+        self.limit, self.needed, self.allowed = limit, needed, allowed
 
 
 class Settings(NamedTuple):
@@ -44,9 +64,9 @@ class Settings(NamedTuple):
         return self.protocol == "packets"
 
 
-def require_within(count: int, limit: int, what: str, remedy: str) -> None:
-    if count > limit:
-        raise DoesNotFitError(f"it needs {count} {what}, and the limit is {limit}; {remedy}")
+def require_within(needed: int, allowed: int, limit: Limit) -> None:
+    if needed > allowed:
+        raise LimitError(limit, needed, allowed)
 
 
 def power_of_two_below(limit: float) -> int:

@@ -17,12 +17,11 @@ from forestcoll_cli.collectives import Collective
 from forestcoll_cli.columns import Column, Mask, distinct_rows, packed, run_starts
 from forestcoll_cli.lower.code import Code, Side
 from forestcoll_cli.lower.schedule import Medium, Schedule
-from forestcoll_cli.lower.settings import PIPELINE_UNIT, Settings, require_within
+from forestcoll_cli.lower.settings import PIPELINE_UNIT, Limit, Settings, require_within
 from forestcoll_cli.lower.synchronise import most_ops, ops_outside_tasks, peers_of
 from forestcoll_cli.targets.program import Opcode, Role
 from forestcoll_cli.targets.runtimes import FENCES, Limits
 
-FEWER_BLOCKS = "raise --max-blocks if the GPU can keep more resident, or use fewer --trees"
 _SLACK = 1.5
 """A link is full only while transfers queue for it, and a block that queues does nothing else."""
 _BLOCKS_FOR_SINGLE_CHUNKS = 4
@@ -54,7 +53,6 @@ def least_blocks(
 
 def require_room(schedule: Schedule, limits: Limits, settings: Settings) -> None:
     """Refuses from the counts of transfers alone what no dealing could fit."""
-    require_within(schedule.gpu_count, limits.gpus, "GPUs", "use --target mscclpp")
     if limits.has_fifos or schedule.collective is Collective.BARRIER:
         return
     rows, period = schedule.transfers, schedule.period
@@ -71,7 +69,7 @@ def require_room(schedule: Schedule, limits: Limits, settings: Settings) -> None
     )
     copies = count(rows.spoke, in_box & (rows.reduces == 0))
     blocks = ceil(np.max(least_blocks(remote, local, copies, limits, settings.zero_copy)))
-    require_within(blocks, settings.max_blocks, "or more thread blocks on a GPU", FEWER_BLOCKS)
+    require_within(blocks, settings.max_blocks, Limit.RESIDENT_BLOCKS)
 
 
 def streams_of(code: Code, limits: Limits, settings: Settings) -> list["Stream"]:

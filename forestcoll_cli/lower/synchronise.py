@@ -29,9 +29,8 @@ from forestcoll_cli.lower.code import (
     Side,
     Tasks,
 )
-from forestcoll_cli.lower.connections import SMALLER
 from forestcoll_cli.lower.schedule import Medium
-from forestcoll_cli.lower.settings import Settings, require_within
+from forestcoll_cli.lower.settings import Limit, Settings, require_within
 from forestcoll_cli.targets.program import Opcode, Role, Via
 from forestcoll_cli.targets.runtimes import Limits
 
@@ -100,7 +99,7 @@ def _steps(code: Code, limits: Limits) -> list[Instructions]:
     waits = waits[sort_order(-position[waits.earlier])]
     waits = waits[distinct_rows(waits.later, block[waits.earlier])]
     awaited = 1 + int(block[waits.earlier].max(initial=0))
-    require_within(awaited, limits.awaitable_blocks, "blocks that others wait for", SMALLER)
+    require_within(awaited, limits.awaitable_blocks, Limit.AWAITED_BLOCKS)
 
     step = rows[distinct_rows(rows.task)]
 

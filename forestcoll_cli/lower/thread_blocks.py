@@ -14,8 +14,8 @@ from forestcoll_cli.lower.code import Code, Side, Tasks
 from forestcoll_cli.lower.connections import Connections
 from forestcoll_cli.lower.schedule import Medium
 from forestcoll_cli.lower.scratch import has_too_many_slots
-from forestcoll_cli.lower.settings import Settings, require_within
-from forestcoll_cli.lower.streams import FEWER_BLOCKS, Stream, streams_of
+from forestcoll_cli.lower.settings import Limit, Settings, require_within
+from forestcoll_cli.lower.streams import Stream, streams_of
 from forestcoll_cli.targets.runtimes import Limits
 
 
@@ -54,7 +54,7 @@ def _within(most: int, streams: list[Stream], wanted: list[int]) -> list[int]:
 
     if blocks(wanted) <= most:
         return wanted
-    require_within(blocks([1] * len(wanted)), most, "thread blocks on a GPU", FEWER_BLOCKS)
+    require_within(blocks([1] * len(wanted)), most, Limit.RESIDENT_BLOCKS)
     tried = [wanted]
     while blocks(tried[-1]) > most:
         tried.append([max(width * 9 // 10, 1) for width in tried[-1]])

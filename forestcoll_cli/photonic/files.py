@@ -9,7 +9,7 @@ from forestcoll_cli.compiler.backend import Backend
 from forestcoll_cli.compiler.candidates import Candidate
 from forestcoll_cli.compiler.compilation import Compilation, as_runtime_file
 from forestcoll_cli.compiler.options import Options
-from forestcoll_cli.compiler.selection import first_that_fits
+from forestcoll_cli.compiler.selection import first_that_fits, with_remedy
 from forestcoll_cli.errors import InfeasibleError
 from forestcoll_cli.forest.job import make_job
 from forestcoll_cli.lower.settings import DoesNotFitError
@@ -45,11 +45,8 @@ def compile_steps(setting: Setting, options: Options) -> Compilation:
     try:
         build = first_that_fits(backend, [Candidate.of(pattern.name, schedule, backend.nominal)])[0]
     except DoesNotFitError as error:
-        obstacle, _, remedy = str(error).partition("; ")
-        if "--trees" in remedy or "--cross-box" in remedy:  # Those are for a forest.
-            more = "raise --max-blocks, or " * ("--max-blocks" in remedy)
-            remedy = f"{more}try another --target or fewer GPUs"
-        raise InfeasibleError(f"the steps do not fit {target}: {obstacle}; {remedy}") from None
+        reason = with_remedy(error, backend)
+        raise InfeasibleError(f"the steps do not fit {target}: {reason}") from None
     return as_runtime_file(backend, replace(build, notes=notes))
 
 

@@ -18,8 +18,6 @@ class Limits(NamedTuple):
     alignment: int
     """A chunk is a multiple of so many bytes."""
     blocks: int = _UNLIMITED
-    gpus: int = _UNLIMITED
-    chunks_per_op: int = _UNLIMITED
     channels_per_op: int = 1
     channels_per_block: int = 1
     channels_per_pair: int = _UNLIMITED
@@ -74,8 +72,6 @@ class XmlRuntime:
             ops_per_block=self.steps_per_block,
             alignment=4,
             blocks=self.blocks,
-            gpus=self.gpus,
-            chunks_per_op=self.chunks_per_step,
             channels_per_pair=self.channels,
             peers_per_channel=self.peers_per_channel,
             awaitable_blocks=self.awaitable_blocks,

@@ -30,7 +30,7 @@ def judge_plan(plan: Plan, runtime: PlanRuntime, request: Request) -> Support:
         support.notes.append(
             f"With {program.shape.gpus - len(plan.absent):,} of its {program.shape.gpus:,} ranks, "
             "only static checks are possible. The proof needs a directory with every "
-            f"rank's file; the first that is missing is rank{plan.absent[0]}.json."
+            f"rank's file of this plan; the first that is missing is rank{plan.absent[0]}.json."
         )
     support.notes += plan.notes
     check_fit(program.header, int(program.gpus.blocks.max()), request, support)

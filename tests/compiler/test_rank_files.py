@@ -108,3 +108,12 @@ def test_a_misspelt_rank_file_never_appears(ranks, monkeypatch, capsys):
     monkeypatch.setattr(PlanTarget, "spell_rank", misspell)
     assert run(["compile", "c.yaml", "--ranks", ranks, "-o", "out"]) == 1
     assert "failed verification" in capsys.readouterr().err and not Path("out").exists()
+
+
+def test_ranks_of_another_plan_in_the_directory_are_warned_of(capsys):
+    def warnings(flags):
+        notes = result_of(f"compile c.yaml -o out {flags}", capsys)["notes"]
+        return [note for note in notes if "another plan" in note]
+
+    assert not warnings("--ranks 0-3") and not warnings("--ranks 4-7")
+    assert "rank0.json" in warnings("--ranks 8 -c allreduce")[0]

@@ -96,3 +96,17 @@ def test_one_wrong_operation_on_a_far_rank_is_caught(collective, tmp_path):
     assert not kinds_of_fault_after(lambda _: None)
     assert "result" in kinds_of_fault_after(load_another_chunk)
     assert "race" in kinds_of_fault_after(send_before_loading)
+
+
+def test_an_all_to_all_with_a_dead_rail_is_refused_for_its_real_reason():
+    with pytest.raises(InfeasibleError, match=r"operations on a GPU.*rails are all alive"):
+        compile_collective(without_nic(preset("dgx-h100", 67), 26), "alltoall")
+
+
+def test_a_refusal_advises_only_flags_that_were_given():
+    def refusal(**flags):
+        with pytest.raises(InfeasibleError, match="raise --max-blocks") as error:
+            compile_collective(preset("dgx-h100", 2), options=Options(max_blocks=1, **flags))
+        return str(error.value)
+
+    assert "--trees" not in refusal() and "leave out --trees" in refusal(trees=2)

@@ -25,7 +25,7 @@ from forestcoll_cli.lower.pipeline import lower
 from forestcoll_cli.lower.schedule import Delivery, Medium
 from forestcoll_cli.lower.scratch import allocate_scratch
 from forestcoll_cli.lower.select import select_instructions
-from forestcoll_cli.lower.settings import DoesNotFitError, Settings
+from forestcoll_cli.lower.settings import LimitError, Settings
 from forestcoll_cli.lower.streams import least_blocks
 from forestcoll_cli.lower.synchronise import synchronise
 from forestcoll_cli.lower.thread_blocks import assign_thread_blocks
@@ -286,7 +286,7 @@ def test_counts_rule_out_only_what_could_not_be_dealt(collective, zero_copy, mon
         return 0
 
     monkeypatch.setattr("forestcoll_cli.lower.streams.least_blocks", spy)
-    with pytest.raises(DoesNotFitError, match=r"needs (\d+) thread blocks") as refusal:
+    with pytest.raises(LimitError) as refusal:
         lower(schedule, target, Settings(False, "Simple", 1, 200, zero_copy=zero_copy))
-    dealt = int(str(refusal.value).split()[2])
+    dealt = refusal.value.needed
     assert dealt / 3 < found[0] <= dealt

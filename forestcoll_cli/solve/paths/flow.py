@@ -77,8 +77,9 @@ class ConcurrentFlow:
     def check_size(senders: int, arcs: int) -> None:
         if senders * arcs > _MOST_SEARCHED:
             raise InfeasibleError(
-                f"an all-to-all from {senders:,} GPUs that no symmetry makes alike is too large "
-                "to solve; take fewer GPUs, or a healthy cluster with its ranks in order"
+                f"the paths from {senders:,} GPUs that no symmetry makes alike are too many to "
+                "solve; take fewer GPUs. An all-to-all has symmetry on a healthy cluster with its "
+                "ranks in order"
             )
 
     def time_of(self, paths: Indices) -> Entries:
