@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
-from math import inf
+from math import ceil, inf
 
 from forestcoll_cli.baselines.catalogue import baseline_schedule
 from forestcoll_cli.collectives import Collective, Flow
@@ -21,6 +21,7 @@ from forestcoll_cli.forest.job import Job
 from forestcoll_cli.lower.chunk import cut_into_chunks
 from forestcoll_cli.lower.multicast import use_multicast
 from forestcoll_cli.lower.schedule import Schedule
+from forestcoll_cli.lower.settings import Limit, require_within
 from forestcoll_cli.lower.streams import least_blocks
 from forestcoll_cli.solve.problem import Problem, pose
 from forestcoll_cli.solve.shapes import Pattern, Shape
@@ -124,6 +125,9 @@ class Candidates:
         job, topology = self.problem.job, self.problem.topology
         counts = coarse.tree_counts(job, topology, self._options)
         box = coarse.box_for_exchange(job, topology, self._options)
+        if counts:
+            fewest = ceil(counts[-1] * self._blocks_per_chunk)
+            require_within(fewest, self._blocks, Limit.RESIDENT_BLOCKS)
         if not (job.pairs > MOST_PAIRS or (counts and job.gpus > self._most_chunks)):
             yield from map(self._forests, self.shapes())
         yield from map(self._coarse_forests, counts)
@@ -132,25 +136,31 @@ class Candidates:
             yield [replace(Candidate.of("forest", schedule, self.routing), is_coarse=True)]
 
     @cached_property
-    def _most_chunks(self) -> int:
-        """Every chunk of a tree passes every GPU, and enters every box but one.
+    def _blocks(self) -> int:
+        resident = self._options.max_blocks or resident_blocks(self.problem.topology)
+        return min(resident, self._limits.blocks)
 
-        This spares solving only where that is slow. Elsewhere lowering counts the real transfers.
-        """
-        job, topology, limits = self.problem.job, self.problem.topology, self._limits
+    @cached_property
+    def _blocks_per_chunk(self) -> float:
+        """At the least: every chunk of a tree passes every GPU, and enters every box but one."""
+        job, limits = self.problem.job, self._limits
+        flows, remote = job.collective.flows, (len(self.problem.topology.boxes) - 1) / job.gpus
+        in_box = 1 - 1 / job.gpus - remote
+        ends = 2 * len(flows) * remote, 2 * len(flows) * in_box
+        if not limits.has_fifos:
+            copies = (Flow.BROADCAST in flows) * in_box
+            return float(least_blocks(*ends, copies, limits, self._options.zero_copy))
+        sums = Flow.REDUCE in flows and not limits.sums_on_receipt
+        return (sum(ends) + sums * (remote + in_box)) / limits.ops_per_block
+
+    @cached_property
+    def _most_chunks(self) -> int:
+        """This spares solving only where that is slow. Elsewhere lowering counts real transfers."""
+        job, limits = self.problem.job, self._limits
         if job.collective.is_personal or job.gpus < coarse.FEWEST_GPUS:
             return MOST_CHUNKS
-        flows, remote = job.collective.flows, (len(topology.boxes) - 1) / job.gpus
-        in_box = 1 - 1 / job.gpus - remote
-        ends = 2 * len(flows) * remote, 2 * len(flows) * in_box, (Flow.BROADCAST in flows) * in_box
-        blocks = min(self._options.max_blocks or resident_blocks(topology), limits.blocks)
-        if not limits.has_fifos:
-            most = blocks / float(least_blocks(*ends, limits, self._options.zero_copy))
-        else:
-            steps = min(blocks * limits.ops_per_block, limits.elements_per_rank - job.gpus)
-            sums = Flow.REDUCE in flows and not limits.sums_on_receipt
-            most = steps / (ends[0] + ends[1] + sums * (remote + in_box))
-        return min(int(most), MOST_CHUNKS)
+        blocks = min(self._blocks, (limits.elements_per_rank - job.gpus) / limits.ops_per_block)
+        return min(int(blocks / self._blocks_per_chunk), MOST_CHUNKS)
 
     def shapes(self) -> list[Shape]:
         """A ring needs the fewest connections, but its length tells on large or brief jobs."""
@@ -271,8 +281,7 @@ class Candidates:
     def _may_connect_all(self) -> bool:
         """XML spends two blocks on each peer, and a plan two of the proxy's memory ids."""
         job, limits = self.problem.job, self._limits
-        resident = self._options.max_blocks or resident_blocks(self.problem.topology)
-        most = min(limits.blocks, resident) if limits.has_fifos else limits.remote_buffers
+        most = self._blocks if limits.has_fifos else limits.remote_buffers
         return 2 * job.gpus <= most or not (
             job.is_regular and job.collective is Collective.ALLTOALL
         )

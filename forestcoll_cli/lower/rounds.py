@@ -49,13 +49,16 @@ class _FirstFit:
         """For each round, the peers of each hub, and of each spoke under its rank's complement."""
         self._full: dict[int, int] = defaultdict(int)
         self._used: dict[int, int] = defaultdict(int)
+        self._too_tight: dict[tuple[int, int], int] = defaultdict(int)
+        """The rounds that were found to lack room for so many spokes of a hub."""
 
     @property
     def end(self) -> int:
         return self._first + len(self._degrees)
 
     def place(self, hub: int, spokes: list[int], pairs: list[int]) -> int:
-        full, used, taken = self._full, self._used, self._full[hub]
+        full, used = self._full, self._used
+        taken = full[hub] | self._too_tight[hub, len(spokes)]
         for spoke, pair in zip(spokes, pairs, strict=True):
             taken |= full[~spoke] | used[pair]
         while True:
@@ -65,6 +68,7 @@ class _FirstFit:
             if (degree := self._degrees[number])[hub] + len(spokes) <= self._most_peers:
                 break
             taken |= free
+            self._too_tight[hub, len(spokes)] |= free
         degree[hub] += len(spokes)
         full[hub] |= free * (degree[hub] == self._most_peers)
         for spoke, pair in zip(spokes, pairs, strict=True):
