@@ -31,8 +31,8 @@ lint: install
 	$(BIN)/lint-imports
 
 schemas: install
-	$(BIN)/python -m forestcoll_cli.topology.schema > schemas/topology.schema.json
-	$(BIN)/python -m forestcoll_cli.sweep.schema > schemas/sweep.schema.json
+	$(BIN)/python -m forestcoll_cli.topology.language.schema > schemas/topology.schema.json
+	$(BIN)/python -m forestcoll_cli.tools.sweep.definition.schema > schemas/sweep.schema.json
 
 bench: install
 	$(BIN)/python -m benchmarks $(TABLES)

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from forestcoll_cli import Options, Topology, compile_collective, parse_topology
-from forestcoll_cli.collectives import Collective
-from forestcoll_cli.simulate.calibration import calibrate
+from forestcoll_cli.ir.collectives import Collective
 from forestcoll_cli.simulate.files import FileSimulator
-from forestcoll_cli.simulate.stock import Stock
-from forestcoll_cli.units import parse_size
+from forestcoll_cli.simulate.measured.calibration import calibrate
+from forestcoll_cli.simulate.nccl.stock import Stock
+from forestcoll_cli.support.units import parse_size
 
 CLUSTERS = {
     "8 A100": "box: dgx-a100",

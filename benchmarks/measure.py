@@ -1,5 +1,6 @@
 """Runs the installed command, and notes its wall time and peak memory."""
 
+import gc
 import json
 import subprocess
 import sys
@@ -12,7 +13,6 @@ import networkx as nx
 
 from benchmarks.clusters import preset
 from forestcoll_cli import parse_topology
-from forestcoll_cli.collector import collector_paused
 
 _COMMAND = str(Path(sys.executable).with_name("forestcoll"))
 _REPEATS = 3
@@ -53,7 +53,6 @@ def run(*arguments: object) -> Run:
     return sorted(runs, key=lambda each: each.seconds)[len(runs) // 2]
 
 
-@collector_paused()
 def baseline_seconds() -> float:
     """One networkx max-flow on 1,024 A100s, of which the paper's method needs millions."""
     topology, graph = parse_topology(preset("dgx-a100", 1024)), nx.DiGraph()
@@ -61,8 +60,10 @@ def baseline_seconds() -> float:
         graph.add_edge(source, target, capacity=int(bandwidth * 127))
     graph.add_edges_from((("source", gpu) for gpu in range(1024)), capacity=25)
     times = []
+    gc.disable()  # As the command does.
     for sink in range(0, 1024, 150):
         start = time.perf_counter()
         nx.maximum_flow_value(graph, "source", sink)
         times.append(time.perf_counter() - start)
+    gc.enable()
     return median(times)

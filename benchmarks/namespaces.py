@@ -18,22 +18,22 @@ import numpy as np
 
 from benchmarks.miniature import Miniature, miniature
 from forestcoll_cli import Options, Topology, compile_collective, find_bound, load_topology
-from forestcoll_cli.baselines.ring_search import find_rings
-from forestcoll_cli.collectives import Flow
-from forestcoll_cli.errors import ForestCollError
-from forestcoll_cli.execute.buffers import Layout
-from forestcoll_cli.execute.courses import courses_of, load_forest, streams_of
-from forestcoll_cli.execute.forecast import predict_seconds
-from forestcoll_cli.execute.patterns import find_groups, group_cases, striping_cases
-from forestcoll_cli.execute.settings import Settings, Times
-from forestcoll_cli.execute.streams import pipelined
-from forestcoll_cli.forest.job import Job, make_job
-from forestcoll_cli.forest.model import Forest, Phase, Tree
-from forestcoll_cli.forest.write import forest_text
-from forestcoll_cli.topology.changes import Changes, apply_changes
+from forestcoll_cli.baselines.rings.search import find_rings
+from forestcoll_cli.ir.collectives import Flow
+from forestcoll_cli.ir.forest.model import Forest, Phase, Tree
+from forestcoll_cli.ir.forest.write import forest_text
+from forestcoll_cli.ir.job import Job, make_job
+from forestcoll_cli.support.errors import ForestCollError
+from forestcoll_cli.tools.execute.buffers import Layout
+from forestcoll_cli.tools.execute.forecast import predict_seconds
+from forestcoll_cli.tools.execute.probe.patterns import find_groups, group_cases, striping_cases
+from forestcoll_cli.tools.execute.ranks.settings import Settings, Times
+from forestcoll_cli.tools.execute.rounds import pipelined
+from forestcoll_cli.tools.execute.slicing import courses_of, load_forest, streams_of
+from forestcoll_cli.topology.build.changes import Changes, apply_changes
 
 if TYPE_CHECKING:
-    from forestcoll_cli.execute.world import World
+    from forestcoll_cli.tools.execute.ranks.world import World
 
 Row = tuple[object, ...]
 _HEALTHY = Path(__file__).parents[1] / "examples" / "miniature.yaml"
@@ -70,7 +70,7 @@ def probe(_: Path) -> Iterator[Row]:
     """The probe is always told that the cluster is healthy."""
     yield "Network", "What", "Expected", "Measured", "Worst error", "Called slow", "CPU, all"
     for network, topology, cluster in _networks():
-        from forestcoll_cli.execute.probing import run_probes
+        from forestcoll_cli.tools.execute.probe.task import run_probes
 
         groups, sizes = find_groups(topology, None, None), [_PROBE_SIZE]
         cases = [
@@ -157,9 +157,9 @@ def _time_collective(path: Path | None, layout: Layout, world: "World") -> Times
     """Of a forest, whose result is checked at a small size, or else of gloo's own collective."""
     import torch
 
-    from forestcoll_cli.execute.executor import Executor
-    from forestcoll_cli.execute.reference import torch_collective
-    from forestcoll_cli.execute.trial import run_trials
+    from forestcoll_cli.tools.execute.executor import Executor
+    from forestcoll_cli.tools.execute.reference import torch_collective
+    from forestcoll_cli.tools.execute.trial import run_trials
 
     input, output = map(torch.zeros, layout.lengths(world.rank))
     if path is None:
@@ -179,7 +179,7 @@ def _measure(
     task: Callable[["World"], Any], topology: Topology, cluster: Miniature
 ) -> tuple[Any, list[str]]:
     """The task's result, and the part of the machine's CPU time taken by the ranks, and by all."""
-    from forestcoll_cli.execute.local import run_locally
+    from forestcoll_cli.tools.execute.ranks.local import run_locally
 
     before = _clocks()
     result = run_locally(task, topology.gpu_count, _SETTINGS, cluster.enter)

@@ -7,16 +7,15 @@ from pathlib import Path
 from benchmarks.clusters import preset
 from benchmarks.measure import run, run_once
 from forestcoll_cli import Options, Prediction, find_bound, parse_topology
-from forestcoll_cli.collector import collector_paused
 from forestcoll_cli.compiler.backend import Backend
 from forestcoll_cli.compiler.tuning.search import Search
 from forestcoll_cli.compiler.tuning.trials import Trials
-from forestcoll_cli.forest.job import make_job
+from forestcoll_cli.ir.job import make_job
 from forestcoll_cli.simulate.costs import delivering
-from forestcoll_cli.simulate.stock import Stock
-from forestcoll_cli.solve.problem import pose
+from forestcoll_cli.simulate.nccl.stock import Stock
+from forestcoll_cli.solve.solvers import solver_for
+from forestcoll_cli.support.units import format_size, parse_sizes
 from forestcoll_cli.targets.runtimes import RUNTIMES
-from forestcoll_cli.units import format_size, parse_sizes
 
 _COLLECTIVES = ("allgather", "reducescatter", "allreduce")
 _CLUSTERS = (
@@ -48,7 +47,9 @@ def reach(_: Path) -> Iterator[tuple[object, ...]]:
     for name, text, target in _CLUSTERS:
         topology, options = parse_topology(text), Options(target=target)
         for collective in _COLLECTIVES:
-            problem = pose(topology, make_job(topology.gpu_count, collective), runtime_routes=True)
+            problem = solver_for(
+                topology, make_job(topology.gpu_count, collective), runtime_routes=True
+            )
             trials = Trials(Backend(problem, RUNTIMES[target], options))
             ring = Stock(topology, collective, "ring")
             speedups = []
@@ -64,7 +65,6 @@ def reach(_: Path) -> Iterator[tuple[object, ...]]:
             yield f"{name}, {target}", collective, *speedups, f"{tuned.algbw / bound:.1%}"
 
 
-@collector_paused()
 def _tuned(trials: Trials, size: int, thrift: float) -> Prediction:
     gc.collect()
     result = Search(trials, size, thrift).run()

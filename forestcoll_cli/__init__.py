@@ -6,16 +6,17 @@ The names here are the public API, which docs/python.md describes. Everything el
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from forestcoll_cli.errors import ForestCollError, InfeasibleError, InputError
+from forestcoll_cli.support.errors import ForestCollError, InfeasibleError, InputError
 from forestcoll_cli.version import __version__
 
 if TYPE_CHECKING:
     from forestcoll_cli.compiler.compilation import Compilation, compile_bands, compile_collective
     from forestcoll_cli.compiler.options import Options
-    from forestcoll_cli.execute.executor import Executor
     from forestcoll_cli.simulate.files import FileSimulator
     from forestcoll_cli.simulate.prediction import Prediction
-    from forestcoll_cli.solve.bound import Bound, find_bound
+    from forestcoll_cli.solve.bound import Bound
+    from forestcoll_cli.solve.solvers import find_bound
+    from forestcoll_cli.tools.execute.executor import Executor
     from forestcoll_cli.topology.load import load_topology, parse_topology
     from forestcoll_cli.topology.model import Topology
     from forestcoll_cli.verify.report import Report, verify_file
@@ -45,10 +46,11 @@ __all__ = [
 _MODULES = {
     "compiler.compilation": ("Compilation", "compile_bands", "compile_collective"),
     "compiler.options": ("Options",),
-    "execute.executor": ("Executor",),
+    "tools.execute.executor": ("Executor",),
     "simulate.files": ("FileSimulator",),
     "simulate.prediction": ("Prediction",),
-    "solve.bound": ("Bound", "find_bound"),
+    "solve.bound": ("Bound",),
+    "solve.solvers": ("find_bound",),
     "topology.load": ("load_topology", "parse_topology"),
     "topology.model": ("Topology",),
     "verify.report": ("Report", "verify_file"),

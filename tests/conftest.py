@@ -1,6 +1,6 @@
 import pytest
 
-from forestcoll_cli.solve import kernels
+from forestcoll_cli.solve.kernels import dispatch as kernels
 
 
 @pytest.fixture(params=["native", "twin"])

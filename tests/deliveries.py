@@ -13,8 +13,8 @@ import networkx as nx
 
 from forestcoll_cli import Options, verify_file
 from forestcoll_cli.compiler.forest_target import plan_forest
-from forestcoll_cli.forest.job import make_job
-from forestcoll_cli.solve.problem import pose
+from forestcoll_cli.ir.job import make_job
+from forestcoll_cli.solve.solvers import solver_for
 
 
 def blocks_of(gpus, collective, root=0, shards=None, matrix=None, sends=None):
@@ -156,7 +156,7 @@ def written(problem, folder, of_group=False, **options):
 
 def solved(topology, folder, collective, options=None, **flags):
     """The bound, the file's algbw as the judge sees it, the verifier's report, and the plan."""
-    problem = pose(topology, make_job(topology.gpu_count, collective, **flags))
+    problem = solver_for(topology, make_job(topology.gpu_count, collective, **flags))
     planned, document = written(problem, folder, **options or {})
     algbw = algbw_of(topology, judge(document, **flags))
     report = verify_file(folder / "forest.json", topology)

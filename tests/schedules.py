@@ -3,8 +3,8 @@
 from itertools import groupby
 from typing import NamedTuple
 
-from forestcoll_cli.collectives import Flow
-from forestcoll_cli.lower.schedule import Medium
+from forestcoll_cli.ir.collectives import Flow
+from forestcoll_cli.ir.schedule import Medium
 
 
 class Star(NamedTuple):

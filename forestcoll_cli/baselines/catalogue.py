@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple
 
-from forestcoll_cli.collectives import Collective
-from forestcoll_cli.errors import InfeasibleError, InputError, did_you_mean
+from forestcoll_cli.ir.collectives import Collective
+from forestcoll_cli.support.errors import InfeasibleError, InputError, did_you_mean
 
 if TYPE_CHECKING:
-    from forestcoll_cli.lower.schedule import Schedule
+    from forestcoll_cli.ir.schedule import Schedule
     from forestcoll_cli.topology.model import Topology
 
 MOST_CHUNKS = 2048
@@ -57,7 +57,7 @@ def baseline_schedule(
     `factors` multiply to the number of GPUs, outermost first. With `most_chunks` the buffer is
     cut no finer than that, at some cost in balance or pipelining.
     """
-    from forestcoll_cli.baselines.job import Job
+    from forestcoll_cli.baselines.request import Job
 
     algorithm, gpus = require_applicable(name, collective), topology.gpu_count
     if factors is not None and not algorithm.takes_factors:

@@ -6,13 +6,13 @@ from fractions import Fraction
 from itertools import pairwise, product
 from math import prod
 
-from forestcoll_cli.baselines.grids import find_axes
-from forestcoll_cli.baselines.hops import has_route
-from forestcoll_cli.baselines.job import Job
-from forestcoll_cli.baselines.ring_search import rings_among
-from forestcoll_cli.baselines.tours import Ring, hops_of
-from forestcoll_cli.collectives import Flow
-from forestcoll_cli.errors import InfeasibleError
+from forestcoll_cli.baselines.request import Job
+from forestcoll_cli.baselines.rings.hops import has_route
+from forestcoll_cli.baselines.rings.search import rings_among
+from forestcoll_cli.baselines.rings.tours import Ring, hops_of
+from forestcoll_cli.baselines.torus_shape import find_axes
+from forestcoll_cli.ir.collectives import Flow
+from forestcoll_cli.support.errors import InfeasibleError
 from forestcoll_cli.topology.traffic import Traffic
 
 

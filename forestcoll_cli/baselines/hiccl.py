@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from math import prod
 
-from forestcoll_cli.baselines.job import Edge, Job
+from forestcoll_cli.baselines.request import Edge, Job
 from forestcoll_cli.baselines.tree import pipelined
-from forestcoll_cli.lower.schedule import Schedule
+from forestcoll_cli.ir.schedule import Schedule
 
 _PIECES_PER_STRIPE = 8
 

@@ -10,9 +10,9 @@ from itertools import product
 from typing import NamedTuple
 
 from forestcoll_cli.baselines.dimensions import Dimension, find_dimensions
-from forestcoll_cli.baselines.job import Job, Transfer, doublings
-from forestcoll_cli.collectives import Flow
-from forestcoll_cli.lower.schedule import Schedule
+from forestcoll_cli.baselines.request import Job, Transfer, doublings
+from forestcoll_cli.ir.collectives import Flow
+from forestcoll_cli.ir.schedule import Schedule
 
 _MOST_SLICES = 16
 _NEAR_ENOUGH = Fraction(103, 100)

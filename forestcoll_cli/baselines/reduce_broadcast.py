@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
-from forestcoll_cli.baselines.job import Job, doublings
-from forestcoll_cli.collectives import Collective
-from forestcoll_cli.columns import sort_order
-from forestcoll_cli.forest.job import make_job
+from forestcoll_cli.baselines.request import Job, doublings
+from forestcoll_cli.ir.collectives import Collective
+from forestcoll_cli.ir.job import make_job
+from forestcoll_cli.ir.schedule import Schedule, Transfers
 from forestcoll_cli.lower.chunk import cut_into_chunks, subdivided
-from forestcoll_cli.lower.schedule import Schedule, Transfers
-from forestcoll_cli.solve.problem import pose
 from forestcoll_cli.solve.shapes import Pattern, Shape
+from forestcoll_cli.solve.solvers import solver_for
+from forestcoll_cli.support.columns import sort_order
 
 _NEAR_ENOUGH = 0.97
 _MOST_TREES = 64
@@ -28,7 +28,7 @@ def build(job: Job) -> Schedule:
 def _optimal(job: Job, collective: Collective) -> Schedule:
     """With the fewest trees that come near the bound, or else the best that there is room for."""
     topology = job.topology
-    problem = pose(
+    problem = solver_for(
         topology, make_job(topology.gpu_count, collective, job.root), runtime_routes=True
     )
     counts = doublings(1, min(_MOST_TREES, job.most_chunks))

@@ -3,11 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from forestcoll_cli.baselines.job import Job, Transfer, doublings
-from forestcoll_cli.baselines.ring_search import find_rings
-from forestcoll_cli.baselines.tours import Ring, hops_of
-from forestcoll_cli.collectives import Collective, Flow
-from forestcoll_cli.lower.schedule import Schedule
+from forestcoll_cli.baselines.request import Job, Transfer, doublings
+from forestcoll_cli.baselines.rings.search import find_rings
+from forestcoll_cli.baselines.rings.tours import Ring, hops_of
+from forestcoll_cli.ir.collectives import Collective, Flow
+from forestcoll_cli.ir.schedule import Schedule
 from forestcoll_cli.topology.traffic import Traffic
 
 _EVEN_ENOUGH = 0.97

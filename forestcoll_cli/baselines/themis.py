@@ -3,8 +3,8 @@
 from fractions import Fraction
 
 from forestcoll_cli.baselines.hierarchical import Orders, Times, by_dimension, stages_of
-from forestcoll_cli.baselines.job import Job
-from forestcoll_cli.lower.schedule import Schedule
+from forestcoll_cli.baselines.request import Job
+from forestcoll_cli.ir.schedule import Schedule
 
 _LEAST_GAP = Fraction(1, 16)
 """Loads closer than the time to reduce-scatter this part of a slice count as even."""

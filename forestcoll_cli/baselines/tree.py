@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
 
-from forestcoll_cli.baselines.job import Edge, Job
-from forestcoll_cli.baselines.paths import paths_through
-from forestcoll_cli.baselines.ring_search import find_rings
-from forestcoll_cli.errors import InfeasibleError
-from forestcoll_cli.lower.schedule import Schedule
+from forestcoll_cli.baselines.request import Edge, Job
+from forestcoll_cli.baselines.rings.box_paths import paths_through
+from forestcoll_cli.baselines.rings.search import find_rings
+from forestcoll_cli.ir.schedule import Schedule
+from forestcoll_cli.support.errors import InfeasibleError
 from forestcoll_cli.topology.traffic import Traffic
 
 _PIECES_PER_TREE = 4

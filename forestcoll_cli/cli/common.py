@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from forestcoll_cli.units import counted, format_bandwidth, format_size, parse_size
+from forestcoll_cli.support.units import counted, format_bandwidth, format_size, parse_size
 
 if TYPE_CHECKING:
     from forestcoll_cli.solve.bound import Bound
@@ -103,7 +103,7 @@ def progress(first: str) -> Iterator[None]:
 
 
 def notice_slow_solver() -> None:
-    from forestcoll_cli.solve.kernels import NATIVE
+    from forestcoll_cli.solve.kernels.dispatch import NATIVE
 
     if not NATIVE:
         click.echo(

@@ -4,9 +4,9 @@ from collections.abc import Container, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from forestcoll_cli.errors import InfeasibleError, InputError
-from forestcoll_cli.output import check_folder, check_writable, leftovers
-from forestcoll_cli.text import STANDARD_STREAM
+from forestcoll_cli.support.errors import InfeasibleError, InputError
+from forestcoll_cli.support.files import check_folder, check_writable, leftovers
+from forestcoll_cli.support.text import STANDARD_STREAM
 
 if TYPE_CHECKING:
     from forestcoll_cli.compiler.compilation import Compilation

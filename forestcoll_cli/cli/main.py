@@ -7,7 +7,7 @@ from importlib import import_module
 import click
 
 from forestcoll_cli import __version__
-from forestcoll_cli.errors import ForestCollError, did_you_mean
+from forestcoll_cli.support.errors import ForestCollError, did_you_mean
 
 _INTERRUPTED = 130
 _SECTIONS = {
@@ -35,7 +35,9 @@ class _Commands(click.Group):
                 return None
             ctx.fail(f"no such command '{cmd_name}'{did_you_mean(cmd_name, _NAMES)}")
         module, function = _RENAMED.get(cmd_name, (cmd_name, cmd_name))
-        command: click.Command = getattr(import_module(f"{__package__}.{module}"), function)
+        command: click.Command = getattr(
+            import_module(f"{__package__}.commands.{module}"), function
+        )
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -50,7 +52,7 @@ class _Commands(click.Group):
 
 def _print_version(context: click.Context, _: click.Parameter, wanted: bool) -> None:
     if wanted and not context.resilient_parsing:
-        from forestcoll_cli.solve.kernels import NATIVE
+        from forestcoll_cli.solve.kernels.dispatch import NATIVE
 
         kernels = "native module in use" if NATIVE else "pure Python: no native module in use"
         click.echo(f"forestcoll {__version__} ({kernels})")

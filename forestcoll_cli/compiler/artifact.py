@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from forestcoll_cli.errors import ForestCollError, InputError
+from forestcoll_cli.support.errors import ForestCollError, InputError
 from forestcoll_cli.targets.findings import Finding
 
 RANK_FILES = r"rank\d+\.json"

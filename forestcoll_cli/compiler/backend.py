@@ -3,27 +3,28 @@
 from dataclasses import dataclass, replace
 from math import inf
 
-from forestcoll_cli.collectives import Collective
 from forestcoll_cli.compiler.candidates import Candidate, algbw_of
 from forestcoll_cli.compiler.options import Options
 from forestcoll_cli.compiler.support import require_few_pairs, require_support
-from forestcoll_cli.errors import InfeasibleError
+from forestcoll_cli.ir.collectives import Collective
+from forestcoll_cli.ir.schedule import Schedule
 from forestcoll_cli.lower.pipeline import Lowered, lower
 from forestcoll_cli.lower.rates import pair_rates
-from forestcoll_cli.lower.schedule import Schedule
 from forestcoll_cli.lower.settings import DoesNotFitError, Settings
 from forestcoll_cli.simulate.costs import delivering
 from forestcoll_cli.simulate.files import simulator_for
 from forestcoll_cli.simulate.prediction import Prediction
 from forestcoll_cli.simulate.simulator import Simulator
-from forestcoll_cli.solve.problem import Problem, pose
+from forestcoll_cli.solve.problem import Problem
+from forestcoll_cli.solve.solvers import solver_for
+from forestcoll_cli.support.errors import InfeasibleError
+from forestcoll_cli.support.units import format_bandwidth
 from forestcoll_cli.targets.hardware import resident_blocks
 from forestcoll_cli.targets.runtimes import PAYLOAD, Runtime
 from forestcoll_cli.targets.shapes import PER_SHARD
 from forestcoll_cli.targets.target import target_of
 from forestcoll_cli.topology.reach import find_stranded_gpu
 from forestcoll_cli.topology.routing import Routing
-from forestcoll_cli.units import format_bandwidth
 
 _IN_PLACE = (Collective.ALLREDUCE, Collective.BROADCAST, Collective.REDUCE, Collective.BARRIER)
 """As frameworks call them."""
@@ -56,7 +57,7 @@ class Backend:
                     f"{target.describe_limit(whole.topology)}, and then {stranded[1]}; "
                     f"choose --target {target.alternatives}"
                 )
-            self.problem = pose(self.topology, whole.job, runtime_routes=True)
+            self.problem = solver_for(self.topology, whole.job, runtime_routes=True)
         require_few_pairs(whole.job, self.topology, runtime.limits, options)
         self.nominal = Routing(self.topology)
         self.delivered = Routing(delivering(self.topology))

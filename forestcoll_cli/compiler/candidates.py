@@ -9,26 +9,27 @@ from functools import cached_property
 from math import ceil, inf
 
 from forestcoll_cli.baselines.catalogue import baseline_schedule
-from forestcoll_cli.collectives import Collective, Flow
 from forestcoll_cli.compiler import coarse
 from forestcoll_cli.compiler.forests import Solved, solve
 from forestcoll_cli.compiler.nvls import nvls_abilities
 from forestcoll_cli.compiler.options import Options
 from forestcoll_cli.compiler.spreading import as_spread
 from forestcoll_cli.compiler.support import MOST_PAIRS
-from forestcoll_cli.errors import InfeasibleError
-from forestcoll_cli.forest.job import Job
+from forestcoll_cli.ir.collectives import Collective, Flow
+from forestcoll_cli.ir.job import Job
+from forestcoll_cli.ir.schedule import Schedule
 from forestcoll_cli.lower.chunk import cut_into_chunks
 from forestcoll_cli.lower.multicast import use_multicast
-from forestcoll_cli.lower.schedule import Schedule
 from forestcoll_cli.lower.settings import Limit, require_within
 from forestcoll_cli.lower.streams import least_blocks
-from forestcoll_cli.solve.problem import Problem, pose
+from forestcoll_cli.solve.problem import Problem
 from forestcoll_cli.solve.shapes import Pattern, Shape
+from forestcoll_cli.solve.solvers import solver_for
+from forestcoll_cli.support.errors import InfeasibleError
+from forestcoll_cli.support.units import format_exact_size
 from forestcoll_cli.targets.hardware import resident_blocks
 from forestcoll_cli.targets.runtimes import MIB
 from forestcoll_cli.topology.routing import Routing
-from forestcoll_cli.units import format_exact_size
 
 _log = logging.getLogger(__name__)
 NEAR_ENOUGH = 0.97
@@ -83,7 +84,7 @@ class Candidates:
         self._limits = options.runtime.limits
         # The solver of paths allows for the fabric's spreading by itself.
         views = [] if problem.job.collective.is_personal else as_spread(problem.topology)
-        self.as_spread = [pose(view, problem.job, runtime_routes=True) for view in views]
+        self.as_spread = [solver_for(view, problem.job, runtime_routes=True) for view in views]
         self.abilities = nvls_abilities(options, problem.job.collective, routing)
 
     def in_order(self) -> Iterator[Candidate]:

@@ -9,22 +9,22 @@ from math import log
 
 import numpy as np
 
-from forestcoll_cli.baselines.hops import has_route
-from forestcoll_cli.collectives import Collective, Flow
-from forestcoll_cli.columns import Column, sort_order, spread
+from forestcoll_cli.baselines.rings.hops import has_route
 from forestcoll_cli.compiler.forests import Solved, solve
 from forestcoll_cli.compiler.options import Options
-from forestcoll_cli.forest.job import Job
+from forestcoll_cli.ir.collectives import Collective, Flow
+from forestcoll_cli.ir.job import Job
+from forestcoll_cli.ir.schedule import Medium, Schedule, Transfers
 from forestcoll_cli.lower.chunk import cut_into_chunks
 from forestcoll_cli.lower.merge import merge
-from forestcoll_cli.lower.schedule import Medium, Schedule, Transfers
 from forestcoll_cli.solve.bound import Passes, has_two_way_links
+from forestcoll_cli.solve.collectives.spanning import Solver
 from forestcoll_cli.solve.shapes import Shape
-from forestcoll_cli.solve.solver import Solver
+from forestcoll_cli.support.columns import Column, sort_order, spread
 from forestcoll_cli.targets.hardware import first_misplaced_rank
+from forestcoll_cli.topology.edit import job_of
 from forestcoll_cli.topology.model import Topology
 from forestcoll_cli.topology.routing import Routing
-from forestcoll_cli.topology.surgery import job_of
 
 FEWEST_GPUS = 257
 _TREES = (256, 128)

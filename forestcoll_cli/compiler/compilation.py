@@ -6,16 +6,16 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Unpack
 
-from forestcoll_cli.collectives import Collective
-from forestcoll_cli.collector import collector_paused
 from forestcoll_cli.compiler.artifact import RANK_FILES, Artifact, rank_file
 from forestcoll_cli.compiler.forest_target import PlannedForest, plan_forest
 from forestcoll_cli.compiler.options import Options
-from forestcoll_cli.errors import InfeasibleError, InputError
-from forestcoll_cli.forest.job import JobFlags, make_job
-from forestcoll_cli.output import drafting, write_atomically, write_durably
+from forestcoll_cli.ir.collectives import Collective
+from forestcoll_cli.ir.job import JobFlags, make_job
 from forestcoll_cli.solve.bound import Bound
-from forestcoll_cli.solve.problem import Problem, pose
+from forestcoll_cli.solve.problem import Problem
+from forestcoll_cli.solve.solvers import solver_for
+from forestcoll_cli.support.errors import InfeasibleError, InputError
+from forestcoll_cli.support.files import drafting, write_atomically, write_durably
 from forestcoll_cli.topology.model import Topology
 from forestcoll_cli.verify.stamp import Stamp, stamped
 
@@ -88,7 +88,6 @@ class Compilation:
             return self._artifact.approve_ranks({rank: drafts / names[rank] for rank in names})
 
 
-@collector_paused()
 def compile_collective(
     topology: Topology,
     collective: str = "allgather",
@@ -107,7 +106,6 @@ def compile_collective(
     return as_runtime_file(backend, best_build(backend))
 
 
-@collector_paused()
 def compile_bands(
     topology: Topology,
     collective: str,
@@ -200,4 +198,4 @@ def deployment_of(backend: "Backend", build: "Build") -> "Deployment":
 def _posed(topology: Topology, collective: str, options: Options, flags: JobFlags) -> Problem:
     require_compilable(topology)
     job = make_job(topology.gpu_count, collective, **flags)
-    return pose(topology, job, runtime_routes=options.runtime is not None)
+    return solver_for(topology, job, runtime_routes=options.runtime is not None)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from forestcoll_cli.targets.program import Program
+from forestcoll_cli.ir.program import Program
 from forestcoll_cli.targets.runtimes import Runtime
 from forestcoll_cli.targets.shapes import ROOTED
 from forestcoll_cli.targets.target import target_of

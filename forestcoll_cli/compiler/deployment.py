@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from forestcoll_cli.collectives import Collective
-from forestcoll_cli.targets.program import Opcode, Program
+from forestcoll_cli.ir.collectives import Collective
+from forestcoll_cli.ir.program import Opcode, Program
 from forestcoll_cli.targets.runtimes import GIB, RUNTIMES, Runtime
 from forestcoll_cli.targets.shapes import PER_SHARD
 from forestcoll_cli.targets.target import Call, target_of

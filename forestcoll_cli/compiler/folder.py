@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from forestcoll_cli.compiler.compilation import Compilation
 from forestcoll_cli.compiler.groups import Group
-from forestcoll_cli.output import drafting
+from forestcoll_cli.support.files import drafting
 
 
 class FileSet(NamedTuple):

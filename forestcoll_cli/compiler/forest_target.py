@@ -9,13 +9,13 @@ from typing import NamedTuple
 from forestcoll_cli.compiler.artifact import Artifact, no_rank_files, require_sound
 from forestcoll_cli.compiler.forests import Solved, forest_shapes, solve
 from forestcoll_cli.compiler.options import Options
-from forestcoll_cli.errors import InfeasibleError
-from forestcoll_cli.forest.model import Forest
-from forestcoll_cli.forest.write import forest_text
+from forestcoll_cli.ir.forest.model import Forest
+from forestcoll_cli.ir.forest.write import forest_text
 from forestcoll_cli.solve.problem import Problem
+from forestcoll_cli.support.errors import InfeasibleError
+from forestcoll_cli.support.units import format_bandwidth, format_loss
 from forestcoll_cli.topology.model import Topology
-from forestcoll_cli.units import format_bandwidth, format_loss
-from forestcoll_cli.verify.forest import check_forest, verify_forest_file
+from forestcoll_cli.verify.forests.file import check_forest, verify_forest_file
 
 _MOST_GPUS_SPELLED_OUT = 2048
 _MOST_EDGES_READ_BACK = 1 << 23

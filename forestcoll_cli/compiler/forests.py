@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from forestcoll_cli.compiler.options import Options
-from forestcoll_cli.forest.model import Forest
+from forestcoll_cli.ir.forest.model import Forest
 from forestcoll_cli.solve.problem import Problem
 from forestcoll_cli.solve.shapes import Pattern, Shape
 

@@ -8,7 +8,6 @@ from fractions import Fraction
 from itertools import chain, combinations
 from typing import NamedTuple, Unpack
 
-from forestcoll_cli.collector import collector_paused
 from forestcoll_cli.compiler.backend import Backend
 from forestcoll_cli.compiler.compilation import (
     Compilation,
@@ -19,20 +18,20 @@ from forestcoll_cli.compiler.compilation import (
 )
 from forestcoll_cli.compiler.forest_target import plan_forest
 from forestcoll_cli.compiler.options import Options
-from forestcoll_cli.errors import InfeasibleError
-from forestcoll_cli.forest.job import JobFlags
-from forestcoll_cli.forest.process_groups import parse_groups
+from forestcoll_cli.ir.job import JobFlags
+from forestcoll_cli.ir.process_groups import parse_groups
 from forestcoll_cli.solve.bound import Bound
-from forestcoll_cli.solve.concurrent import Loads, Part, share_links
-from forestcoll_cli.solve.problem import pose
-from forestcoll_cli.solve.search import with_bandwidths
+from forestcoll_cli.solve.collectives.concurrent import Loads, Part, share_links
+from forestcoll_cli.solve.optimality.search import with_bandwidths
+from forestcoll_cli.solve.solvers import solver_for
+from forestcoll_cli.support.errors import InfeasibleError
 from forestcoll_cli.targets.hardware import resident_blocks
 from forestcoll_cli.targets.runtimes import PAYLOAD, Runtime
 from forestcoll_cli.targets.target import target_of
+from forestcoll_cli.topology.edit import job_of
 from forestcoll_cli.topology.model import Topology
 from forestcoll_cli.topology.reach import neighbours_of
 from forestcoll_cli.topology.routing import Routing
-from forestcoll_cli.topology.surgery import job_of
 from forestcoll_cli.verify.stamp import Stamp
 
 _log = logging.getLogger(__name__)
@@ -57,7 +56,6 @@ class Groups(NamedTuple):
     groups: tuple[Group, ...]
 
 
-@collector_paused()
 def compile_groups(
     topology: Topology,
     collective: str,
@@ -78,7 +76,7 @@ def compile_groups(
                 rivals = max(memberships[rank] for rank in part.ranks)
                 compilation, own = _for_runtime(topology, part, runtime, options, rivals)
             else:
-                problem = pose(part.topology, part.job)
+                problem = solver_for(part.topology, part.job)
                 planned = plan_forest(problem, options, cluster=topology)
                 compilation = replace(as_forest(problem, planned), stamp=Stamp.of(topology))
                 own = planned.forest.link_loads()
@@ -120,7 +118,7 @@ def _for_runtime(
 ) -> tuple[Compilation, Loads]:
     """The blocks of all `rivals`, the groups that share a GPU, must be resident together."""
     blocks = max((options.max_blocks or resident_blocks(topology)) // rivals, 1)
-    problem = pose(part.topology, part.job, runtime_routes=True)
+    problem = solver_for(part.topology, part.job, runtime_routes=True)
     backend = Backend(problem, runtime, replace(options, max_blocks=blocks))
     build = best_build(backend)
     # The fabric spreads traffic by its links' real speeds, and knows nothing of slices.

@@ -7,7 +7,7 @@ from forestcoll_cli.baselines.catalogue import ALGORITHMS
 from forestcoll_cli.compiler.candidates import NEAR_ENOUGH, Candidate, Candidates
 from forestcoll_cli.compiler.forest_target import explain_losses
 from forestcoll_cli.compiler.options import Options
-from forestcoll_cli.units import format_loss
+from forestcoll_cli.support.units import format_loss
 
 
 def explain_schedule(candidates: Candidates, chosen: Candidate, options: Options) -> Iterator[str]:

@@ -1,9 +1,9 @@
 """What NVLS a request can have."""
 
-from forestcoll_cli.collectives import Collective, Flow
 from forestcoll_cli.compiler.options import Options
-from forestcoll_cli.errors import InfeasibleError
+from forestcoll_cli.ir.collectives import Collective, Flow
 from forestcoll_cli.lower.multicast import Abilities, find_teams
+from forestcoll_cli.support.errors import InfeasibleError
 from forestcoll_cli.topology.routing import Routing
 
 

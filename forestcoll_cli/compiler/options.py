@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from forestcoll_cli.baselines.catalogue import ALGORITHMS
-from forestcoll_cli.errors import InputError, did_you_mean
+from forestcoll_cli.support.errors import InputError, did_you_mean
 from forestcoll_cli.targets.runtimes import FIFO_SLOTS, GIB, RUNTIMES, Runtime
 from forestcoll_cli.targets.target import target_of
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from forestcoll_cli.compiler.artifact import Artifact, no_rank_files, require_sound
-from forestcoll_cli.targets.program import Program
+from forestcoll_cli.ir.program import Program
 from forestcoll_cli.targets.target import Target
 from forestcoll_cli.verify.runtime_file import check_rank_file, verify_program, verify_runtime_file
 

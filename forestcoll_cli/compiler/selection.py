@@ -7,10 +7,10 @@ from dataclasses import replace
 from forestcoll_cli.compiler.backend import Backend, Build
 from forestcoll_cli.compiler.candidates import Candidate, Candidates
 from forestcoll_cli.compiler.notes import explain_schedule
-from forestcoll_cli.errors import InfeasibleError
 from forestcoll_cli.lower.pipeline import layouts
 from forestcoll_cli.lower.settings import DoesNotFitError, Limit, LimitError
-from forestcoll_cli.units import format_bandwidth
+from forestcoll_cli.support.errors import InfeasibleError
+from forestcoll_cli.support.units import format_bandwidth
 
 _log = logging.getLogger(__name__)
 Obstacles = dict[Candidate, DoesNotFitError]

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from fractions import Fraction
 
+from forestcoll_cli.topology.edit import rewired
 from forestcoll_cli.topology.model import Topology
 from forestcoll_cli.topology.reach import neighbours_of
-from forestcoll_cli.topology.surgery import rewired
 
 _PARTS = 1024
 """A link keeps whole parts of its speed, so that the solver's fractions stay short."""

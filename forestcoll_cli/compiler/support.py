@@ -1,10 +1,10 @@
 """Refuses a job that its runtime cannot run, or would run wrongly."""
 
-from forestcoll_cli.collectives import Collective
 from forestcoll_cli.compiler.coarse import box_for_exchange
 from forestcoll_cli.compiler.options import Options
-from forestcoll_cli.errors import InfeasibleError
-from forestcoll_cli.forest.job import Job
+from forestcoll_cli.ir.collectives import Collective
+from forestcoll_cli.ir.job import Job
+from forestcoll_cli.support.errors import InfeasibleError
 from forestcoll_cli.targets.hardware import resident_blocks
 from forestcoll_cli.targets.runtimes import Limits, Runtime
 from forestcoll_cli.targets.target import target_of

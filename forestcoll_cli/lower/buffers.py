@@ -4,10 +4,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from forestcoll_cli.collectives import Collective
-from forestcoll_cli.columns import Column, Mask, Table, offsets, run_starts, sort_order, spread
-from forestcoll_cli.lower.schedule import Schedule
-from forestcoll_cli.targets.program import Buffer, Shape
+from forestcoll_cli.ir.collectives import Collective
+from forestcoll_cli.ir.program import Buffer, Shape
+from forestcoll_cli.ir.schedule import Schedule
+from forestcoll_cli.support.columns import (
+    Column,
+    Mask,
+    Table,
+    offsets,
+    run_starts,
+    sort_order,
+    spread,
+)
 from forestcoll_cli.targets.shapes import shape_of
 
 _GATHERED = (Collective.ALLGATHER, Collective.GATHER)

@@ -13,12 +13,12 @@ from math import gcd, lcm
 
 import numpy as np
 
-from forestcoll_cli.collectives import Collective, Flow
-from forestcoll_cli.columns import Column, offsets, sort_order, spread
-from forestcoll_cli.forest.job import Job
-from forestcoll_cli.forest.model import Forest, hops_to_root
+from forestcoll_cli.ir.collectives import Collective, Flow
+from forestcoll_cli.ir.forest.model import Forest, hops_to_root
+from forestcoll_cli.ir.job import Job
+from forestcoll_cli.ir.schedule import Medium, Schedule, Transfers, medium_between
 from forestcoll_cli.lower.buffers import parts_of
-from forestcoll_cli.lower.schedule import Medium, Schedule, Transfers, medium_between
+from forestcoll_cli.support.columns import Column, offsets, sort_order, spread
 from forestcoll_cli.topology.model import Topology
 
 _GOLDEN = 0.618

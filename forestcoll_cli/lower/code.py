@@ -9,8 +9,8 @@ from enum import IntEnum, auto
 import numpy as np
 from numpy.typing import ArrayLike
 
-from forestcoll_cli.columns import Column, Table
-from forestcoll_cli.lower.schedule import Medium, Schedule
+from forestcoll_cli.ir.schedule import Medium, Schedule
+from forestcoll_cli.support.columns import Column, Table
 
 STAGING = 4
 """A buffer besides the Program's, until scratch is allocated. Its index is a row of Slots."""

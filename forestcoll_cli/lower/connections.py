@@ -8,10 +8,10 @@ from collections import Counter
 
 import numpy as np
 
-from forestcoll_cli.columns import Column, distinct_rows, group_numbers, spread
+from forestcoll_cli.ir.schedule import Medium, Schedule
 from forestcoll_cli.lower.buffers import Buffers
-from forestcoll_cli.lower.schedule import Medium, Schedule
 from forestcoll_cli.lower.settings import Limit, Settings, require_within
+from forestcoll_cli.support.columns import Column, distinct_rows, group_numbers, spread
 from forestcoll_cli.targets.runtimes import Limits
 
 _EFFORTS = (1.3, 1.15, 1, 0.85, 0.7, 0.5, 0.25, 0)

@@ -8,10 +8,7 @@ After: a Program with the same operands, whose blocks are within the runtime's l
 
 import numpy as np
 
-from forestcoll_cli.columns import Column, offsets, packed, run_starts, sort_order
-from forestcoll_cli.lower.code import NO_OPERAND, Code, Phase
-from forestcoll_cli.lower.settings import Limit, require_within
-from forestcoll_cli.targets.program import (
+from forestcoll_cli.ir.program import (
     Blocks,
     Gpus,
     Header,
@@ -21,6 +18,9 @@ from forestcoll_cli.targets.program import (
     Program,
     Role,
 )
+from forestcoll_cli.lower.code import NO_OPERAND, Code, Phase
+from forestcoll_cli.lower.settings import Limit, require_within
+from forestcoll_cli.support.columns import Column, offsets, packed, run_starts, sort_order
 from forestcoll_cli.targets.runtimes import Limits
 
 

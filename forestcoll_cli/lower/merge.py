@@ -13,9 +13,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from forestcoll_cli.collectives import Collective
-from forestcoll_cli.columns import Column
-from forestcoll_cli.lower.schedule import Medium, Schedule, Transfers
+from forestcoll_cli.ir.collectives import Collective
+from forestcoll_cli.ir.schedule import Medium, Schedule, Transfers
+from forestcoll_cli.support.columns import Column
 
 
 def merge(schedule: Schedule) -> Schedule:

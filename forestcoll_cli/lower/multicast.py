@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from forestcoll_cli.collectives import Collective, Flow
-from forestcoll_cli.columns import Column, Mask
-from forestcoll_cli.lower.schedule import Delivery, Medium, Schedule
+from forestcoll_cli.ir.collectives import Collective, Flow
+from forestcoll_cli.ir.schedule import Delivery, Medium, Schedule
+from forestcoll_cli.support.columns import Column, Mask
 from forestcoll_cli.topology.routing import Routing
 
 _ROUNDING = 1 + 1e-9

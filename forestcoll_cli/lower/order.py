@@ -12,12 +12,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from forestcoll_cli.columns import Column
+from forestcoll_cli.ir.schedule import Schedule
 from forestcoll_cli.lower.connections import Connections
 from forestcoll_cli.lower.rounds import pack_into_rounds
-from forestcoll_cli.lower.schedule import Schedule
 from forestcoll_cli.lower.settings import Settings
 from forestcoll_cli.lower.timetable import timetable
+from forestcoll_cli.support.columns import Column
 from forestcoll_cli.targets.runtimes import Limits
 
 

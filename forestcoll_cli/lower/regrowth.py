@@ -14,9 +14,9 @@ from math import sqrt
 
 import numpy as np
 
-from forestcoll_cli.collectives import Flow
+from forestcoll_cli.ir.collectives import Flow
+from forestcoll_cli.ir.schedule import Schedule, Transfers, medium_between
 from forestcoll_cli.lower.rates import Pair, pair_rates
-from forestcoll_cli.lower.schedule import Schedule, Transfers, medium_between
 from forestcoll_cli.topology.routing import Routing
 
 _COPIES_IN_A_HOP = {Flow.BROADCAST: 1.5, Flow.REDUCE: 3}

@@ -9,8 +9,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from forestcoll_cli.columns import Column, packed, run_positions, run_starts, sort_order
-from forestcoll_cli.lower.schedule import Medium, Schedule
+from forestcoll_cli.ir.schedule import Medium, Schedule
+from forestcoll_cli.support.columns import Column, packed, run_positions, run_starts, sort_order
 
 
 @lru_cache(maxsize=1)  # The layouts of one schedule have the same rounds.

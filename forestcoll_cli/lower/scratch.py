@@ -10,21 +10,21 @@ from math import ceil
 
 import numpy as np
 
-from forestcoll_cli.collectives import Collective, Flow
-from forestcoll_cli.columns import Column, distinct_rows, occurrences, packed, sort_order
+from forestcoll_cli.ir.collectives import Collective, Flow
+from forestcoll_cli.ir.program import Buffer
+from forestcoll_cli.ir.schedule import Medium
 from forestcoll_cli.lower.buffers import running_totals
 from forestcoll_cli.lower.code import STAGING, Code, Dependencies, Side
-from forestcoll_cli.lower.schedule import Medium
 from forestcoll_cli.lower.settings import (
     PIPELINE_UNIT,
     DoesNotFitError,
     Settings,
     power_of_two_below,
 )
+from forestcoll_cli.support.columns import Column, distinct_rows, occurrences, packed, sort_order
+from forestcoll_cli.support.units import format_size
 from forestcoll_cli.targets.mscclpp.resources import scratch_multiple
-from forestcoll_cli.targets.program import Buffer
 from forestcoll_cli.targets.runtimes import GIB, KIB, Limits, PlanRuntime
-from forestcoll_cli.units import format_size
 
 _SMALLEST_SLOT_FOR_RUNS = 32 * KIB
 _SERVED_UNASKED = 2 * GIB

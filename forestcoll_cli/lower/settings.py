@@ -5,7 +5,7 @@ from enum import Enum
 from types import MappingProxyType
 from typing import NamedTuple
 
-from forestcoll_cli.errors import InfeasibleError
+from forestcoll_cli.support.errors import InfeasibleError
 from forestcoll_cli.targets.runtimes import KIB
 from forestcoll_cli.topology.timing import Timing
 

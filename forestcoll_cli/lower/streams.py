@@ -13,13 +13,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from forestcoll_cli.collectives import Collective
-from forestcoll_cli.columns import Column, Mask, distinct_rows, packed, run_starts
+from forestcoll_cli.ir.collectives import Collective
+from forestcoll_cli.ir.program import Opcode, Role
+from forestcoll_cli.ir.schedule import Medium, Schedule
 from forestcoll_cli.lower.code import Code, Side
-from forestcoll_cli.lower.schedule import Medium, Schedule
 from forestcoll_cli.lower.settings import PIPELINE_UNIT, Limit, Settings, require_within
 from forestcoll_cli.lower.synchronise import most_ops, ops_outside_tasks, peers_of
-from forestcoll_cli.targets.program import Opcode, Role
+from forestcoll_cli.support.columns import Column, Mask, distinct_rows, packed, run_starts
 from forestcoll_cli.targets.runtimes import FENCES, Limits
 
 _SLACK = 1.5

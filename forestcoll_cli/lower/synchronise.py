@@ -9,17 +9,9 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from forestcoll_cli.collectives import Collective
-from forestcoll_cli.columns import (
-    Column,
-    Mask,
-    distinct_rows,
-    group_numbers,
-    occurrences,
-    packed,
-    run_starts,
-    sort_order,
-)
+from forestcoll_cli.ir.collectives import Collective
+from forestcoll_cli.ir.program import Opcode, Role, Via
+from forestcoll_cli.ir.schedule import Medium
 from forestcoll_cli.lower.code import (
     NO_OPERAND,
     Code,
@@ -29,9 +21,17 @@ from forestcoll_cli.lower.code import (
     Side,
     Tasks,
 )
-from forestcoll_cli.lower.schedule import Medium
 from forestcoll_cli.lower.settings import Limit, Settings, require_within
-from forestcoll_cli.targets.program import Opcode, Role, Via
+from forestcoll_cli.support.columns import (
+    Column,
+    Mask,
+    distinct_rows,
+    group_numbers,
+    occurrences,
+    packed,
+    run_starts,
+    sort_order,
+)
 from forestcoll_cli.targets.runtimes import Limits
 
 _WINDOW = 2

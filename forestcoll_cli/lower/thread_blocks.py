@@ -9,13 +9,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from forestcoll_cli.columns import Column, occurrences, offsets, sort_order
+from forestcoll_cli.ir.schedule import Medium
 from forestcoll_cli.lower.code import Code, Side, Tasks
 from forestcoll_cli.lower.connections import Connections
-from forestcoll_cli.lower.schedule import Medium
 from forestcoll_cli.lower.scratch import has_too_many_slots
 from forestcoll_cli.lower.settings import Limit, Settings, require_within
 from forestcoll_cli.lower.streams import Stream, streams_of
+from forestcoll_cli.support.columns import Column, occurrences, offsets, sort_order
 from forestcoll_cli.targets.runtimes import Limits
 
 

@@ -13,10 +13,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from forestcoll_cli.columns import Column, run_starts
+from forestcoll_cli.ir.schedule import Schedule, Transfers
 from forestcoll_cli.lower.connections import Connections
-from forestcoll_cli.lower.schedule import Schedule, Transfers
 from forestcoll_cli.lower.settings import Settings
+from forestcoll_cli.support.columns import Column, run_starts
 
 Times = NDArray[np.float64]
 

@@ -7,7 +7,7 @@ from functools import cache, cached_property, lru_cache
 from math import inf
 from typing import NamedTuple
 
-from forestcoll_cli.simulate.tape import Cause, Path
+from forestcoll_cli.simulate.engine.bytecode import Cause, Path
 from forestcoll_cli.targets.runtimes import FENCES
 from forestcoll_cli.topology.model import Link, Role, Topology
 from forestcoll_cli.topology.routing import Loads, Routing

@@ -6,14 +6,13 @@ from contextlib import suppress
 from copy import copy
 from pathlib import Path
 
-from forestcoll_cli.collector import collector_paused
-from forestcoll_cli.errors import InfeasibleError, InputError, did_you_mean
+from forestcoll_cli.ir.program import Program
 from forestcoll_cli.simulate.prediction import Prediction
 from forestcoll_cli.simulate.simulator import DeadlockError, Simulator
 from forestcoll_cli.simulate.trace import trace_text
+from forestcoll_cli.support.errors import InfeasibleError, InputError, did_you_mean
 from forestcoll_cli.targets.findings import Kind
 from forestcoll_cli.targets.hardware import usable_by
-from forestcoll_cli.targets.program import Program
 from forestcoll_cli.targets.runtimes import RUNTIMES, PlanRuntime, Runtime
 from forestcoll_cli.topology.model import Topology
 from forestcoll_cli.verify.report import is_forest
@@ -34,7 +33,6 @@ class FileSimulator:
     file cannot be read or is for another number of GPUs, and InfeasibleError if it would not run.
     """
 
-    @collector_paused()
     def __init__(
         self, path: str | os.PathLike[str], topology: Topology, target: str | None = None
     ) -> None:

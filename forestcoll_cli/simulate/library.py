@@ -4,12 +4,12 @@ import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from forestcoll_cli.collectives import Collective
-from forestcoll_cli.errors import InputError
+from forestcoll_cli.ir.collectives import Collective
 from forestcoll_cli.simulate.files import FileSimulator
 from forestcoll_cli.simulate.prediction import Prediction
+from forestcoll_cli.support.errors import InputError
+from forestcoll_cli.support.units import format_size
 from forestcoll_cli.topology.model import Topology
-from forestcoll_cli.units import format_size
 from forestcoll_cli.verify.runtime_file import runtime_files
 
 _log = logging.getLogger(__name__)

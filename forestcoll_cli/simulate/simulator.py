@@ -5,18 +5,17 @@ from collections.abc import Sequence
 from heapq import nsmallest
 from math import inf
 
-from forestcoll_cli.collector import collector_paused
-from forestcoll_cli.errors import InfeasibleError
-from forestcoll_cli.forest.job import make_job
-from forestcoll_cli.native import load_native
+from forestcoll_cli.ir.job import make_job
+from forestcoll_cli.ir.program import Program, Role
 from forestcoll_cli.simulate.costs import NANOSECONDS, costs_on
-from forestcoll_cli.simulate.plans import record_plan
+from forestcoll_cli.simulate.engine.assembler import ABSENT, Recorder, Recording
+from forestcoll_cli.simulate.engine.bytecode import Loop, Outcome, Tape
+from forestcoll_cli.simulate.engine.plans import record_plan
+from forestcoll_cli.simulate.engine.reference import engine
+from forestcoll_cli.simulate.engine.steps import record_steps
 from forestcoll_cli.simulate.prediction import CAUSES, BusyLink, Prediction
-from forestcoll_cli.simulate.recorder import ABSENT, Recorder, Recording
-from forestcoll_cli.simulate.steps import record_steps
-from forestcoll_cli.simulate.tape import Loop, Outcome, Tape
-from forestcoll_cli.simulate.twins import engine
-from forestcoll_cli.targets.program import Program, Role
+from forestcoll_cli.support.errors import InfeasibleError
+from forestcoll_cli.support.native import load_native
 from forestcoll_cli.targets.runtimes import FIFO_SLOTS
 from forestcoll_cli.topology.model import Topology
 
@@ -74,7 +73,6 @@ class Simulator:
         )
         return self._prediction(size, recording, longer, extrapolated=True)
 
-    @collector_paused()
     def recording(self, size: int) -> Recording:
         """Only steps of several chunks, which share FIFO slots while small, depend on the size."""
         fitting = self._slot_bytes * self.shape.chunks // size

@@ -5,11 +5,11 @@ from itertools import groupby
 
 import orjson
 
-from forestcoll_cli.errors import InfeasibleError
 from forestcoll_cli.simulate.costs import Errand
-from forestcoll_cli.simulate.recorder import Recording
+from forestcoll_cli.simulate.engine.assembler import Recording
+from forestcoll_cli.simulate.engine.bytecode import Code, Outcome, unpack
 from forestcoll_cli.simulate.simulator import Simulator
-from forestcoll_cli.simulate.tape import Code, Outcome, unpack
+from forestcoll_cli.support.errors import InfeasibleError
 
 _WANTED_INSTRUCTIONS = 1_000_000
 _MOST_INSTRUCTIONS = 10_000_000

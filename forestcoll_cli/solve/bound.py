@@ -1,17 +1,15 @@
 """The bound on a collective's throughput, and the bottleneck that sets it."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
 from math import lcm
-from typing import Unpack
 
-from forestcoll_cli.collectives import Collective, Flow, in_series
-from forestcoll_cli.forest.job import Job, JobFlags, make_job
-from forestcoll_cli.forest.process_groups import parse_groups
-from forestcoll_cli.solve.search import Search
-from forestcoll_cli.solve.wording import cut_in_words
+from forestcoll_cli.ir.collectives import Collective, Flow, in_series
+from forestcoll_cli.ir.job import Job
+from forestcoll_cli.solve.analysis.bottlenecks import cut_in_words
+from forestcoll_cli.solve.optimality.search import Search
 from forestcoll_cli.topology.model import Topology
 
 
@@ -134,24 +132,3 @@ def has_two_way_links(topology: Topology) -> bool:
     """Whether every link has its like in the other direction."""
     speeds = topology.bandwidths
     return all(speeds.get((target, source)) == speed for (source, target), speed in speeds.items())
-
-
-def find_bound(
-    topology: Topology,
-    collective: str = "allgather",
-    *,
-    groups: Sequence[str] = (),
-    **flags: Unpack[JobFlags],
-) -> Bound:
-    """The bound for `collective`, which may be spelled in any of the usual ways.
-
-    The keywords are the flags of `forestcoll bound`: `root`, `shards`, `matrix`, `sends`, `groups`.
-    """
-    # Imported here, since the solvers build on this module.
-    from forestcoll_cli.solve.problem import pose
-
-    if groups:
-        from forestcoll_cli.solve.concurrent import share_links
-
-        return share_links(topology, parse_groups(topology, collective, groups, **flags)).bound
-    return pose(topology, make_job(topology.gpu_count, collective, **flags)).bound

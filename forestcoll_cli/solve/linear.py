@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from forestcoll_cli.errors import InfeasibleError
-from forestcoll_cli.forest.certificate import LONGEST
+from forestcoll_cli.ir.forest.certificate import LONGEST
+from forestcoll_cli.support.errors import InfeasibleError
 from forestcoll_cli.topology.model import Topology
 
 Floats = NDArray[np.float64]

@@ -7,7 +7,7 @@ from functools import cache
 from hashlib import blake2b
 from typing import NamedTuple
 
-from forestcoll_cli.solve.kernels import kernels_for
+from forestcoll_cli.solve.kernels.dispatch import kernels_for
 
 _CUTS_PER_CHECK = 64
 

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
-from forestcoll_cli.collectives import Collective
-from forestcoll_cli.forest.job import Job
-from forestcoll_cli.forest.model import Forest
-from forestcoll_cli.solve.bound import Bound, Passes
+from forestcoll_cli.ir.forest.model import Forest
+from forestcoll_cli.ir.job import Job
+from forestcoll_cli.solve.bound import Bound
 from forestcoll_cli.solve.shapes import Shape
 from forestcoll_cli.topology.model import Topology
 
@@ -63,22 +62,3 @@ class Problem(ABC):
     def obstacle(self, trees: int) -> str:
         """What can keep a forest below `algbw_with`, in words that "costs" can follow."""
         return "A runtime takes only the shortest routes, and in a box only its links. That"
-
-
-def pose(topology: Topology, job: Job, runtime_routes: bool = False) -> Problem:
-    # Imported here, since each solver builds on this module.
-    from forestcoll_cli.solve.solver import Solver
-
-    if job.collective is Collective.BARRIER:
-        from forestcoll_cli.solve.barrier import BarrierSolver
-
-        return BarrierSolver(topology, job, runtime_routes)
-    if job.collective.is_personal and job.gpus > 1:
-        from forestcoll_cli.solve.paths.solver import PathSolver
-
-        return PathSolver(topology, job, runtime_routes)
-    if job.collective is Collective.ALLREDUCE and job.gpus > 1:
-        from forestcoll_cli.solve.allreduce import AllreduceSolver
-
-        return AllreduceSolver(Passes(topology, job), runtime_routes)
-    return Solver(Passes(topology, job), runtime_routes)

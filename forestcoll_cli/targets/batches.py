@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from forestcoll_cli.columns import Column, Mask
+from forestcoll_cli.ir.program import Operands, Ops, Program, Role
+from forestcoll_cli.support.columns import Column, Mask
 from forestcoll_cli.targets.findings import Faults, Findings
-from forestcoll_cli.targets.program import Operands, Ops, Program, Role
 
 _BATCH_OPS = 1 << 16
 _FAR = 1 << 29

@@ -7,7 +7,7 @@ from enum import StrEnum
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from forestcoll_cli.columns import Column, Mask
+    from forestcoll_cli.support.columns import Column, Mask
 
 MOST_OF_A_KIND = 5
 

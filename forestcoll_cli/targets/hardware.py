@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from fractions import Fraction
 
-from forestcoll_cli.errors import InfeasibleError
+from forestcoll_cli.support.errors import InfeasibleError
 from forestcoll_cli.targets.runtimes import PlanRuntime, Runtime
 from forestcoll_cli.targets.target import target_of
+from forestcoll_cli.topology.edit import rewired
 from forestcoll_cli.topology.exits import nics_of_ranks, without_idle_nics
 from forestcoll_cli.topology.model import Link, Nic, Topology
 from forestcoll_cli.topology.reach import find_islands
-from forestcoll_cli.topology.surgery import rewired
 
 NVLINK_BETWEEN_HOSTS = ("mscclpp", "msccl-azure")
 """The runtimes that can address the memory of a GPU in another host."""

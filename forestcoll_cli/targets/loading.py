@@ -8,15 +8,15 @@ from pathlib import Path
 from stat import S_ISREG
 from typing import BinaryIO, TypeVar
 
-from forestcoll_cli.errors import InputError
-from forestcoll_cli.targets import bounds
+from forestcoll_cli.ir.program import Program
+from forestcoll_cli.support.errors import InputError
+from forestcoll_cli.support.units import format_size
+from forestcoll_cli.targets import read_limits as bounds
 from forestcoll_cli.targets.msccl.read import Algorithm, read_xml
 from forestcoll_cli.targets.mscclpp.ranks import merge, rank_files
 from forestcoll_cli.targets.mscclpp.read import PlanFile, plan_of, read_plan_file
 from forestcoll_cli.targets.mscclpp.rules import Plan
-from forestcoll_cli.targets.program import Program
 from forestcoll_cli.targets.runtimes import RUNTIMES, PlanRuntime, Runtime, XmlRuntime
-from forestcoll_cli.units import format_size
 
 R = TypeVar("R", XmlRuntime, PlanRuntime)
 

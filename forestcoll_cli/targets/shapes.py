@@ -2,8 +2,8 @@
 
 from collections import Counter
 
+from forestcoll_cli.ir.program import Sends, Shape
 from forestcoll_cli.targets.findings import FaultError, Kind
-from forestcoll_cli.targets.program import Sends, Shape
 
 ROOTED = frozenset({"broadcast", "reduce", "gather", "scatter"})
 PER_SHARD = frozenset({"gather", "scatter"})

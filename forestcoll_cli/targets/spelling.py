@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from forestcoll_cli.columns import Column, Mask, run_starts, spread
-from forestcoll_cli.native import load_native
-from forestcoll_cli.targets.program import Program
+from forestcoll_cli.ir.program import Program
+from forestcoll_cli.support.columns import Column, Mask, run_starts, spread
+from forestcoll_cli.support.native import load_native
 
 LETTERS = np.frombuffer(b"ioss", np.uint8)
 """Of each Buffer, for `%c`."""

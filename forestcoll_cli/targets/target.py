@@ -4,13 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from forestcoll_cli.collectives import Collective
+from forestcoll_cli.ir.collectives import Collective
 from forestcoll_cli.targets.findings import Finding
 from forestcoll_cli.targets.runtimes import GIB, Runtime, XmlRuntime
 
 if TYPE_CHECKING:
-    from forestcoll_cli.forest.job import Job
-    from forestcoll_cli.targets.program import Program
+    from forestcoll_cli.ir.job import Job
+    from forestcoll_cli.ir.program import Program
     from forestcoll_cli.topology.model import Topology
 
 MORE_THAN_ANY_GPU = 288 * GIB

@@ -6,8 +6,8 @@ from fractions import Fraction
 from functools import cache
 from typing import NamedTuple
 
+from forestcoll_cli.topology.edit import rewired
 from forestcoll_cli.topology.model import Nic, Role, Topology
-from forestcoll_cli.topology.surgery import rewired
 
 Path = tuple[int, ...]
 """Switches, from the one beside a GPU to the first that is outside its box."""

@@ -3,20 +3,19 @@
 import os
 from pathlib import Path
 
-from forestcoll_cli.collector import collector_paused
-from forestcoll_cli.errors import InfeasibleError, InputError
-from forestcoll_cli.text import read_text
-from forestcoll_cli.topology.box import build_box
-from forestcoll_cli.topology.changes import ChangeError, Changes, apply_changes
-from forestcoll_cli.topology.cluster import Blame, wire_cluster, wire_lone_box
-from forestcoll_cli.topology.cluster_spec import ClusterSpec
-from forestcoll_cli.topology.document import Place, Value, parse_yaml
-from forestcoll_cli.topology.fields import keys_of, suggest, validate
-from forestcoll_cli.topology.graph import Graph
+from forestcoll_cli.support.errors import InfeasibleError, InputError
+from forestcoll_cli.support.text import read_text
+from forestcoll_cli.topology.build.box import build_box
+from forestcoll_cli.topology.build.builder import Wiring
+from forestcoll_cli.topology.build.changes import ChangeError, Changes, apply_changes
+from forestcoll_cli.topology.build.cluster import Blame, wire_cluster, wire_lone_box
+from forestcoll_cli.topology.build.graph import Graph
+from forestcoll_cli.topology.language.cluster_spec import ClusterSpec
+from forestcoll_cli.topology.language.document import Place, Value, parse_yaml
+from forestcoll_cli.topology.language.graph_spec import BoxFile, GraphFile
+from forestcoll_cli.topology.language.values import keys_of, suggest, validate
 from forestcoll_cli.topology.model import Topology
 from forestcoll_cli.topology.reach import find_stranded_gpu
-from forestcoll_cli.topology.spec import BoxFile, GraphFile
-from forestcoll_cli.topology.wiring import Wiring
 
 
 def load_topology(path: str | os.PathLike[str]) -> Topology:
@@ -32,8 +31,7 @@ def parse_topology(text: str, name: str = "<text>") -> Topology:
 
     Errors cite that file, a box file is looked for beside it, and its stem is the default name.
     """
-    with collector_paused():
-        return build_topology(parse_yaml(text, name), Place(name, text))
+    return build_topology(parse_yaml(text, name), Place(name, text))
 
 
 def build_topology(data: Value, place: Place) -> Topology:

@@ -65,7 +65,7 @@ class Nic(NamedTuple):
         return self.id.rpartition("/")[2]
 
 
-class Seating(list[int]):
+class BoxNumbers(list[int]):
     """For each rank the number of its box, with the number of its host in `hosts`."""
 
     hosts: list[int]
@@ -105,9 +105,9 @@ class Topology:
         return boxes
 
     @cached_property
-    def box_numbers(self) -> Seating:
+    def box_numbers(self) -> BoxNumbers:
         """For each rank, the position of its box in `boxes`."""
-        seating = Seating(_numbered(gpu.box for gpu in self.gpus))
+        seating = BoxNumbers(_numbered(gpu.box for gpu in self.gpus))
         seating.hosts = _numbered((gpu.box, gpu.host) for gpu in self.gpus)
         return seating
 

@@ -9,7 +9,7 @@ from collections import defaultdict
 from functools import cache, cached_property
 from typing import NamedTuple
 
-from forestcoll_cli.errors import InfeasibleError
+from forestcoll_cli.support.errors import InfeasibleError
 from forestcoll_cli.topology.exits import Exits, Path
 from forestcoll_cli.topology.model import Role, Topology
 from forestcoll_cli.topology.reach import find_islands

@@ -10,19 +10,19 @@ from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
-from forestcoll_cli.collectives import Collective
-from forestcoll_cli.errors import InfeasibleError, InputError, did_you_mean
-from forestcoll_cli.forest.job import Job, make_job
-from forestcoll_cli.forest.write import FORMAT
+from forestcoll_cli.ir.collectives import Collective
+from forestcoll_cli.ir.forest.write import FORMAT
+from forestcoll_cli.ir.job import Job, make_job
 from forestcoll_cli.solve.bound import Bound
-from forestcoll_cli.solve.problem import pose
+from forestcoll_cli.solve.solvers import solver_for
+from forestcoll_cli.support.errors import InfeasibleError, InputError, did_you_mean
 from forestcoll_cli.targets.findings import Finding, Kind
 from forestcoll_cli.targets.runtimes import RUNTIMES
 from forestcoll_cli.targets.target import target_of
 from forestcoll_cli.topology.fingerprint import fingerprint
 from forestcoll_cli.topology.model import Topology
 from forestcoll_cli.topology.routing import Loads, Routing
-from forestcoll_cli.verify.forest import Proof, proofs, verify_forest_file
+from forestcoll_cli.verify.forests.file import Proof, proofs, verify_forest_file
 from forestcoll_cli.verify.runtime_file import verify_runtime_file
 from forestcoll_cli.verify.stamp import read_stamp
 from forestcoll_cli.verify.verdict import Verdict
@@ -211,7 +211,7 @@ def _report_runtime_file(verdict: Verdict, topology: Topology | None, root: int 
 
 def _bound(topology: Topology, job: Job) -> Bound | None:
     try:
-        return pose(topology, job).bound
+        return solver_for(topology, job).bound
     except InfeasibleError:
         return None  # A file is no less sound for its bound being too hard to find.
 

@@ -4,17 +4,17 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from forestcoll_cli.errors import InputError
+from forestcoll_cli.ir.program import Opcode, Program, Shape
+from forestcoll_cli.support.errors import InputError
 from forestcoll_cli.targets.findings import Finding, Findings
 from forestcoll_cli.targets.loading import load, load_rank, runtimes_of
 from forestcoll_cli.targets.mscclpp.ranks import differences, rank_files
 from forestcoll_cli.targets.mscclpp.rules import Plan, unwritten_plan
-from forestcoll_cli.targets.program import Opcode, Program, Shape
 from forestcoll_cli.targets.runtimes import PlanRuntime, Runtime, XmlRuntime
-from forestcoll_cli.verify.plan_file import judge_plan
-from forestcoll_cli.verify.proof import Proof, TooLargeError, check_counts, prove
+from forestcoll_cli.verify.proof.prover import Proof, TooLargeError, check_counts, prove
+from forestcoll_cli.verify.static.plan import judge_plan
+from forestcoll_cli.verify.static.xml import judge_unwritten_xml, judge_xml
 from forestcoll_cli.verify.verdict import IN_PLACE, Request, Support, Verdict
-from forestcoll_cli.verify.xml_file import judge_unwritten_xml, judge_xml
 
 _UNKNOWN_SHAPE = Shape("unknown", 0, 0, 0)
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from forestcoll_cli.columns import Column
+from forestcoll_cli.ir.program import Buffer, Opcode, Program, Role, Via
+from forestcoll_cli.support.columns import Column
 from forestcoll_cli.targets.batches import Batch, batches
-from forestcoll_cli.targets.program import Buffer, Opcode, Program, Role, Via
 from forestcoll_cli.targets.runtimes import PAYLOAD
 from forestcoll_cli.topology.traffic import Traffic
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from forestcoll_cli.ir.program import Program, Shape, Sizes
 from forestcoll_cli.targets.findings import Finding, Findings, Kind
-from forestcoll_cli.targets.program import Program, Shape, Sizes
 from forestcoll_cli.targets.runtimes import Runtime
 from forestcoll_cli.topology.traffic import Traffic
 from forestcoll_cli.verify.traffic import traffic_of

@@ -9,7 +9,7 @@ from schedules import stars_of
 
 from forestcoll_cli import parse_topology
 from forestcoll_cli.baselines.catalogue import baseline_schedule
-from forestcoll_cli.collectives import Collective, Flow
+from forestcoll_cli.ir.collectives import Collective, Flow
 from forestcoll_cli.topology.routing import Routing
 
 

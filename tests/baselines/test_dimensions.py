@@ -16,8 +16,8 @@ from clusters import both_ways, graph, preset, torus, without_nic
 
 from forestcoll_cli import InfeasibleError, parse_topology
 from forestcoll_cli.baselines import hierarchical
-from forestcoll_cli.baselines.job import Job
-from forestcoll_cli.collectives import Collective, Flow
+from forestcoll_cli.baselines.request import Job
+from forestcoll_cli.ir.collectives import Collective, Flow
 from forestcoll_cli.topology.routing import Routing
 
 SIZE = 64 * 10**6

@@ -16,10 +16,10 @@ from baselines.judges import (
 from clusters import both_ways, graph, leaf_spine, preset, random_graph, torus, without_nic
 
 from forestcoll_cli import InfeasibleError, parse_topology
-from forestcoll_cli.baselines.job import Job
+from forestcoll_cli.baselines.request import Job
 from forestcoll_cli.baselines.ring import pipelined
-from forestcoll_cli.baselines.ring_search import find_rings
-from forestcoll_cli.collectives import Collective
+from forestcoll_cli.baselines.rings.search import find_rings
+from forestcoll_cli.ir.collectives import Collective
 
 GB = 10**9
 

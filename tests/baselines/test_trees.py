@@ -18,10 +18,10 @@ from clusters import preset, torus, without_nic
 from schedules import stars_of
 
 from forestcoll_cli import InfeasibleError
-from forestcoll_cli.baselines.job import Edge, Job
+from forestcoll_cli.baselines.request import Edge, Job
 from forestcoll_cli.baselines.tree import binary_trees, chained_trees, pipelined
-from forestcoll_cli.collectives import Collective, Flow
-from forestcoll_cli.lower.schedule import Medium
+from forestcoll_cli.ir.collectives import Collective, Flow
+from forestcoll_cli.ir.schedule import Medium
 
 GB = 10**9
 

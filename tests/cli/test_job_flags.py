@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from forestcoll_cli.cli.main import run
-from forestcoll_cli.forest.sizes import read_matrix
+from forestcoll_cli.ir.size_files import read_matrix
 
 ROOT = Path(__file__).parents[2]
 PAGE = (ROOT / "docs/collectives.md").read_text()

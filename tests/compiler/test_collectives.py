@@ -20,7 +20,7 @@ from forestcoll_cli import (
 )
 from forestcoll_cli.compiler.compilation import compile_bands
 from forestcoll_cli.simulate.files import FileSimulator
-from forestcoll_cli.topology.surgery import job_of
+from forestcoll_cli.topology.edit import job_of
 
 ROOTED = ["broadcast", "reduce", "gather", "scatter"]
 KIB, MIB = 1 << 10, 1 << 20

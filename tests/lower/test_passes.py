@@ -11,9 +11,11 @@ from clusters import preset, random_graph, without_nic
 from schedules import stars_of
 
 from forestcoll_cli import Options
-from forestcoll_cli.collectives import Flow
 from forestcoll_cli.compiler import coarse
-from forestcoll_cli.forest.job import make_job
+from forestcoll_cli.ir.collectives import Flow
+from forestcoll_cli.ir.job import make_job
+from forestcoll_cli.ir.program import Buffer, Opcode, Role
+from forestcoll_cli.ir.schedule import Delivery, Medium
 from forestcoll_cli.lower.buffers import shape_for
 from forestcoll_cli.lower.chunk import cut_into_chunks, subdivided
 from forestcoll_cli.lower.code import NO_OPERAND, STAGING
@@ -22,16 +24,14 @@ from forestcoll_cli.lower.header import claim_sizes, header_for
 from forestcoll_cli.lower.multicast import Abilities, use_multicast
 from forestcoll_cli.lower.order import order
 from forestcoll_cli.lower.pipeline import lower
-from forestcoll_cli.lower.schedule import Delivery, Medium
 from forestcoll_cli.lower.scratch import allocate_scratch
 from forestcoll_cli.lower.select import select_instructions
 from forestcoll_cli.lower.settings import LimitError, Settings
 from forestcoll_cli.lower.streams import least_blocks
 from forestcoll_cli.lower.synchronise import synchronise
 from forestcoll_cli.lower.thread_blocks import assign_thread_blocks
-from forestcoll_cli.solve.problem import pose
 from forestcoll_cli.solve.shapes import Pattern, Shape
-from forestcoll_cli.targets.program import Buffer, Opcode, Role
+from forestcoll_cli.solve.solvers import solver_for
 from forestcoll_cli.targets.runtimes import RUNTIMES
 from forestcoll_cli.targets.target import target_of
 from forestcoll_cli.topology.routing import Routing
@@ -51,7 +51,7 @@ NVLS = Abilities(frozenset(Flow), 9)
 def chunked(cluster, collective):
     topology = CLUSTERS[cluster]
     job = make_job(topology.gpu_count, collective)
-    forest, trees = pose(topology, job, True).solve(1, [DOUBLING])
+    forest, trees = solver_for(topology, job, True).solve(1, [DOUBLING])
     return cut_into_chunks(forest, topology, trees, trees * topology.gpu_count)
 
 
@@ -96,7 +96,7 @@ def test_chunk_keeps_only_the_symmetry_that_takes_boxes_to_boxes():
     assert chunked("alike", "allgather").period == 8
     assert chunked("damaged", "allgather").copies == 1
     one_box = preset("dgx-h100")
-    forest, _ = pose(one_box, make_job(8, "allgather"), True).solve(1, [DOUBLING])
+    forest, _ = solver_for(one_box, make_job(8, "allgather"), True).solve(1, [DOUBLING])
     assert forest.phases[0].symmetries and cut_into_chunks(forest, one_box, 1, 8).copies == 1
 
 
@@ -116,7 +116,7 @@ def test_merge_moves_neighbours_together_and_does_the_collective(collective, bui
 @pytest.mark.parametrize("boxes", [1, 4])
 def test_multicast_keeps_the_result_and_unforced_costs_nothing(collective, boxes):
     topology = preset("dgx-h100", boxes)
-    forest, _ = pose(topology, make_job(8 * boxes, collective), True).solve(1, [DOUBLING])
+    forest, _ = solver_for(topology, make_job(8 * boxes, collective), True).solve(1, [DOUBLING])
     plain, routing = cut_into_chunks(forest, topology, 1, 8 * boxes), Routing(topology)
     forced, free = (use_multicast(plain, routing, NVLS, force) for force in (True, False))
     assert forced.nvls_flows and Medium.BOX not in forced.transfers.medium

@@ -1,6 +1,6 @@
 """Writes logs in the layout of nccl-tests."""
 
-from forestcoll_cli.collectives import Collective
+from forestcoll_cli.ir.collectives import Collective
 
 PROGRAMS = {"allreduce": "all_reduce", "allgather": "all_gather", "reducescatter": "reduce_scatter"}
 

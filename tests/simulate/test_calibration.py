@@ -8,10 +8,10 @@ from click.testing import CliRunner
 from simulate.logs import log_of
 
 from forestcoll_cli import Options, compile_collective, parse_topology
-from forestcoll_cli.cli.simulate import simulate
-from forestcoll_cli.simulate.calibration import calibrate
+from forestcoll_cli.cli.commands.simulate import simulate
 from forestcoll_cli.simulate.files import FileSimulator
-from forestcoll_cli.simulate.stock import Stock
+from forestcoll_cli.simulate.measured.calibration import calibrate
+from forestcoll_cli.simulate.nccl.stock import Stock
 
 BOX = """
 box:

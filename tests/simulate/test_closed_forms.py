@@ -9,11 +9,9 @@ from baselines.judges import one_switch, schedule_of
 
 from forestcoll_cli import parse_topology
 from forestcoll_cli.baselines import hierarchical, ring, themis
-from forestcoll_cli.baselines.job import Job
-from forestcoll_cli.collectives import Collective
-from forestcoll_cli.simulate.simulator import Simulator
-from forestcoll_cli.simulate.stock_programs import ring_program
-from forestcoll_cli.targets.program import (
+from forestcoll_cli.baselines.request import Job
+from forestcoll_cli.ir.collectives import Collective
+from forestcoll_cli.ir.program import (
     Blocks,
     Buffer,
     Gpus,
@@ -25,6 +23,8 @@ from forestcoll_cli.targets.program import (
     Role,
     Shape,
 )
+from forestcoll_cli.simulate.nccl.programs import ring_program
+from forestcoll_cli.simulate.simulator import Simulator
 from forestcoll_cli.topology.timing import Timing
 
 GB = 10**9

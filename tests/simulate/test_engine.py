@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from forestcoll_cli.simulate import simulator
 from forestcoll_cli.simulate.costs import pools_of
-from forestcoll_cli.simulate.tape import Cause, Code, Job, Loop, Path, Tape, instruction
-from forestcoll_cli.simulate.twins import engine
+from forestcoll_cli.simulate.engine.bytecode import Cause, Code, Job, Loop, Path, Tape, instruction
+from forestcoll_cli.simulate.engine.reference import engine
 
 CHUNK = 1e6
 LINKS = 4

@@ -5,8 +5,8 @@ from baselines.judges import one_switch
 from simulate.logs import log_of
 
 from forestcoll_cli import InputError
-from forestcoll_cli.collectives import Collective
-from forestcoll_cli.simulate.measurements import MOST_SIZES, read_measurements
+from forestcoll_cli.ir.collectives import Collective
+from forestcoll_cli.simulate.measured.measurements import MOST_SIZES, read_measurements
 
 TIMES = {1024: 21.5e-6, 1 << 20: 60e-6, 1 << 30: 0.025}
 LOG = log_of(TIMES)

@@ -7,8 +7,8 @@ from baselines.judges import dgx1, one_switch, small_boxes
 from clusters import preset
 
 from forestcoll_cli import InfeasibleError, InputError
-from forestcoll_cli.simulate import stock
-from forestcoll_cli.simulate.stock import Stock
+from forestcoll_cli.simulate.nccl import stock
+from forestcoll_cli.simulate.nccl.stock import Stock
 
 MIB, GIB = 1 << 20, 1 << 30
 RINGS = ["allgather", "reducescatter", "allreduce", "broadcast", "reduce"]

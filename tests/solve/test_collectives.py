@@ -11,17 +11,17 @@ from clusters import both_ways, graph, preset, random_graph, torus, without_nic
 from deliveries import Oracle, blocks_of, brute_force_cut, shares_of, solved, written
 
 from forestcoll_cli import InfeasibleError, find_bound, verify_file
-from forestcoll_cli.collectives import Collective
-from forestcoll_cli.forest.certificate import cheapest_arborescences
-from forestcoll_cli.forest.job import make_job
+from forestcoll_cli.ir.collectives import Collective
+from forestcoll_cli.ir.forest.certificate import cheapest_arborescences
+from forestcoll_cli.ir.job import make_job
 from forestcoll_cli.solve.bound import Passes
+from forestcoll_cli.solve.collectives.spanning import Solver
 from forestcoll_cli.solve.paths import flow, symmetry
-from forestcoll_cli.solve.problem import pose
-from forestcoll_cli.solve.relays import plan_relays
 from forestcoll_cli.solve.shapes import Pattern, Shape
-from forestcoll_cli.solve.solver import Solver
+from forestcoll_cli.solve.solvers import solver_for
+from forestcoll_cli.solve.splitting.relays import plan_relays
+from forestcoll_cli.topology.edit import job_of
 from forestcoll_cli.topology.routing import Routing
-from forestcoll_cli.topology.surgery import job_of
 from forestcoll_cli.topology.traffic import Traffic
 
 RING = graph(8, 0, both_ways({(rank, (rank + 1) % 8): 1 for rank in range(8)}))
@@ -77,7 +77,7 @@ def test_broadcast_and_reduce_meet_the_least_max_flow(seed, tmp_path):
 @pytest.mark.parametrize(("boxes", "depth"), [(4, 7), (16, 11), (73, 12)])
 def test_a_broadcast_at_full_rate_is_much_shallower_than_a_ring(boxes, depth):
     topology = preset("dgx-h100", boxes, "{kind: rail-only}")
-    problem = pose(topology, make_job(8 * boxes, "broadcast", root=11))
+    problem = solver_for(topology, make_job(8 * boxes, "broadcast", root=11))
     forest = problem.solve(None, [Shape(Pattern.DOUBLING)]).forest
     assert forest.algbw(topology) == 400 and forest.depth <= depth
 
@@ -229,7 +229,7 @@ def test_two_spare_gpus_do_not_halve_allreduce(tmp_path):
 def test_allreduce_keeps_the_simple_forest_where_it_is_as_good():
     shapes = [Shape(Pattern.RING)]
     simple = Solver(Passes(RAILS, make_job(24, "allreduce"))).solve(1, shapes).forest
-    forest = pose(RAILS, make_job(24, "allreduce")).solve(1, shapes).forest
+    forest = solver_for(RAILS, make_job(24, "allreduce")).solve(1, shapes).forest
     assert forest.routes == simple.routes and forest.link_loads() == simple.link_loads()
 
 
@@ -258,7 +258,7 @@ def test_cheapest_arborescences_agree_with_networkx(seed):
     ],
 )
 def test_a_barrier_takes_few_rounds_and_holds_everyone(topology, least, most, tmp_path):
-    problem = pose(topology, make_job(topology.gpu_count, "barrier"), runtime_routes=True)
+    problem = solver_for(topology, make_job(topology.gpu_count, "barrier"), runtime_routes=True)
     planned, document = written(problem, tmp_path)
     assert problem.bound.rounds == least <= planned.depth <= most
     heard = {gpu: {gpu} for gpu in document["ranks"]}
@@ -272,7 +272,7 @@ def test_a_barrier_takes_few_rounds_and_holds_everyone(topology, least, most, tm
 
 @pytest.mark.parametrize("collective", Collective)
 def test_one_gpu_has_nothing_to_do(collective, tmp_path):
-    problem = pose(lone := graph(1, 0, {}), make_job(1, collective))
+    problem = solver_for(lone := graph(1, 0, {}), make_job(1, collective))
     assert problem.bound.algbw is written(problem, tmp_path)[0].algbw is None
     assert verify_file(tmp_path / "forest.json", lone).ok
 
@@ -293,7 +293,7 @@ def test_one_gpu_has_nothing_to_do(collective, tmp_path):
 @pytest.mark.parametrize("topology", [RAILS, without_nic(preset("dgx-h100", 3), 11)])
 def test_forests_for_a_runtime_keep_to_its_routes(topology, collective, trees, flags, pattern):
     job = make_job(topology.gpu_count, collective, **flags)
-    problem, routing = pose(topology, job, runtime_routes=True), Routing(topology)
+    problem, routing = solver_for(topology, job, runtime_routes=True), Routing(topology)
     forest, count = problem.solve(trees, [Shape(pattern)])
     forest, traffic = forest.expanded(), Traffic()
     if job.collective.is_personal:

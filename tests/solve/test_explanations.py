@@ -11,9 +11,9 @@ from clusters import both_ways, brute_force_algbw, graph, preset, random_graph, 
 
 from forestcoll_cli import InfeasibleError, find_bound, parse_topology
 from forestcoll_cli.cli.main import run
-from forestcoll_cli.solve import failures
-from forestcoll_cli.solve.failures import rank_failures
-from forestcoll_cli.solve.upgrades import find_upgrades
+from forestcoll_cli.solve.analysis import failures
+from forestcoll_cli.solve.analysis.failures import rank_failures
+from forestcoll_cli.solve.analysis.upgrades import find_upgrades
 
 
 def upgrades_of(topology):

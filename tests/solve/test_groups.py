@@ -9,10 +9,10 @@ from clusters import both_ways, graph, preset, without_nic
 from deliveries import Oracle, algbw_of, judge, written
 
 from forestcoll_cli import InfeasibleError, InputError, find_bound, verify_file
-from forestcoll_cli.forest.process_groups import parse_groups
-from forestcoll_cli.solve.concurrent import share_links
-from forestcoll_cli.solve.problem import pose
+from forestcoll_cli.ir.process_groups import parse_groups
+from forestcoll_cli.solve.collectives.concurrent import share_links
 from forestcoll_cli.solve.shapes import Pattern, Shape
+from forestcoll_cli.solve.solvers import solver_for
 
 BOXES = preset("dgx-a100", 2)
 
@@ -21,7 +21,7 @@ def together(topology, sharing, folder):
     """The rate of all the groups' files at once, each of which verifies on the whole cluster."""
     loads, own = Counter(), []
     for part in sharing.parts:
-        planned, document = written(pose(part.topology, part.job), folder, of_group=True)
+        planned, document = written(solver_for(part.topology, part.job), folder, of_group=True)
         assert document["ranks"] == [topology.gpus[rank].id for rank in part.ranks]
         assert verify_file(folder / "forest.json", topology).ok
         loads.update(judge(document))
@@ -59,7 +59,7 @@ def test_random_groups_meet_the_programme(seed, tmp_path):
 @pytest.mark.parametrize("specs", [["boxes", "all"], ["allreduce:boxes", "alltoall:rails", "all"]])
 def test_slices_for_a_runtime_suit_a_few_trees(specs):
     sharing = share_links(BOXES, parse_groups(BOXES, "allgather", specs), runtime_routes=True)
-    problems = (pose(part.topology, part.job, runtime_routes=True) for part in sharing.parts)
+    problems = (solver_for(part.topology, part.job, runtime_routes=True) for part in sharing.parts)
     loads = [each.solve(8, [Shape(Pattern.RING)]).forest.link_loads() for each in problems]
     assert 0.9 * sharing.bound.algbw <= sharing.algbw(loads) <= sharing.bound.algbw
 

@@ -6,7 +6,8 @@ from clusters import forest_document, leaf_spine, preset, random_graph, torus, w
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from forestcoll_cli.solve import broadcast, kernels
+from forestcoll_cli.solve.collectives import broadcast
+from forestcoll_cli.solve.kernels import dispatch as kernels
 
 needs_native = pytest.mark.skipif(not kernels.NATIVE, reason="the native module was not built")
 

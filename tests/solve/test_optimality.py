@@ -16,7 +16,7 @@ from clusters import (
 from deliveries import solved
 
 from forestcoll_cli import find_bound
-from forestcoll_cli.solve import broadcast
+from forestcoll_cli.solve.collectives import broadcast
 
 
 def small_graph(seed, **flags):

@@ -17,7 +17,8 @@ from clusters import (
 
 from forestcoll_cli import InfeasibleError, Options, compile_collective, parse_topology, verify_file
 from forestcoll_cli.compiler import forest_target
-from forestcoll_cli.solve import broadcast, packing
+from forestcoll_cli.solve.collectives import broadcast
+from forestcoll_cli.solve.packing import packer as packing
 from forestcoll_cli.topology.groups import find_groups
 
 

@@ -8,11 +8,11 @@ import pytest
 from verify.algorithms import algorithm, block, fused_ring, split_ring, step
 from verify.plans import NOP, acquire, barrier, meet, move, on, pair, pipeline, plan, port, release
 
+from forestcoll_cli.ir.program import Role
 from forestcoll_cli.targets import spelling
 from forestcoll_cli.targets.loading import parse
 from forestcoll_cli.targets.msccl import write as xml
 from forestcoll_cli.targets.mscclpp import write as plans
-from forestcoll_cli.targets.program import Role
 from forestcoll_cli.targets.runtimes import RUNTIMES
 
 MSCCLPP, MSCCL, RCCL = (RUNTIMES[name] for name in ("mscclpp", "msccl", "rccl"))

@@ -2,7 +2,7 @@
 
 import pytest
 
-from forestcoll_cli.errors import InputError
+from forestcoll_cli.support.errors import InputError
 from forestcoll_cli.topology.load import parse_topology
 
 H100 = "box: dgx-h100\n"

@@ -6,7 +6,7 @@ import pytest
 
 from forestcoll_cli import InfeasibleError, InputError, parse_topology
 from forestcoll_cli.cli.main import run
-from forestcoll_cli.topology.hostlists import expand_hosts
+from forestcoll_cli.topology.language.hostlists import expand_hosts
 
 H100S = "box: dgx-h100\nhosts: n[01-04]\nfabric: {kind: fat-tree, boxes_per_leaf: 2}\n"
 

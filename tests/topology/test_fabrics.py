@@ -6,7 +6,7 @@ from fractions import Fraction
 import networkx as nx
 import pytest
 
-from forestcoll_cli.errors import InputError
+from forestcoll_cli.support.errors import InputError
 from forestcoll_cli.topology.load import load_topology, parse_topology
 
 BOX = """\

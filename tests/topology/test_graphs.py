@@ -7,12 +7,12 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from forestcoll_cli.errors import InputError
-from forestcoll_cli.topology import document
-from forestcoll_cli.topology.flat_yaml import parse_flat_yaml
+from forestcoll_cli.support.errors import InputError
+from forestcoll_cli.topology.language import document
+from forestcoll_cli.topology.language.flat_yaml import parse_flat_yaml
+from forestcoll_cli.topology.language.ranges import count_ids, expand_ids
 from forestcoll_cli.topology.load import parse_topology
 from forestcoll_cli.topology.model import Link, Node
-from forestcoll_cli.topology.ranges import count_ids, expand_ids
 
 FLAT = """\
 name: pair  # of boxes

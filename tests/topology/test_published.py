@@ -9,9 +9,9 @@ import pytest
 import yaml
 
 from forestcoll_cli.cli.main import run
-from forestcoll_cli.topology.box import PRESETS
+from forestcoll_cli.topology.build.box import PRESETS
+from forestcoll_cli.topology.language.schema import topology_schema
 from forestcoll_cli.topology.load import parse_topology
-from forestcoll_cli.topology.schema import topology_schema
 
 ROOT = Path(__file__).parents[2]
 SCHEMA = json.loads((ROOT / "schemas/topology.schema.json").read_text())
@@ -26,7 +26,9 @@ TEXTS = {path.stem: path.read_text() for path in FILES} | {
 
 
 def test_the_schema_is_current():
-    assert topology_schema() == SCHEMA, "regenerate it; see forestcoll_cli/topology/schema.py"
+    assert topology_schema() == SCHEMA, (
+        "regenerate it; see forestcoll_cli/topology/language/schema.py"
+    )
     jsonschema.Draft202012Validator.check_schema(SCHEMA)
 
 

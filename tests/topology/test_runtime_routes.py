@@ -7,7 +7,7 @@ from forestcoll_cli import InfeasibleError, Options, compile_collective, parse_t
 from forestcoll_cli.targets.hardware import describe_nic_lists, usable_by
 from forestcoll_cli.targets.runtimes import RUNTIMES
 from forestcoll_cli.targets.target import target_of
-from forestcoll_cli.topology.box import preset_names
+from forestcoll_cli.topology.build.box import preset_names
 from forestcoll_cli.topology.exits import nics_of_ranks
 from forestcoll_cli.topology.routing import Routing
 from forestcoll_cli.topology.traffic import Traffic

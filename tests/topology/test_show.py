@@ -6,7 +6,7 @@ from textwrap import dedent
 
 from click.testing import CliRunner
 
-from forestcoll_cli.cli.show import show
+from forestcoll_cli.cli.commands.show import show
 
 TOPOLOGIES = Path(__file__).parents[2] / "topologies"
 
@@ -56,7 +56,7 @@ def test_json_tells_unequal_directions_apart(tmp_path):
 def test_libraries_are_imported_only_when_needed():
     script = dedent("""
         import sys
-        import forestcoll_cli.cli.show
+        import forestcoll_cli.cli.commands.show
         assert not {"pydantic", "yaml"} & sys.modules.keys()
         import forestcoll_cli.topology.load
         assert not {"numpy", "rich", "networkx"} & sys.modules.keys()

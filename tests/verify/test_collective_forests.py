@@ -9,8 +9,8 @@ from clusters import both_ways, graph, preset, random_graph
 
 from forestcoll_cli import InputError, Options, verify_file
 from forestcoll_cli.compiler.forest_target import plan_forest
-from forestcoll_cli.forest.job import make_job
-from forestcoll_cli.solve.problem import pose
+from forestcoll_cli.ir.job import make_job
+from forestcoll_cli.solve.solvers import solver_for
 
 RAILS = preset("dgx-a100", 2, "{kind: rail-only}")
 TANGLE = random_graph(2, 5, 2)
@@ -29,7 +29,7 @@ JOBS = {
 @cache
 def text_of(name):
     topology, collective, flags = JOBS[name]
-    problem = pose(topology, make_job(topology.gpu_count, collective, **flags))
+    problem = solver_for(topology, make_job(topology.gpu_count, collective, **flags))
     return b"".join(plan_forest(problem, Options(target="forest")).artifact.content(None))
 
 

@@ -7,7 +7,7 @@ import pytest
 from verify.algorithms import algorithm, fused_ring, swap_allgather
 from verify.plans import box_ring_allreduce, exchange, meet, move, pair, pipeline, port
 
-from forestcoll_cli.errors import InputError
+from forestcoll_cli.support.errors import InputError
 from forestcoll_cli.verify.runtime_file import verify_runtime_file
 
 XML = swap_allgather()

@@ -4,8 +4,8 @@ import networkx as nx
 import numpy as np
 import pytest
 
-from forestcoll_cli.verify import order as order_module
-from forestcoll_cli.verify.order import Order
+from forestcoll_cli.verify.proof import happens_before as order_module
+from forestcoll_cli.verify.proof.happens_before import Order
 
 RANKS, BLOCKS = 2, 4
 

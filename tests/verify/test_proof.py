@@ -19,15 +19,16 @@ from verify.symmetric import (
     two_stage_allgather,
 )
 
-from forestcoll_cli.errors import InputError
-from forestcoll_cli.native import load_native
+from forestcoll_cli.ir.program import Role, Sizes
+from forestcoll_cli.support.errors import InputError
+from forestcoll_cli.support.native import load_native
 from forestcoll_cli.targets.loading import parse
-from forestcoll_cli.targets.program import Role, Sizes
 from forestcoll_cli.targets.runtimes import RUNTIMES
-from forestcoll_cli.verify import execution, proof
-from forestcoll_cli.verify.dataflow import Dataflow
-from forestcoll_cli.verify.interpreter import interpret_in_python
-from forestcoll_cli.verify.period import folded
+from forestcoll_cli.verify.proof import execution
+from forestcoll_cli.verify.proof import prover as proof
+from forestcoll_cli.verify.proof.interpreter import interpret_in_python
+from forestcoll_cli.verify.proof.period import folded
+from forestcoll_cli.verify.proof.values import Dataflow
 
 FAMILIES = {
     "two stages": two_stage_allgather(3, 2),

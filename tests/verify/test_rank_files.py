@@ -5,7 +5,7 @@ from click.testing import CliRunner
 from verify.plans import box_ring_allreduce, exchange, move
 
 from forestcoll_cli import InputError, verify_file
-from forestcoll_cli.cli.verify import verify as command
+from forestcoll_cli.cli.commands.verify import verify as command
 from forestcoll_cli.targets.loading import parse
 from forestcoll_cli.targets.runtimes import RUNTIMES
 from forestcoll_cli.verify.runtime_file import check_rank_file, verify_runtime_file

@@ -6,12 +6,12 @@ import pytest
 from verify.algorithms import algorithm, block, fused_ring, split_ring, step
 from verify.plans import box_ring_allreduce, exchange, move, on, pipeline, port
 
-from forestcoll_cli.native import load_native
+from forestcoll_cli.ir.program import Opcode, Role
+from forestcoll_cli.support.native import load_native
 from forestcoll_cli.targets import batches
 from forestcoll_cli.targets.loading import parse
 from forestcoll_cli.targets.msccl import document as xml
 from forestcoll_cli.targets.mscclpp import document
-from forestcoll_cli.targets.program import Opcode, Role
 from forestcoll_cli.targets.runtimes import RUNTIMES
 from forestcoll_cli.verify.runtime_file import verify_program
 

@@ -11,8 +11,8 @@ from math import inf
 
 from forestcoll_cli.compiler.tuning.space import Space
 from forestcoll_cli.compiler.tuning.trials import Choice, Result, Trials
-from forestcoll_cli.parallel import ordered_map
-from forestcoll_cli.units import format_size
+from forestcoll_cli.support.parallel import ordered_map
+from forestcoll_cli.support.units import format_size
 
 _log = logging.getLogger(__name__)
 _BUDGET = 600_000

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import TypeVar
 
-from forestcoll_cli.collectives import Collective, Flow
 from forestcoll_cli.compiler.candidates import MOST_CHUNKS, NEAR_ENOUGH
 from forestcoll_cli.compiler.tuning.trials import Choice, Result, Source, Trials
+from forestcoll_cli.ir.collectives import Collective, Flow
 from forestcoll_cli.lower.pipeline import MOST_SUBDIVIDED_TRANSFERS, nearest_dividing
 from forestcoll_cli.solve.shapes import Pattern, Shape
 from forestcoll_cli.targets.runtimes import KIB, MIB

@@ -9,20 +9,20 @@ from itertools import islice
 from math import log
 from typing import NamedTuple
 
-from forestcoll_cli.collectives import Flow
 from forestcoll_cli.compiler.backend import Backend
 from forestcoll_cli.compiler.candidates import Candidate, Candidates
-from forestcoll_cli.errors import InfeasibleError
+from forestcoll_cli.ir.collectives import Flow
+from forestcoll_cli.ir.schedule import Schedule
 from forestcoll_cli.lower.chunk import subdivided
 from forestcoll_cli.lower.header import SizeRange
 from forestcoll_cli.lower.pipeline import Lowered
 from forestcoll_cli.lower.regrowth import regrown
-from forestcoll_cli.lower.schedule import Schedule
 from forestcoll_cli.lower.settings import DoesNotFitError, Settings
 from forestcoll_cli.simulate.prediction import Prediction
 from forestcoll_cli.simulate.simulator import Simulator
-from forestcoll_cli.solve.problem import pose
 from forestcoll_cli.solve.shapes import Shape
+from forestcoll_cli.solve.solvers import solver_for
+from forestcoll_cli.support.errors import InfeasibleError
 from forestcoll_cli.targets.runtimes import KIB, PAYLOAD
 
 _UNITS = [16 * KIB << power for power in range(11)]
@@ -68,7 +68,7 @@ class Trials:
 
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
-        problem = pose(backend.delivered.topology, backend.whole.job, runtime_routes=True)
+        problem = solver_for(backend.delivered.topology, backend.whole.job, runtime_routes=True)
         self.candidates = Candidates(problem, backend.options, backend.delivered)
         self.candidate = cache(self._find_candidate)
         self._regrown = lru_cache(maxsize=8)(self._regrow)

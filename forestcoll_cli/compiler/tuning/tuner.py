@@ -13,11 +13,11 @@ from forestcoll_cli.compiler.tuning.bands import Band, choose_bands, edges_of
 from forestcoll_cli.compiler.tuning.search import Search
 from forestcoll_cli.compiler.tuning.space import MOST_HOPS
 from forestcoll_cli.compiler.tuning.trials import Choice, Result, Trials
-from forestcoll_cli.errors import InfeasibleError
-from forestcoll_cli.forest.job import Job
-from forestcoll_cli.parallel import ordered_map
+from forestcoll_cli.ir.job import Job
 from forestcoll_cli.simulate.prediction import Prediction
-from forestcoll_cli.units import format_exact_size
+from forestcoll_cli.support.errors import InfeasibleError
+from forestcoll_cli.support.parallel import ordered_map
+from forestcoll_cli.support.units import format_exact_size
 
 _log = logging.getLogger(__name__)
 _MOST_GPUS_RECHECKED = 64

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from forestcoll_cli.columns import Column, Mask, Table, distinct_rows, packed, spread
+from forestcoll_cli.ir.program import Buffer
 from forestcoll_cli.lower.buffers import Buffers, Places, running_totals
 from forestcoll_cli.lower.code import Dependencies
-from forestcoll_cli.targets.program import Buffer
+from forestcoll_cli.support.columns import Column, Mask, Table, distinct_rows, packed, spread
 
 
 @dataclass(frozen=True, eq=False)

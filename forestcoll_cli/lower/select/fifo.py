@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from forestcoll_cli.columns import group_numbers, occurrences
+from forestcoll_cli.ir.program import Opcode, Role
+from forestcoll_cli.ir.schedule import Medium
 from forestcoll_cli.lower.code import Code, Dependencies, Phase, Side, Tasks
-from forestcoll_cli.lower.schedule import Medium
 from forestcoll_cli.lower.select.dataflow import Accesses, Dataflow
 from forestcoll_cli.lower.select.selector import Op, Selector
-from forestcoll_cli.targets.program import Opcode, Role
+from forestcoll_cli.support.columns import group_numbers, occurrences
 
 
 class FifoSelector(Selector):

@@ -15,8 +15,16 @@ from itertools import pairwise, product
 
 import numpy as np
 
-from forestcoll_cli.collectives import Collective
-from forestcoll_cli.columns import (
+from forestcoll_cli.ir.collectives import Collective
+from forestcoll_cli.ir.program import Buffer, Opcode, Role, Via
+from forestcoll_cli.ir.schedule import Delivery, Medium
+from forestcoll_cli.lower.buffers import Places
+from forestcoll_cli.lower.code import Code, Dependencies, Phase, Side, Tasks
+from forestcoll_cli.lower.order import Ordered
+from forestcoll_cli.lower.select.dataflow import Accesses, Dataflow
+from forestcoll_cli.lower.select.selector import Op, Selector
+from forestcoll_cli.lower.settings import Settings
+from forestcoll_cli.support.columns import (
     Column,
     Mask,
     occurrences,
@@ -25,14 +33,6 @@ from forestcoll_cli.columns import (
     sort_order,
     spread,
 )
-from forestcoll_cli.lower.buffers import Places
-from forestcoll_cli.lower.code import Code, Dependencies, Phase, Side, Tasks
-from forestcoll_cli.lower.order import Ordered
-from forestcoll_cli.lower.schedule import Delivery, Medium
-from forestcoll_cli.lower.select.dataflow import Accesses, Dataflow
-from forestcoll_cli.lower.select.selector import Op, Selector
-from forestcoll_cli.lower.settings import Settings
-from forestcoll_cli.targets.program import Buffer, Opcode, Role, Via
 
 _MOST_KEPT = 16
 """Of a GPU's own chunks, in one task."""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from forestcoll_cli.columns import Column
+from forestcoll_cli.ir.program import Opcode, Role, Via
 from forestcoll_cli.lower.buffers import Buffers, Places
 from forestcoll_cli.lower.code import (
     STAGING,
@@ -20,7 +20,7 @@ from forestcoll_cli.lower.code import (
 from forestcoll_cli.lower.order import Ordered
 from forestcoll_cli.lower.select.dataflow import Accesses, Dataflow
 from forestcoll_cli.lower.settings import Settings
-from forestcoll_cli.targets.program import Opcode, Role, Via
+from forestcoll_cli.support.columns import Column
 
 _NO_ROWS = np.empty(0, np.int32)
 

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from forestcoll_cli.errors import InfeasibleError
-from forestcoll_cli.forest.distances import FAR, Lengths
-from forestcoll_cli.forest.symmetry import Indices
+from forestcoll_cli.ir.forest.distances import FAR, Lengths
+from forestcoll_cli.ir.forest.permutations import Indices
 from forestcoll_cli.solve.linear import Entries, Floats, Positions, Programme
 from forestcoll_cli.solve.paths.graph import Graph
+from forestcoll_cli.support.errors import InfeasibleError
 
 _log = logging.getLogger(__name__)
 _MOST_SEARCHED = 1 << 25

@@ -6,9 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from forestcoll_cli.forest.distances import Arcs, Lengths
-from forestcoll_cli.forest.model import Route
-from forestcoll_cli.forest.symmetry import Indices
+from forestcoll_cli.ir.forest.distances import Arcs, Lengths
+from forestcoll_cli.ir.forest.model import Route
+from forestcoll_cli.ir.forest.permutations import Indices
 from forestcoll_cli.solve.linear import Entries, Floats, Positions
 from forestcoll_cli.topology.model import Topology
 from forestcoll_cli.topology.routing import Routing

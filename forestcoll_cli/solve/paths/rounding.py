@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from forestcoll_cli.forest.symmetry import Indices
+from forestcoll_cli.ir.forest.permutations import Indices
 from forestcoll_cli.solve.linear import Floats, Positions, denominator, summed
 from forestcoll_cli.solve.paths.flow import ConcurrentFlow
 from forestcoll_cli.solve.paths.trees import Path

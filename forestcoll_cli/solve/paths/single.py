@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Iterator
 from fractions import Fraction
 
-from forestcoll_cli.forest.job import Job
-from forestcoll_cli.forest.model import Route
+from forestcoll_cli.ir.forest.model import Route
+from forestcoll_cli.ir.job import Job
+from forestcoll_cli.solve.kernels.reference.cuts import flows_into
 from forestcoll_cli.solve.network import Network
+from forestcoll_cli.solve.optimality.search import Search
 from forestcoll_cli.solve.paths.trees import Path
-from forestcoll_cli.solve.search import Search
-from forestcoll_cli.solve.twins.cuts import flows_into
 from forestcoll_cli.topology.model import Topology
 
 

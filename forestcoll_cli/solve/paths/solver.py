@@ -8,16 +8,16 @@ from itertools import permutations
 
 import numpy as np
 
-from forestcoll_cli.collectives import Flow
-from forestcoll_cli.errors import InfeasibleError
-from forestcoll_cli.forest.certificate import Certificate, cut_algbw, personal_journey, volume
-from forestcoll_cli.forest.distances import Arcs, Lengths
-from forestcoll_cli.forest.job import Job
-from forestcoll_cli.forest.model import Forest, Phase
-from forestcoll_cli.forest.symmetry import Indices, induced_on_pairs, orbits
+from forestcoll_cli.ir.collectives import Flow
+from forestcoll_cli.ir.forest.certificate import Certificate, cut_algbw, personal_journey, volume
+from forestcoll_cli.ir.forest.distances import Arcs, Lengths
+from forestcoll_cli.ir.forest.model import Forest, Phase
+from forestcoll_cli.ir.forest.permutations import Indices, induced_on_pairs, orbits
+from forestcoll_cli.ir.job import Job
+from forestcoll_cli.solve.analysis.bottlenecks import cut_in_words, lengths_in_words
 from forestcoll_cli.solve.bound import Bound
 from forestcoll_cli.solve.linear import check_range, whole_lengths
-from forestcoll_cli.solve.partitions import likely_cuts
+from forestcoll_cli.solve.optimality.partitions import likely_cuts
 from forestcoll_cli.solve.paths.flow import ConcurrentFlow, Demand, NoPathError, Resources
 from forestcoll_cli.solve.paths.graph import Graph
 from forestcoll_cli.solve.paths.rounding import Rounding, exact_chunks
@@ -26,7 +26,7 @@ from forestcoll_cli.solve.paths.symmetry import find_symmetries
 from forestcoll_cli.solve.paths.trees import Path, trees_of
 from forestcoll_cli.solve.problem import NOT_CONNECTED, Problem, Solution
 from forestcoll_cli.solve.shapes import Pattern, Shape
-from forestcoll_cli.solve.wording import cut_in_words, lengths_in_words
+from forestcoll_cli.support.errors import InfeasibleError
 from forestcoll_cli.topology.exits import Exits
 from forestcoll_cli.topology.model import Topology
 from forestcoll_cli.topology.routing import Routing

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from forestcoll_cli.forest.distances import Arcs
-from forestcoll_cli.forest.symmetry import Indices, induced_on_pairs
+from forestcoll_cli.ir.forest.distances import Arcs
+from forestcoll_cli.ir.forest.permutations import Indices, induced_on_pairs
 from forestcoll_cli.solve.linear import Positions
-from forestcoll_cli.solve.translations import digit_shifts
+from forestcoll_cli.solve.packing.translations import digit_shifts
 from forestcoll_cli.topology.exits import Exits
 from forestcoll_cli.topology.model import Topology
 

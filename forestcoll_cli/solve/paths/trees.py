@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from forestcoll_cli.forest.job import Job
-from forestcoll_cli.forest.model import Route, Tree
-from forestcoll_cli.forest.symmetry import Indices, images
+from forestcoll_cli.ir.forest.model import Route, Tree
+from forestcoll_cli.ir.forest.permutations import Indices, images
+from forestcoll_cli.ir.job import Job
 
 _TREES_TRIED = 8
 

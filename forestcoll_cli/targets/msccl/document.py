@@ -2,11 +2,11 @@
 
 from xml.parsers import expat
 
-from forestcoll_cli.errors import InputError
+from forestcoll_cli.ir.program import BUFFER_LETTERS, place_name
+from forestcoll_cli.support.errors import InputError
 from forestcoll_cli.targets.findings import FaultError, Findings, Kind
+from forestcoll_cli.targets.flat_tables import Builder, Field, Flattened, Schema, Type, clipped
 from forestcoll_cli.targets.msccl.syntax import c_integer, check_syntax, reads_as_written
-from forestcoll_cli.targets.program import BUFFER_LETTERS, place_name
-from forestcoll_cli.targets.schema import Builder, Field, Flattened, Schema, Type, clipped
 
 STEP_TYPES = ("nop", "cpy", "re", "s", "r", "rcs", "rrs", "rrc", "rrcs")
 _WORDS = ("type", "srcbuf", "dstbuf")

@@ -4,16 +4,16 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from forestcoll_cli.columns import Column, occurrences, spread
-from forestcoll_cli.errors import InputError
-from forestcoll_cli.targets import bounds
+from forestcoll_cli.ir.program import Gpus, Header, Program, Shape
+from forestcoll_cli.support.columns import Column, occurrences, spread
+from forestcoll_cli.support.errors import InputError
+from forestcoll_cli.targets import read_limits as bounds
 from forestcoll_cli.targets.findings import FaultError, Faults, Findings, Kind
+from forestcoll_cli.targets.flat_tables import Flattened, Rows
 from forestcoll_cli.targets.msccl.document import Integers, parse
 from forestcoll_cli.targets.msccl.rules import Peers, check_algorithm
 from forestcoll_cli.targets.msccl.steps import StepReader
-from forestcoll_cli.targets.program import Gpus, Header, Program, Shape
 from forestcoll_cli.targets.runtimes import FIFO_SLOTS, MIB, XmlRuntime
-from forestcoll_cli.targets.schema import Flattened, Rows
 from forestcoll_cli.targets.shapes import PER_SHARD, shape_of
 
 DEFAULT_MAX_BYTES = 128 * MIB

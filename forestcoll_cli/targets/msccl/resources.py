@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from forestcoll_cli.columns import Column, Mask
+from forestcoll_cli.ir.program import Opcode, Program, Role
+from forestcoll_cli.support.columns import Column, Mask
+from forestcoll_cli.support.units import format_size
 from forestcoll_cli.targets.findings import Finding, Kind
-from forestcoll_cli.targets.program import Opcode, Program, Role
 from forestcoll_cli.targets.runtimes import XmlRuntime
 from forestcoll_cli.targets.target import MORE_THAN_ANY_GPU
-from forestcoll_cli.units import format_size
 
 ELEMENT_BYTES = 4
 """The widest element that a file is sure to serve."""

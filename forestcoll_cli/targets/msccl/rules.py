@@ -5,7 +5,8 @@ from itertools import zip_longest
 
 import numpy as np
 
-from forestcoll_cli.columns import (
+from forestcoll_cli.ir.program import Buffer, Program, Role
+from forestcoll_cli.support.columns import (
     Column,
     Table,
     occurrences,
@@ -17,7 +18,6 @@ from forestcoll_cli.columns import (
     spread,
 )
 from forestcoll_cli.targets.findings import MOST_OF_A_KIND, Faults, Findings, Kind
-from forestcoll_cli.targets.program import Buffer, Program, Role
 from forestcoll_cli.targets.runtimes import XmlRuntime
 
 

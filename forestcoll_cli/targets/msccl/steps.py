@@ -2,12 +2,7 @@
 
 import numpy as np
 
-from forestcoll_cli.columns import Column, Mask, offsets
-from forestcoll_cli.targets.batches import Listed, gather_operands
-from forestcoll_cli.targets.findings import Faults, Findings, Kind
-from forestcoll_cli.targets.msccl.document import SCHEMA, STEP_TYPES
-from forestcoll_cli.targets.msccl.rules import Peers
-from forestcoll_cli.targets.program import (
+from forestcoll_cli.ir.program import (
     BUFFER_LETTERS,
     Blocks,
     Buffer,
@@ -18,8 +13,13 @@ from forestcoll_cli.targets.program import (
     Shape,
     place_name,
 )
+from forestcoll_cli.support.columns import Column, Mask, offsets
+from forestcoll_cli.targets.batches import Listed, gather_operands
+from forestcoll_cli.targets.findings import Faults, Findings, Kind
+from forestcoll_cli.targets.flat_tables import Flattened
+from forestcoll_cli.targets.msccl.document import SCHEMA, STEP_TYPES
+from forestcoll_cli.targets.msccl.rules import Peers
 from forestcoll_cli.targets.runtimes import XmlRuntime
-from forestcoll_cli.targets.schema import Flattened
 
 _FORCED_BREAK = 16
 """A run of merged reductions ends at the block's 16th `re`, and at no other count."""

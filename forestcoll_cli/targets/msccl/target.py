@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from forestcoll_cli.collectives import Collective
-from forestcoll_cli.forest.job import Job
+from forestcoll_cli.ir.collectives import Collective
+from forestcoll_cli.ir.job import Job
+from forestcoll_cli.ir.program import Program
 from forestcoll_cli.targets import hardware
 from forestcoll_cli.targets.findings import Finding
 from forestcoll_cli.targets.msccl import resources, write
-from forestcoll_cli.targets.program import Program
 from forestcoll_cli.targets.runtimes import XmlRuntime
 from forestcoll_cli.targets.shapes import PER_SHARD
 from forestcoll_cli.targets.target import Call, Invocation, Target

@@ -5,8 +5,8 @@ from itertools import chain
 
 import numpy as np
 
-from forestcoll_cli.columns import Column, Mask, offsets, run_starts
-from forestcoll_cli.targets.program import Opcode, Program, Role
+from forestcoll_cli.ir.program import Opcode, Program, Role
+from forestcoll_cli.support.columns import Column, Mask, offsets, run_starts
 from forestcoll_cli.targets.runtimes import XmlRuntime
 from forestcoll_cli.targets.shapes import PER_SHARD
 from forestcoll_cli.targets.spelling import (

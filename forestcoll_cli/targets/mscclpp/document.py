@@ -7,10 +7,18 @@ from typing import Any, BinaryIO, TypeVar
 
 import orjson
 
-from forestcoll_cli.errors import InputError
+from forestcoll_cli.ir.program import BUFFER_LETTERS, Opcode, Via
+from forestcoll_cli.support.errors import InputError
 from forestcoll_cli.targets.findings import MalformedError
-from forestcoll_cli.targets.program import BUFFER_LETTERS, Opcode, Via
-from forestcoll_cli.targets.schema import ABSENT, Builder, Field, Flattened, Schema, Type, clipped
+from forestcoll_cli.targets.flat_tables import (
+    ABSENT,
+    Builder,
+    Field,
+    Flattened,
+    Schema,
+    Type,
+    clipped,
+)
 
 Json = dict[str, Any]
 T = TypeVar("T")

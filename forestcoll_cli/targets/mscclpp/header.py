@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
+from forestcoll_cli.ir.program import Header, Shape
 from forestcoll_cli.targets.findings import FaultError, Findings, Kind, MalformedError
 from forestcoll_cli.targets.mscclpp.document import Json, field, items
-from forestcoll_cli.targets.program import Header, Shape
 from forestcoll_cli.targets.runtimes import PlanRuntime
 from forestcoll_cli.targets.shapes import shape_of
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from forestcoll_cli.columns import Column, group_numbers, run_positions, run_starts, spread
-from forestcoll_cli.targets.program import Buffer, Opcode, Program, Role, Via
+from forestcoll_cli.ir.program import Buffer, Opcode, Program, Role, Via
+from forestcoll_cli.support.columns import Column, group_numbers, run_positions, run_starts, spread
 from forestcoll_cli.targets.spelling import Batch, batches
 
 Group = tuple[tuple[int, ...], int]

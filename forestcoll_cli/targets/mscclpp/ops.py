@@ -5,15 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from forestcoll_cli.columns import Column, Mask, offsets
-from forestcoll_cli.errors import did_you_mean
-from forestcoll_cli.targets.batches import Listed, gather_operands
-from forestcoll_cli.targets.findings import Faults, Kind
-from forestcoll_cli.targets.mscclpp import signatures
-from forestcoll_cli.targets.mscclpp.document import FIRST_OP, FIRST_VIA, OP_NAMES
-from forestcoll_cli.targets.mscclpp.references import References
-from forestcoll_cli.targets.mscclpp.signatures import LOCAL, MOVES, PACKETS, REMOTE, SWITCH
-from forestcoll_cli.targets.program import (
+from forestcoll_cli.ir.program import (
     Blocks,
     Buffer,
     Opcode,
@@ -24,8 +16,16 @@ from forestcoll_cli.targets.program import (
     place_name,
     step_name,
 )
+from forestcoll_cli.support.columns import Column, Mask, offsets
+from forestcoll_cli.support.errors import did_you_mean
+from forestcoll_cli.targets.batches import Listed, gather_operands
+from forestcoll_cli.targets.findings import Faults, Kind
+from forestcoll_cli.targets.flat_tables import ABSENT, Flattened, Rows
+from forestcoll_cli.targets.mscclpp import signatures
+from forestcoll_cli.targets.mscclpp.document import FIRST_OP, FIRST_VIA, OP_NAMES
+from forestcoll_cli.targets.mscclpp.references import References
+from forestcoll_cli.targets.mscclpp.signatures import LOCAL, MOVES, PACKETS, REMOTE, SWITCH
 from forestcoll_cli.targets.runtimes import PlanRuntime
-from forestcoll_cli.targets.schema import ABSENT, Flattened, Rows
 
 IDLE_FLUSH = (
     "A flush with fewer dst_buff entries than channels skips the rest, as the kernel counts "

@@ -7,19 +7,19 @@ from typing import BinaryIO
 
 import numpy as np
 
-from forestcoll_cli.columns import Column, Mask, Table, spread
-from forestcoll_cli.errors import InputError
-from forestcoll_cli.targets import bounds
+from forestcoll_cli.ir.program import Blocks, Gpus, Header, Operands, Ops, Program
+from forestcoll_cli.support.columns import Column, Mask, Table, spread
+from forestcoll_cli.support.errors import InputError
+from forestcoll_cli.targets import read_limits as bounds
 from forestcoll_cli.targets.findings import FaultError, Faults, Findings, Kind, MalformedError
+from forestcoll_cli.targets.flat_tables import ABSENT, Flattened
 from forestcoll_cli.targets.mscclpp import document
 from forestcoll_cli.targets.mscclpp.header import fit_header, read_header
 from forestcoll_cli.targets.mscclpp.ops import OpReader
 from forestcoll_cli.targets.mscclpp.references import References
 from forestcoll_cli.targets.mscclpp.rules import Plan, check_plan
 from forestcoll_cli.targets.mscclpp.wiring import Wiring, check_groups, check_wiring
-from forestcoll_cli.targets.program import Blocks, Gpus, Header, Operands, Ops, Program
 from forestcoll_cli.targets.runtimes import PlanRuntime
-from forestcoll_cli.targets.schema import ABSENT, Flattened
 
 _log = logging.getLogger(__name__)
 _LENGTHS = ("input_chunks", "output_chunks", "scratch_chunks")

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from forestcoll_cli.columns import Column, Mask, occurrences, offsets, spread
+from forestcoll_cli.ir.program import Via
+from forestcoll_cli.support.columns import Column, Mask, occurrences, offsets, spread
 from forestcoll_cli.targets.findings import Faults, Kind
+from forestcoll_cli.targets.flat_tables import ABSENT, Flattened
 from forestcoll_cli.targets.mscclpp.document import FIRST_VIA
 from forestcoll_cli.targets.mscclpp.wiring import Channels, Remotes, SwitchGroup, Wiring, via_name
-from forestcoll_cli.targets.program import Via
 from forestcoll_cli.targets.runtimes import PlanRuntime
-from forestcoll_cli.targets.schema import ABSENT, Flattened
 
 _TYPES = len(Via)
 _MEMORY, _PORT, _SWITCH = Via.MEMORY.value, Via.PORT.value, Via.SWITCH.value

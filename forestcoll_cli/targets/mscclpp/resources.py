@@ -11,12 +11,12 @@ from math import gcd
 
 import numpy as np
 
-from forestcoll_cli.columns import Column, Mask, run_starts
+from forestcoll_cli.ir.program import Buffer, Opcode, Program, Role, Via
+from forestcoll_cli.support.columns import Column, Mask, run_starts
+from forestcoll_cli.support.units import format_size
 from forestcoll_cli.targets.findings import Finding, Kind
-from forestcoll_cli.targets.program import Buffer, Opcode, Program, Role, Via
 from forestcoll_cli.targets.runtimes import MIB, PlanRuntime
 from forestcoll_cli.targets.target import MORE_THAN_ANY_GPU
-from forestcoll_cli.units import format_size
 
 SHARED_ALLOCATION = 128 * MIB
 """An executor's one buffer for all plans with `reuse_resources`."""

@@ -4,14 +4,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from forestcoll_cli.columns import Column, Mask, distinct_rows, spread
-from forestcoll_cli.targets import bounds
+from forestcoll_cli.ir.program import Buffer, Opcode, Program, Role, Via
+from forestcoll_cli.support.columns import Column, Mask, distinct_rows, spread
+from forestcoll_cli.targets import read_limits as bounds
 from forestcoll_cli.targets.batches import Batch, batches
 from forestcoll_cli.targets.findings import Faults, Findings, Kind
 from forestcoll_cli.targets.mscclpp import signatures
 from forestcoll_cli.targets.mscclpp.signatures import LOCAL, PACKETS, opcodes
 from forestcoll_cli.targets.mscclpp.wiring import Wiring, check_wiring, implied_wiring, via_name
-from forestcoll_cli.targets.program import Buffer, Opcode, Program, Role, Via
 from forestcoll_cli.targets.runtimes import PlanRuntime
 
 EQUAL_OFFSETS = (

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from forestcoll_cli.columns import Column, Mask
+from forestcoll_cli.ir.program import Opcode, Via
+from forestcoll_cli.support.columns import Column, Mask
 from forestcoll_cli.targets.findings import Faults, Kind
-from forestcoll_cli.targets.program import Opcode, Via
 from forestcoll_cli.targets.runtimes import PlanRuntime
 
 LOCAL, REMOTE, SWITCH, PACKETS = 0, 1, 2, 4

@@ -5,17 +5,17 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from forestcoll_cli.collectives import Collective, Flow
-from forestcoll_cli.forest.job import Job
+from forestcoll_cli.ir.collectives import Collective, Flow
+from forestcoll_cli.ir.job import Job
+from forestcoll_cli.ir.program import Opcode, Program, Role, Shape, Via
+from forestcoll_cli.support.units import format_size
 from forestcoll_cli.targets import hardware
 from forestcoll_cli.targets.findings import Finding
 from forestcoll_cli.targets.mscclpp import write
 from forestcoll_cli.targets.mscclpp.resources import SHARED_ALLOCATION, Resources
-from forestcoll_cli.targets.program import Opcode, Program, Role, Shape, Via
 from forestcoll_cli.targets.runtimes import PlanRuntime
 from forestcoll_cli.targets.target import Call, Invocation, Target
 from forestcoll_cli.topology.model import Topology
-from forestcoll_cli.units import format_size
 
 _VERSIONS = {
     "mscclpp": "MSCCL++ from its main branch (read at 1f5f065d); use --target mscclpp-0.9 for 0.9",

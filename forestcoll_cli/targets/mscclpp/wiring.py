@@ -8,7 +8,8 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from forestcoll_cli.columns import (
+from forestcoll_cli.ir.program import Buffer, Opcode, Program, Role, Via
+from forestcoll_cli.support.columns import (
     Column,
     Table,
     distinct_rows,
@@ -19,7 +20,6 @@ from forestcoll_cli.columns import (
 from forestcoll_cli.targets.batches import Batch, batches
 from forestcoll_cli.targets.findings import Faults, Findings, Kind
 from forestcoll_cli.targets.mscclpp.signatures import SWITCHED
-from forestcoll_cli.targets.program import Buffer, Opcode, Program, Role, Via
 from forestcoll_cli.targets.runtimes import PlanRuntime
 
 _OWN_BUFFERS = 3

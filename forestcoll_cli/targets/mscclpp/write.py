@@ -8,9 +8,9 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import orjson
 
-from forestcoll_cli.columns import Column, offsets, run_starts, spread
+from forestcoll_cli.ir.program import Header, Opcode, Program, Role, Via
+from forestcoll_cli.support.columns import Column, offsets, run_starts, spread
 from forestcoll_cli.targets.mscclpp.numbering import BlockIds, Entries, Group, Numbering, Section
-from forestcoll_cli.targets.program import Header, Opcode, Program, Role, Via
 from forestcoll_cli.targets.runtimes import PlanRuntime
 from forestcoll_cli.targets.spelling import (
     END_OF_BLOCK,

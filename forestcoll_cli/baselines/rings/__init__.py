@@ -1,0 +1,1 @@
+"""Finds rings on the routes that a runtime takes."""

@@ -1,0 +1,219 @@
+"""`forestcoll compile`: from a topology to a verified file."""
+
+import re
+import sys
+from contextlib import redirect_stdout
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import forestcoll_cli as api
+from forestcoll_cli.cli import common
+from forestcoll_cli.cli.delivery import Delivery
+from forestcoll_cli.cli.options.job import job_options
+from forestcoll_cli.cli.options.requirement import Requirement, require_option
+from forestcoll_cli.cli.options.topology import ChangeFlags, load_changed, topology_options
+from forestcoll_cli.cli.output import tables
+from forestcoll_cli.cli.output.compile import show_bands, show_file, show_groups
+from forestcoll_cli.compiler import options as choices
+from forestcoll_cli.compiler.artifact import no_rank_files
+from forestcoll_cli.support.errors import InputError
+from forestcoll_cli.support.text import STANDARD_STREAM
+
+if TYPE_CHECKING:
+    from forestcoll_cli.ir.job import JobFlags
+
+_RANKS = re.compile(r"\s*([0-9]{1,9})\s*(?:(?:-|\.\.)\s*([0-9]{1,9})\s*)?")
+
+
+def _factors(_: click.Context, __: click.Parameter, text: str | None) -> tuple[int, ...] | None:
+    parts = [] if text is None else text.casefold().replace(",", "x").split("x")
+    if not all(part.strip().isdecimal() and len(part) < 10 for part in parts):
+        raise click.BadParameter(f"'{text}' is not a product such as 4x8")
+    return tuple(map(int, parts)) or None
+
+
+def _trees(_: click.Context, __: click.Parameter, text: str | None) -> int | str | None:
+    if text is None or text.casefold() == "exact":
+        return text and "exact"
+    if not (text.isdecimal() and len(text) < 100):
+        raise click.BadParameter(f"'{text}' is neither a whole number nor 'exact'")
+    return int(text)
+
+
+def _ranks(_: click.Context, __: click.Parameter, text: str | None) -> list[range] | None:
+    """An empty list stands for all."""
+    if text is None or text.strip().casefold() == "all":
+        return None if text is None else []
+    spans = [_RANKS.fullmatch(part) for part in text.strip().strip(",").split(",")]
+    ranges = [range(int(span[1]), int(span[2] or span[1]) + 1) for span in spans if span]
+    if len(ranges) < len(spans) or not all(ranges):
+        raise click.BadParameter(f"'{text}' is neither 'all' nor a list such as 0-7,16")
+    return ranges
+
+
+def _listed(ranges: list[range], gpus: int) -> list[int]:
+    if (last := max((each[-1] for each in ranges), default=0)) >= gpus:
+        raise InputError(f"--ranks: there is no rank {last}; the ranks are 0 to {gpus - 1}")
+    return sorted(set().union(*ranges or [range(gpus)]))
+
+
+@click.command("compile")
+@common.topology_argument
+@job_options
+@topology_options
+@click.option(
+    "--target",
+    type=click.Choice(choices.TARGETS, case_sensitive=False),
+    help="The runtime to write for, or the forest itself.  [default: mscclpp]",
+)
+@click.option(
+    "-o",
+    "--output",
+    metavar="FILE",
+    type=click.Path(),
+    help="A directory, for --ranks, --groups or a range of sizes. Without it, only the figures are "
+    "printed.",
+)
+@click.option(
+    "--ranks",
+    metavar="LIST|all",
+    callback=_ranks,
+    help="Write a small MSCCL++ plan for each of these ranks, such as 0-7, into the directory -o.",
+)
+@tables.sizes_option(
+    "Tune for this size of the full buffer, by simulation. A range such as 1MiB..1GiB gives a "
+    "file for each band of sizes."
+)
+@click.option(
+    "--algorithm",
+    type=click.Choice(choices.ALGORITHM_NAMES, case_sensitive=False),
+    default="forest",
+    help="Write a baseline instead of the optimal forest.  [default: forest]",
+)
+@click.option(
+    "--factors",
+    metavar="AxB...",
+    callback=_factors,
+    help="A hierarchical baseline's dimensions, outermost first.  [default: the topology's]",
+)
+@click.option(
+    "--trees",
+    metavar="K|exact",
+    callback=_trees,
+    help="Trees per GPU.  [default: exact for a forest; for a runtime, the smallest power of two "
+    "within 3% of the bound that fits]",
+)
+@click.option(
+    "--cross-box",
+    type=click.Choice(choices.CROSS_BOX, case_sensitive=False),
+    default="auto",
+    help="How data goes from box to box.  [default: auto]",
+)
+@click.option("--max-depth", type=int, metavar="D", help="The most GPU hops in a tree.")
+@click.option(
+    "--nvls",
+    type=click.Choice(choices.NVLS, case_sensitive=False),
+    default="auto",
+    help="NVLink SHARP: wherever it costs no throughput, always, or never.  [default: auto]",
+)
+@click.option(
+    "--nvls-pairs", is_flag=True, help="Allow 2-GPU multicast groups (unconfirmed on hardware)."
+)
+@click.option(
+    "--in-place/--out-of-place",
+    default=None,
+    help="[default: in place for allreduce, broadcast and reduce]",
+)
+@click.option(
+    "--zero-copy",
+    is_flag=True,
+    help="Send straight from and to the tensors, which must then start their allocations.",
+)
+@click.option(
+    "--protocol",
+    type=click.Choice(choices.PROTOCOLS, case_sensitive=False),
+    default="auto",
+    help="LL and LL128 are for XML targets, packets for MSCCL++.  [default: Simple, or with --size "
+    "the fastest]",
+)
+@common.size_option(
+    "--pipeline-unit",
+    "What an MSCCL++ pipeline moves of each chunk in a pass.  [default: up to 128KiB, or tuned]",
+)
+@click.option(
+    "--max-blocks",
+    type=int,
+    metavar="N",
+    help="The most thread blocks on a GPU.  [default: what it can keep resident]",
+)
+@click.option("--check", is_flag=True, help="Write nothing, but fail if -o is out of date.")
+@require_option("Fail if the links allow the file less than this: 300GB/s, or 95% of the bound.")
+@common.json_option
+def compile_command(
+    topology_path: str,
+    collective: str,
+    job: "JobFlags",
+    groups: tuple[str, ...],
+    changes: ChangeFlags,
+    target: str | None,
+    output: str | None,
+    ranks: list[range] | None,
+    sizes: list[int] | None,
+    check: bool,
+    required: Requirement,
+    as_json: bool,
+    **flags: Any,
+) -> None:
+    """Find an optimal schedule, and write it for a runtime.
+
+    \b
+    Examples:
+      forestcoll compile topologies/dgx-h100-16.yaml -c allreduce -o allreduce.json
+      forestcoll compile topologies/dgx-a100-2.yaml --size 1MiB..1GiB -o plans
+      forestcoll compile topologies/dgx-h100-16.yaml --ranks 0-7 -o plans
+      forestcoll compile topologies/mi250-2.yaml --target rccl -o allgather.xml
+      forestcoll compile topologies/dgx-a100-2.yaml --target forest -o forest.json
+    """
+    is_range = len(sizes or ()) > 1
+    size = sizes[0] if sizes and not is_range else None
+    options = api.Options(target=target or "mscclpp", size=size, **flags)
+    if groups and is_range:
+        raise InputError("--groups takes one --size, not a range")
+    if ranks is not None:
+        if groups or is_range:
+            raise InputError("--ranks writes one plan; leave out --groups, and give one --size")
+        if not options.runtime or options.runtime.limits.has_fifos:
+            raise no_rank_files()
+        if output is None:
+            raise InputError("--ranks needs -o, to name a directory")
+    delivery, several = Delivery(output, check), is_range or bool(groups) or ranks is not None
+    delivery.prepare(topology_path, target, as_json, several)
+    with common.progress("reading the topology"):
+        topology = load_changed(topology_path, changes)
+        if groups:
+            from forestcoll_cli.compiler.folder import group_files
+            from forestcoll_cli.compiler.groups import compile_groups
+
+            together = compile_groups(topology, collective, groups, options, **job)
+            required.enforce("the links allow", together.algbw, together.bound.algbw)
+            files = delivery.folder(group_files(together.groups))
+            show = partial(show_groups, topology, together, files, output)
+        elif sizes and is_range:
+            from forestcoll_cli.compiler.folder import band_files
+
+            bands = api.compile_bands(topology, collective, options, sizes, **job)
+            required.enforce(
+                "the links allow the last band", bands[-1].algbw, bands[-1].bound.algbw
+            )
+            show = partial(show_bands, topology, delivery.folder(band_files(bands)), output)
+        else:
+            listed = None if ranks is None else _listed(ranks, topology.gpu_count)
+            result = api.compile_collective(topology, collective, options, **job)
+            required.enforce("the links allow", result.algbw, result.bound.algbw)
+            written = delivery.rank_files(result, listed) if listed else delivery.file(result)
+            show = partial(show_file, topology, written)
+    common.notice_slow_solver()
+    with redirect_stdout(sys.stderr if output == STANDARD_STREAM else sys.stdout):
+        show(as_json)

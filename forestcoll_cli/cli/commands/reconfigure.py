@@ -1,0 +1,184 @@
+"""`forestcoll reconfigure`: when an optical fabric should rewire during a collective."""
+
+from collections.abc import Callable
+from fractions import Fraction
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+from click.core import ParameterSource
+
+from forestcoll_cli.cli import common
+from forestcoll_cli.cli.delivery import Delivery, Written
+from forestcoll_cli.cli.options.topology import ChangeFlags, load_changed, topology_options
+from forestcoll_cli.cli.output.tables import sizes_option
+from forestcoll_cli.compiler.options import Options
+from forestcoll_cli.support.errors import InputError
+from forestcoll_cli.support.files import check_output, write_atomically
+from forestcoll_cli.support.units import parse_bandwidth, parse_sizes
+from forestcoll_cli.targets.runtimes import RUNTIMES
+from forestcoll_cli.tools.photonic.pattern_names import PATTERN_NAMES
+from forestcoll_cli.tools.photonic.times import USUAL_LATENCY, parse_time, parse_times
+
+if TYPE_CHECKING:
+    from forestcoll_cli.tools.photonic.planner import Outcome, Planner, Setting
+
+_MAP_SIZES, _MAP_DELAYS = "1KiB..1GiB", "10ns..10ms"
+_FOR_SLICES = ("cubes", "collective", "bandwidth", "sizes", "as_json")
+
+
+def _latency_option(flag: str, description: str) -> Callable[[common.Command], common.Command]:
+    words = f"{description}  [default: {USUAL_LATENCY}]"
+    return click.option(flag, type=parse_time, default=USUAL_LATENCY, metavar="TIME", help=words)
+
+
+@click.command()
+@click.argument("topology_path", metavar="[TOPOLOGY]", type=click.Path(), required=False)
+@click.option("--gpus", type=int, metavar="N", help="On a one-way ring, if no topology is given.")
+@click.option("--pattern", metavar="NAME", help=f"{', '.join(PATTERN_NAMES)}.")
+@click.option(
+    "-c",
+    "--collective",
+    metavar="NAME",
+    help="reducescatter, allgather, allreduce or alltoall.  [default: the pattern's usual one]",
+)
+@sizes_option("Of the full buffer. A range doubles from its start, and gives a map.")
+@click.option(
+    "--delay",
+    "delays",
+    type=parse_times,
+    metavar="TIME[..TIME]",
+    help="Of one rewiring. A range rises by 1, 2, 5, and gives a map.",
+)
+@click.option(
+    "--bandwidth",
+    type=parse_bandwidth,
+    metavar="SPEED",
+    help="Of a GPU's port, and so of a circuit.  [default: that of the topology's GPU links]",
+)
+@_latency_option("--alpha", "To start a step.")
+@_latency_option("--delta", "For each hop.")
+@click.option("--from-base", is_flag=True, help="Make the plan in runs pay for its first wiring.")
+@topology_options
+@click.option(
+    "--map",
+    "map_path",
+    metavar="FILE",
+    help=f"Draw the winners as an HTML page; by default over {_MAP_SIZES} and {_MAP_DELAYS}.",
+)
+@click.option("-o", "--output", metavar="FILE", help="Write the steps as a verified file.")
+@click.option(
+    "--target",
+    type=click.Choice(tuple(RUNTIMES), case_sensitive=False),
+    help="The runtime that -o writes for.  [default: mscclpp]",
+)
+@click.option(
+    "--max-blocks", type=int, metavar="N", help="The most thread blocks on a GPU, for -o."
+)
+@click.option(
+    "--cubes", type=int, metavar="N", help="Instead, rank the TPU v4 slices of so many cubes."
+)
+@common.json_option
+def reconfigure(
+    topology_path: str | None,
+    pattern: str | None,
+    collective: str | None,
+    sizes: list[int] | None,
+    delays: list[float] | None,
+    changes: ChangeFlags,
+    map_path: str | None,
+    output: str | None,
+    target: str | None,
+    max_blocks: int | None,
+    cubes: int | None,
+    as_json: bool,
+    **fabric: Any,
+) -> None:
+    """Plan when an optical fabric should rewire during a collective.
+
+    \b
+    Examples:
+      forestcoll reconfigure --gpus 8 --pattern halving --size 8MB --bandwidth 100GB/s --delay 25us
+      forestcoll reconfigure --gpus 64 --pattern swing --bandwidth 800Gb/s --map map.html
+      forestcoll reconfigure --cubes 8 -c alltoall
+    """
+    if cubes is not None:
+        _rank_slices(cubes, collective or "allgather", fabric["bandwidth"], sizes, as_json)
+        return
+    if map_path is not None:
+        sizes, delays = sizes or parse_sizes(_MAP_SIZES), delays or parse_times(_MAP_DELAYS)
+    if not (pattern and sizes and delays):
+        needed = {"--pattern": pattern, "--size": sizes, "--delay": delays}
+        raise click.UsageError(f"a plan needs {' and '.join(f for f in needed if not needed[f])}")
+    if topology_path is None and None in (fabric["gpus"], fabric["bandwidth"]):
+        raise click.UsageError("give a topology file, or --gpus and --bandwidth for a one-way ring")
+    if topology_path is None and changes:
+        raise click.UsageError(f"--{next(iter(changes))} needs a topology file")
+    if output is None and (target or max_blocks):
+        raise click.UsageError("--target and --max-blocks apply only to the file that -o writes")
+    _check_outputs(topology_path, output, map_path, target)
+    size = sizes[0] if len(sizes) == 1 else None
+    options = Options(target=target or "mscclpp", size=size, max_blocks=max_blocks)
+
+    from forestcoll_cli.cli.output.reconfigure import Answer, show_plans
+    from forestcoll_cli.tools.photonic.planner import Planner, make_setting
+
+    with common.progress("finding each step's congestion"):
+        base = None if topology_path is None else load_changed(topology_path, changes)
+        setting = make_setting(pattern, collective, base, **fabric)
+        planner = Planner(setting)
+        outcomes = planner.plan_all(sizes, delays)
+        steps = None if output is None else _write_steps(setting, options, output)
+        if map_path is not None:
+            _write_map(planner, outcomes, map_path)
+    common.notice_slow_solver()
+    show_plans(Answer(planner, outcomes, steps, map_path), as_json)
+
+
+def _write_steps(setting: "Setting", options: Options, path: str) -> Written:
+    from forestcoll_cli.tools.photonic.runtime_file import compile_steps
+
+    compilation = compile_steps(setting, options)
+    return Written(compilation, path, compilation.write(path))
+
+
+def _write_map(planner: "Planner", outcomes: list["Outcome"], path: str) -> None:
+    from forestcoll_cli.tools.photonic.picture import map_page
+    from forestcoll_cli.tools.photonic.rows import costs, notes, title
+
+    setting, cases = planner.setting, [each.times for each in outcomes]
+    page = map_page(title(setting), costs(setting), notes(planner, outcomes), cases)
+    write_atomically(path, [page], lambda _: None)
+
+
+def _check_outputs(
+    topology_path: str | None, output: str | None, map_path: str | None, target: str | None
+) -> None:
+    if output is not None:
+        check_output(output, [topology_path])
+    if map_path is not None:
+        check_output(map_path, [topology_path, output], "--map")
+    if map_path and Path(map_path).suffix.casefold() in (".svg", ".png", ".pdf", ".jpg"):
+        raise InputError("the map is an HTML page; end its name in .html", map_path)
+    Delivery(output, check=False).prepare(topology_path or "", target, as_json=False, several=False)
+
+
+def _rank_slices(
+    cubes: int, collective: str, bandwidth: Fraction | None, sizes: list[int] | None, as_json: bool
+) -> None:
+    from forestcoll_cli.cli.output.reconfigure import show_slices
+    from forestcoll_cli.tools.photonic.slices import rank_slices
+
+    context = click.get_current_context()
+    for each in context.command.params:
+        given = context.get_parameter_source(each.name or "") is ParameterSource.COMMANDLINE
+        if given and each.name not in _FOR_SLICES:
+            name = each.opts[-1] if isinstance(each, click.Option) else "a topology"
+            raise click.UsageError(f"{name} does not go with --cubes")
+    if sizes and len(sizes) > 1:
+        raise InputError("--cubes takes one --size, not a range")
+    size = sizes[0] if sizes else None
+    with common.progress("bounding each shape"):
+        slices = rank_slices(cubes, collective, bandwidth)
+    common.notice_slow_solver()
+    show_slices(cubes, slices, size, as_json)

@@ -1,0 +1,52 @@
+"""`forestcoll report`: a comparison as one HTML page."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import click
+
+from forestcoll_cli.cli import common
+from forestcoll_cli.cli.commands.compare import Question, comparison_fields, question_options, title
+from forestcoll_cli.support.files import check_output, write_atomically
+
+if TYPE_CHECKING:
+    from forestcoll_cli.solve.bound import Bound
+
+
+@click.command()
+@question_options
+@click.option("-o", "--output", metavar="FILE", required=True, help="The page to write.")
+@common.json_option
+def report(question: Question, output: str, as_json: bool) -> None:
+    """Write one HTML page: the cluster, its trees, the comparison, and how to deploy.
+
+    \b
+    Examples:
+      forestcoll report topologies/dgx-a100-2.yaml -o report.html
+      forestcoll report topologies/mi250-2.yaml -c allreduce --target rccl -o report.html
+    """
+    from forestcoll_cli.tools.compare.verdict import judge
+    from forestcoll_cli.tools.report.document import report_page
+
+    check_output(output, [question.topology_path])
+    with common.progress("reading the topology"):
+        comparison = question.answer()
+        verdict = judge(comparison)
+        job = list(_compile_arguments(question, comparison.bound))
+        page = report_page(comparison, verdict, title(comparison), job)
+        write_atomically(output, [page], lambda _: None)
+    common.notice_slow_solver()
+    if as_json:
+        common.print_json(comparison_fields(comparison, verdict) | {"file": output})
+    else:
+        common.print_rows(title(comparison), [("Verdict", verdict.headline), ("Wrote", output)])
+
+
+def _compile_arguments(question: Question, bound: "Bound") -> Iterator[str]:
+    yield from (question.topology_path, "-c", bound.collective, "--target", question.target)
+    if bound.root is not None:
+        yield from ("--root", str(bound.root))
+    if question.zero_copy:
+        yield "--zero-copy"
+    for flag, texts in question.changes.items():
+        yield from (f"--{flag}={text}" for text in texts)

@@ -1,0 +1,151 @@
+"""`forestcoll show`: what a topology file was understood to say."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from fractions import Fraction
+
+import click
+
+from forestcoll_cli.cli.options.topology import ChangeFlags, load_changed, topology_options
+from forestcoll_cli.topology.exits import nics_of_ranks
+from forestcoll_cli.topology.model import Node, Role, Topology
+from forestcoll_cli.topology.summary import LinkGroup, group_links
+
+_MAX_LINK_GROUPS = 12
+_MAX_BOXES = 5
+_MAX_IDS = 4
+
+
+@click.command()
+@click.argument("path", metavar="TOPOLOGY", type=click.Path())
+@topology_options
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object, with every rank.")
+def show(path: str, changes: ChangeFlags, as_json: bool) -> None:
+    """Say what a topology holds: GPUs, boxes, links and rank order.
+
+    \b
+    Examples:
+      forestcoll show topologies/dgx-a100-2.yaml
+      forestcoll show topologies/dgx-h100-16.yaml --only box0..3 --dead box1/nic2
+    """
+    topology = load_changed(path, changes)
+    click.echo(json.dumps(_as_json(topology)) if as_json else "\n".join(_as_lines(topology)))
+
+
+def _as_json(topology: Topology) -> dict[str, object]:
+    switches = _switches(topology)
+    return {
+        "name": topology.name,
+        "gpus": topology.gpu_count,
+        "boxes": len(topology.boxes),
+        "switches": len(switches),
+        "multicast_switches": sum(switch.multicast for switch in switches),
+        "links": [
+            {
+                "from": group.source,
+                "to": group.target,
+                "both_ways": group.both_ways,
+                "count": group.links,
+                "bandwidth": float(group.bandwidth),
+                "bandwidth_exact": str(group.bandwidth),
+                "latency": None if group.latency is None else float(group.latency),
+            }
+            for group in group_links(topology)
+        ],
+        "ranks": [gpu.id for gpu in topology.gpus],
+        "box_ranks": topology.boxes,
+        "hosts": max(topology.box_numbers.hosts) + 1,
+        "rank_nics": [nic and nic.id for nic in nics_of_ranks(topology)],
+        "switch_ids": [switch.id for switch in switches],
+        "notes": list(topology.notes),
+    }
+
+
+def _as_lines(topology: Topology) -> Iterator[str]:
+    yield topology.name
+    yield f"GPUs      {_describe_gpus(topology)}"
+    yield f"Boxes     {_describe_boxes(topology)}"
+    yield f"Switches  {_describe_switches(topology)}"
+    links = [_describe_links(group) for group in group_links(topology)]
+    yield from _section("Links", _abridged(links, _MAX_LINK_GROUPS) or ["none"])
+    ranks = [_describe_ranks(topology, box, ranks) for box, ranks in topology.boxes.items()]
+    yield from _section("Ranks", _abridged(ranks, _MAX_BOXES))
+    yield from _section("NICs", _abridged(_describe_nics(topology), _MAX_BOXES))
+    yield from _section("Notes", list(topology.notes))
+
+
+def _describe_gpus(topology: Topology) -> str:
+    counts = sorted({gpu.multiprocessors for gpu in topology.gpus if gpu.multiprocessors})
+    detail = f", with {_listed(counts)} multiprocessors" if counts else ""
+    return f"{topology.gpu_count:,}{detail}"
+
+
+def _describe_boxes(topology: Topology) -> str:
+    sizes = Counter(map(len, topology.boxes.values()))
+    kinds = [f"{count:,} of {size:,} GPU{'s' * (size > 1)}" for size, count in sizes.items()]
+    hosts = max(topology.box_numbers.hosts) + 1
+    return _listed(kinds) + f", on {hosts:,} hosts" * (hosts > len(topology.boxes))
+
+
+def _switches(topology: Topology) -> list[Node]:
+    return [node for node in topology.nodes[topology.gpu_count :] if node.role is not Role.NIC]
+
+
+def _describe_switches(topology: Topology) -> str:
+    kinds = Counter(
+        ("in the fabric" if switch.box is None else "in boxes")
+        + (" with multicast" if switch.multicast else "")
+        for switch in _switches(topology)
+    )
+    return ", ".join(f"{count:,} {kind}" for kind, count in kinds.items()) or "none"
+
+
+def _describe_nics(topology: Topology) -> list[str]:
+    """The NIC that each GPU of a host uses, once for all hosts that are alike."""
+    by_host: dict[str, list[str]] = defaultdict(list)
+    for gpu, nic in zip(topology.gpus, nics_of_ranks(topology), strict=True):
+        by_host[gpu.host or f"box {gpu.box}"].append(nic.name if nic else "none")
+    alike: dict[str, list[str]] = defaultdict(list)
+    for host, names in by_host.items():
+        alike[", ".join(names)].append(host)
+    return [
+        f"{names} for the ranks of {hosts[0]}" + f" and {len(hosts) - 1:,} more" * (len(hosts) > 1)
+        for names, hosts in alike.items()
+        if topology.nics
+    ]
+
+
+def _describe_links(group: LinkGroup) -> str:
+    arrow, way = ("<->", "each way") if group.both_ways else ("->", "one way")
+    latency = "" if group.latency is None else f", {_number(group.latency * 10**6)} us"
+    return (
+        f"{group.links:,} x {group.source} {arrow} {group.target}: "
+        f"{_number(group.bandwidth)} GB/s {way}{latency}"
+    )
+
+
+def _describe_ranks(topology: Topology, box: str | None, ranks: list[int]) -> str:
+    is_run = len(ranks) > 1 and ranks[-1] - ranks[0] == len(ranks) - 1
+    numbers = f"{ranks[0]}-{ranks[-1]}" if is_run else _listed(ranks)
+    return f"{numbers} in box {box}: {_listed([topology.nodes[rank].id for rank in ranks])}"
+
+
+def _section(title: str, lines: list[str]) -> Iterator[str]:
+    for number, line in enumerate(lines):
+        yield f"{'' if number else title:10}{line}"
+
+
+def _abridged(lines: list[str], limit: int) -> list[str]:
+    if len(lines) <= limit:
+        return lines
+    return [*lines[: limit - 2], f"... {len(lines) - limit + 1:,} more (see --json)", lines[-1]]
+
+
+def _listed(items: Sequence[object]) -> str:
+    shown = items if len(items) <= _MAX_IDS else [*items[:2], "...", items[-1]]
+    return ", ".join(map(str, shown))
+
+
+def _number(value: Fraction) -> str:
+    return f"{float(value):,.7g}"

@@ -1,0 +1,168 @@
+"""`forestcoll simulate`: how long would this file take?"""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from forestcoll_cli.cli import common
+from forestcoll_cli.cli.options.requirement import Requirement, require_option
+from forestcoll_cli.cli.options.topology import ChangeFlags, load_changed, topology_options
+from forestcoll_cli.cli.output import tables
+from forestcoll_cli.cli.stdin import check_one_reader, seekable
+from forestcoll_cli.support.errors import InputError
+from forestcoll_cli.support.files import check_output, write_atomically
+from forestcoll_cli.support.units import counted, format_bandwidth, format_size, format_time
+from forestcoll_cli.targets.runtimes import RUNTIMES
+from forestcoll_cli.tools import json_keys as figures
+
+if TYPE_CHECKING:
+    from forestcoll_cli.simulate.files import FileSimulator
+    from forestcoll_cli.simulate.prediction import Prediction
+
+_BUSIEST_LINKS = 3
+_EXTRAPOLATED = "extrapolated from the first passes of its pipeline"
+
+
+@click.command()
+@click.argument("path", metavar="FILE", type=click.Path(), required=False)
+@click.option(
+    "--topology",
+    "topology_path",
+    metavar="TOPOLOGY",
+    type=click.Path(),
+    required=True,
+    help="The cluster.",
+)
+@tables.sizes_option("Of the full buffer: one, or a range that doubles, such as 1MiB..1GiB.")
+@click.option(
+    "--target",
+    type=click.Choice(list(RUNTIMES), case_sensitive=False),
+    help="The runtime.  [default: the first that would load the file]",
+)
+@click.option("--trace", metavar="FILE", help="Write a trace of one size, for Perfetto.")
+@click.option(
+    "--measured",
+    metavar="LOG",
+    help="An nccl-tests log, to show beside the prediction and to fit the model to. "
+    "Without FILE, it is taken to be of stock NCCL.",
+)
+@click.option("-c", "--collective", metavar="NAME", help="Of a log that does not say.")
+@require_option("Fail if the algbw predicted at any size is below this, such as 200GB/s.")
+@topology_options
+@common.json_option
+def simulate(
+    path: str | None,
+    topology_path: str,
+    sizes: list[int] | None,
+    target: str | None,
+    trace: str | None,
+    measured: str | None,
+    collective: str | None,
+    required: Requirement,
+    changes: ChangeFlags,
+    as_json: bool,
+) -> None:
+    """Predict the time of an MSCCL XML or MSCCL++ JSON file, or a directory of them.
+
+    The file runs in simulated time, without GPUs. The figures are predictions.
+
+    \b
+    Examples:
+      forestcoll simulate allreduce.json --topology cluster.yaml --size 1MiB..1GiB
+      forestcoll simulate allgather.xml --topology cluster.yaml --size 8MiB --trace trace.json
+      forestcoll simulate --topology cluster.yaml --measured all_reduce_perf.log
+    """
+    from forestcoll_cli.simulate.library import Library
+
+    if measured is not None:
+        if sizes or trace or required.amount:
+            raise InputError(
+                "--measured takes its sizes from the log; leave out --size, --trace and --require"
+            )
+        from forestcoll_cli.cli.output.measured import show_measured
+
+        topology = load_changed(topology_path, changes)
+        show_measured(measured, topology, path, target, collective, as_json)
+        return
+    if path is None:
+        raise click.UsageError("give a FILE and --size, or an nccl-tests log with --measured")
+    sizes = sizes or []
+    if collective is not None:
+        raise InputError("-c is only for --measured; a file names its own collective")
+    if trace is not None:
+        if len(sizes) > 1:
+            raise InputError("--trace needs one --size, not a range")
+        check_output(trace, [path, topology_path], "--trace")
+    check_one_reader(path, topology_path)
+    with common.progress("reading the file"), seekable(path) as source:
+        topology = load_changed(topology_path, changes)
+        results = list(Library(source, topology, target).predict(sizes))
+        for _, each in results:
+            required.enforce(f"at {format_size(each.size)} it is predicted", each.algbw, None)
+        file, last = results[-1]
+        traced = 0
+        if trace is not None:
+            text, traced = file.trace(last.size or file.sizes.min)
+            write_atomically(trace, text, approve=lambda _: None)
+    common.notice_slow_solver()
+    if as_json:
+        subject = {"gpus": file.gpus, "collective": file.collective, "target": file.target}
+        by_size = [
+            {"file": each.name.replace(source, path), **figures.prediction_fields(result)}
+            for each, result in results
+        ]
+        written = {"trace": trace, "traced_ranks": traced}
+        common.print_json(subject | by_size[-1] | {"sizes": by_size} | written)
+        return
+    subject_line = f"{file.collective} on {counted(file.gpus, 'GPU')}, for {file.target}"
+    title = f"{path}: {subject_line} (predicted, not measured)"
+    if len(sizes) > 1:
+        click.echo(title)
+        _print_range(results, len(sizes), name_files=Path(path).is_dir())
+        return
+    rows = list(_rows(last))
+    if trace is not None:
+        rows.append(("Trace", f"{trace}, of {traced} of {file.gpus} ranks; open it in Perfetto"))
+    common.print_rows(title, rows)
+
+
+def _rows(prediction: "Prediction") -> Iterator[common.Row]:
+    time = format_time(prediction.seconds)
+    if prediction.size:
+        time += f" for {format_size(prediction.size)}"
+    yield "Time", time + f", {_EXTRAPOLATED}" * prediction.extrapolated
+    if prediction.size:
+        algbw, busbw = map(format_bandwidth, (prediction.algbw, prediction.busbw))
+        yield "Throughput", f"{algbw} algbw, {busbw} busbw"
+    yield "Limited by", prediction.explanation
+    parts = sorted(prediction.critical_path.items(), key=lambda part: -part[1])
+    shares = ((cause, seconds / (prediction.seconds or 1)) for cause, seconds in parts)
+    yield "Time goes to", ", ".join(f"{name} {part:.0%}" for name, part in shares if part >= 0.005)
+    for source, target, utilisation in prediction.links[:_BUSIEST_LINKS]:
+        yield "Busiest", f"{source} -> {target}: {utilisation:.0%} busy"
+
+
+def _print_range(
+    results: list[tuple["FileSimulator", "Prediction"]], asked: int, name_files: bool
+) -> None:
+    header = ["Size", "Time", "algbw", "busbw", "Busiest link", "Limited by", "File"]
+    rows = [
+        [
+            format_size(each.size),
+            format_time(each.seconds) + "*" * each.extrapolated,
+            f"{each.algbw:.2f}",
+            f"{each.busbw:.2f}",
+            f"{max((link.utilisation for link in each.links), default=0):.0%}",
+            each.limit,
+            Path(file.name).name,
+        ]
+        for file, each in results
+    ]
+    tables.print_table([row[: 6 + name_files] for row in (header, *rows)], 1 + name_files)
+    click.echo("  Throughput is in GB/s.")
+    if any(each.extrapolated for _, each in results):
+        click.echo(f"  * is {_EXTRAPOLATED}.")
+    if len(results) < asked:
+        click.echo(f"  Left out, as not served: {counted(asked - len(results), 'size')}.")

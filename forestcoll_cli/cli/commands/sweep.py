@@ -1,0 +1,205 @@
+"""`forestcoll sweep`: many what-if cases from one file."""
+
+import gc
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from forestcoll_cli.cli import common
+from forestcoll_cli.support.errors import InputError
+from forestcoll_cli.support.units import counted, parse_duration
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+    from forestcoll_cli.tools.sweep.definition.cases import Sweep
+    from forestcoll_cli.tools.sweep.runner import Report
+    from forestcoll_cli.tools.sweep.workers.local import Workers
+
+_FAILURES_PRINTED = 5
+_ESTIMATE_OVER_SECONDS = 3600
+
+
+@click.command()
+@click.argument("path", metavar="SWEEP", type=click.Path())
+@click.option("-o", "--output", metavar="DIRECTORY", help="For the results; it is made if need be.")
+@click.option(
+    "-j",
+    "--workers",
+    type=click.IntRange(1, 4096),
+    metavar="N",
+    help="Cases to run at once.  [default: one for each core]",
+)
+@click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster instead.")
+@click.option("--schedules", is_flag=True, help="Keep the file that each case compiles.")
+@click.option(
+    "--time-limit",
+    type=parse_duration,
+    metavar="TIME",
+    help="Of each case, such as 10min.  [default: the file's, or 1h]",
+)
+@common.size_option("--memory-limit", "Of each case, such as 4GiB.  [default: the file's, or none]")
+@click.option("--retry", is_flag=True, help="Run again the cases that passed a limit.")
+@click.option("--dry-run", is_flag=True, help="Only count the cases.")
+@common.json_option
+@click.pass_context
+def sweep(
+    context: click.Context,
+    path: str,
+    output: str | None,
+    workers: int | None,
+    scheduler: str | None,
+    schedules: bool,
+    time_limit: float | None,
+    memory_limit: int | None,
+    retry: bool,
+    dry_run: bool,
+    as_json: bool,
+) -> None:
+    """Run every combination of the values that a sweep file varies.
+
+    Each result is stored as it arrives, and running again does only what is missing. A case that
+    fails becomes a row with the reason, and the exit status is then 1.
+
+    \b
+    Examples:
+      forestcoll sweep sweeps/nics-per-box.yaml -o results
+      forestcoll sweep sweeps/faults.yaml --dry-run
+      forestcoll sweep sweeps/faults.yaml -o results --scheduler tcp://head:8786
+    """
+    from forestcoll_cli.tools.sweep.definition.load import load_sweep
+    from forestcoll_cli.tools.sweep.runner import count_stored, run_sweep
+
+    if not (output or dry_run):
+        raise click.UsageError("give a directory for the results with -o, or ask for --dry-run")
+    if scheduler is not None and workers:
+        raise InputError("--workers is for this machine; a cluster runs a case on each thread")
+    gc.enable()  # Unlike the other commands, this one may run for days.
+    planned = _with_flags(load_sweep(path), schedules, time_limit, memory_limit)
+    if dry_run or not output:
+        _show_plan(planned, count_stored(planned, Path(output), retry) if output else None, as_json)
+        return
+    with _watching(planned.count) as watcher:
+        start = partial(_workers, workers, scheduler, watcher)
+        report = run_sweep(planned, Path(output), start, watcher, retry)
+    _show_report(planned, report, output, as_json)
+    context.exit(1 if report.summary.failed else 0)
+
+
+def _with_flags(
+    planned: "Sweep", schedules: bool, time: float | None, memory: int | None
+) -> "Sweep":
+    spec, limits = planned.spec, planned.spec.limits
+    limits = limits.model_copy(
+        update={"time": time or limits.time, "memory": memory or limits.memory}
+    )
+    update = {"limits": limits, "schedules": schedules or spec.schedules}
+    return replace(planned, spec=spec.model_copy(update=update))
+
+
+def _workers(count: int | None, scheduler: str | None, watcher: "_Watcher") -> "Workers":
+    from forestcoll_cli.tools.sweep.workers.dask import DaskWorkers
+    from forestcoll_cli.tools.sweep.workers.local import LocalWorkers
+
+    return LocalWorkers(count) if scheduler is None else DaskWorkers(scheduler, watcher.notify)
+
+
+class _Watcher:
+    """Stored cases come off the bar's total, so that only real work goes into its estimate."""
+
+    def __init__(self, total: int, bar: "Progress | None") -> None:
+        self._bar, self._total, self._stored, self._failed = bar, total, 0, 0
+        if bar:
+            self._task = bar.add_task("", total=total)
+
+    def notify(self, message: str) -> None:
+        if self._bar:
+            self._bar.console.print(f"Note: {message}.", markup=False, highlight=False)
+        else:
+            click.echo(f"Note: {message}.", err=True)
+
+    def reused(self) -> None:
+        self._stored += 1
+        self._show(advance=0)
+
+    def finished(self, status: str) -> None:
+        self._failed += status != "ok"
+        self._show(advance=1)
+
+    def _show(self, advance: int) -> None:
+        if self._bar:
+            counts = {"already stored": self._stored, "failed": self._failed}
+            words = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
+            total = self._total - self._stored
+            self._bar.update(self._task, total=total, advance=advance, description=words)
+
+
+@contextmanager
+def _watching(total: int) -> Iterator[_Watcher]:
+    if not sys.stderr.isatty():
+        yield _Watcher(total, None)
+        return
+    from rich import progress
+    from rich.console import Console
+
+    with progress.Progress(
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        "cases,",
+        progress.TimeRemainingColumn(),
+        "left  {task.description}",
+        console=Console(stderr=True),
+        transient=True,
+        refresh_per_second=4,
+        speed_estimate_period=_ESTIMATE_OVER_SECONDS,
+    ) as bar:
+        yield _Watcher(total, bar)
+
+
+def _show_plan(planned: "Sweep", stored: int | None, as_json: bool) -> None:
+    excluded = planned.combinations - planned.count
+    varied = {key: len(axis) for key, axis in planned.axes.items()}
+    if as_json:
+        counts = {"cases": planned.count, "excluded": excluded, "stored": stored}
+        common.print_json(counts | {"varied": varied})
+        return
+    rows = [("Varies", f"{key}: {counted(count, 'value')}") for key, count in varied.items()]
+    rows += [("Excluded", counted(excluded, "more case"))] * bool(excluded)
+    if stored is not None:
+        rows.append(("To run", f"{planned.count - stored:,}; {stored:,} already stored"))
+    common.print_rows(_title(planned), rows)
+
+
+def _show_report(planned: "Sweep", report: "Report", output: str, as_json: bool) -> None:
+    from forestcoll_cli.tools.sweep.results.files import CSV, JSON_LINES, PAGE
+
+    summary = report.summary
+    files = {"csv": CSV, "jsonl": JSON_LINES, "html": PAGE}
+    if as_json:
+        counts = {"cases": planned.count, "ran": report.ran, "reused": report.reused}
+        statuses = {"failed": summary.failed, "statuses": summary.statuses}
+        paths = {key: str(Path(output, name)) for key, name in files.items()}
+        common.print_json(counts | statuses | paths)
+        return
+    rows = [
+        ("Status", summary.tally),
+        ("Ran", f"{report.ran:,}" + f"; {report.reused:,} already stored" * bool(report.reused)),
+    ]
+    for row in summary.failures[:_FAILURES_PRINTED]:
+        keys = (key for key in planned.telling_keys if row[key] is not None)
+        case = ", ".join(f"{key} {row[key]}" for key in keys)
+        rows.append(("Failed", f"{case or 'the only case'}: {row['reason']}"))
+    if (more := summary.failed - _FAILURES_PRINTED) > 0:
+        rows.append(("Failed", f"and {more:,} more"))
+    rows.append(("Wrote", f"{', '.join(files.values())} in {output}"))
+    common.print_rows(_title(planned), rows)
+
+
+def _title(planned: "Sweep") -> str:
+    return f"{planned.name}: {counted(planned.count, 'case')}"

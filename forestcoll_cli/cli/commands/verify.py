@@ -1,0 +1,148 @@
+"""`forestcoll verify`: is this file safe to run?"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import click
+
+import forestcoll_cli as api
+from forestcoll_cli.cli import common
+from forestcoll_cli.cli.options.topology import ChangeFlags, load_changed, topology_options
+from forestcoll_cli.cli.stdin import check_one_reader, seekable
+from forestcoll_cli.compiler.options import TARGETS
+from forestcoll_cli.support.units import counted, format_bandwidth, format_size
+from forestcoll_cli.targets.findings import Finding, Kind
+from forestcoll_cli.tools import json_keys as figures
+
+_BUSIEST_LINKS = 3
+_STALE = "it was compiled for another topology: the fingerprints differ"
+
+
+@click.command()
+@click.argument("path", metavar="FILE", type=click.Path())
+@click.option(
+    "--topology",
+    "topology_path",
+    metavar="TOPOLOGY",
+    type=click.Path(),
+    help="Also check the routes, and give link loads and the share of the bound.",
+)
+@click.option(
+    "--target",
+    type=click.Choice(TARGETS, case_sensitive=False),
+    help="The runtime that must accept the file.  [default: any]",
+)
+@common.size_option("--size", "Check one size, instead of all the file claims.")
+@click.option(
+    "--root", type=int, metavar="RANK", help="Of a rooted collective.  [default: the file's, or 0]"
+)
+@click.option("--static", is_flag=True, help="Only syntax, limits, traps and signal counts.")
+@click.option("--require-match", is_flag=True, help="Fail unless it was compiled for --topology.")
+@topology_options
+@common.json_option
+def verify(
+    path: str,
+    topology_path: str | None,
+    changes: ChangeFlags,
+    require_match: bool,
+    as_json: bool,
+    **flags: Any,
+) -> int:
+    """Prove a forest, MSCCL XML or MSCCL++ JSON file right, whichever tool wrote it.
+
+    The file is executed symbolically, without GPUs. The exit status is 1 if it has a fault.
+    FILE may be a directory of such files, or of one plan's files for each rank.
+
+    \b
+    Examples:
+      forestcoll verify allgather.xml --target rccl
+      forestcoll verify allreduce.json --topology topologies/dgx-h100-16.yaml
+    """
+    from forestcoll_cli.verify.runtime_file import runtime_files
+
+    if changes and topology_path is None:
+        raise click.UsageError(f"--{next(iter(changes))} changes a topology, so needs --topology")
+    if require_match and topology_path is None:
+        raise click.UsageError("--require-match needs --topology")
+    check_one_reader(path, topology_path)
+    with common.progress("verifying"), seekable(path) as source:
+        topology = None if topology_path is None else load_changed(topology_path, changes)
+        reports = {
+            name.replace(source, path, 1): api.verify_file(name, topology, **flags)
+            for name in runtime_files(source)
+        }
+    if require_match:
+        reports = {name: _held_to_its_topology(report) for name, report in reports.items()}
+    ok = all(report.ok for report in reports.values())
+    if as_json and list(reports) == [path]:
+        common.print_json(_fields(reports[path]))
+    elif as_json:
+        files = [{"file": name} | _fields(report) for name, report in reports.items()]
+        common.print_json({"ok": ok, "files": files})
+    else:
+        for name, report in reports.items():
+            subject = f"{report.format}, {report.collective} on {counted(report.gpus, 'GPU')}"
+            subject += "; static checks only" * bool(report.accepted and not report.checked_sizes)
+            verdict = "OK" if report.ok else "FAILED"
+            common.print_rows(f"{name}: {verdict} ({subject})", _rows(report))
+    return 0 if ok else 1
+
+
+def _held_to_its_topology(report: "api.Report") -> "api.Report":
+    if report.topology_matches:
+        return report
+    fault = _STALE if report.topology_fingerprint else "it does not record its topology"
+    return replace(report, findings=(*report.findings, Finding(Kind.STALE, fault)))
+
+
+def _fields(report: "api.Report") -> dict[str, Any]:
+    return (figures.bound_fields(report.bound) if report.bound else {}) | {
+        "ok": report.ok,
+        "format": report.format,
+        "collective": report.collective,
+        "gpus": report.gpus,
+        "findings": [{"kind": fault.kind, "message": fault.message} for fault in report.findings],
+        "notes": report.notes,
+        "accepted": report.accepted,
+        "refused": {runtime: list(map(str, faults)) for runtime, faults in report.refused.items()},
+        "serves": report.serves,
+        "checked_sizes": report.checked_sizes,
+        "complete": report.complete,
+        "algbw": report.algbw,
+        "optimal": report.optimal,
+        "compiler_version": report.compiler_version,
+        "topology_fingerprint": report.topology_fingerprint,
+        "topology_matches": report.topology_matches,
+        "links": [link._asdict() for link in report.links],
+    }
+
+
+def _rows(report: "api.Report") -> Iterator[common.Row]:
+    for finding in report.findings:
+        yield "Fault", str(finding)
+    if report.topology_matches is False and all(f.kind != Kind.STALE for f in report.findings):
+        yield "Mismatch", f"{_STALE}; --require-match makes this a fault"
+    if report.accepted:
+        yield "Runs on", ", ".join(report.accepted)
+    for runtime, faults in report.refused.items():
+        if faults[0] not in report.findings:
+            yield "Not on", f"{runtime}: {faults[0]}"
+    if report.serves:
+        yield "Serves", report.serves
+    if report.checked_sizes:
+        sizes = ", ".join(map(format_size, report.checked_sizes))
+        scope = "covers every size" if report.complete else "does not cover every size"
+        yield "Executed", f"symbolically, at {sizes}" + f"; this {scope}" * report.ok
+    elif report.accepted:
+        yield "Executed", "no, so its results and its freedom from races are not proved"
+    if report.bound:
+        yield from common.bound_rows(report.bound)
+    if report.algbw and report.bound:
+        yield "Links allow", common.share_of_bound(report.algbw, report.bound)
+    elif report.algbw:
+        yield "Links allow", f"{format_bandwidth(report.algbw)} algbw"
+    for source, target, load, utilisation in report.links[:_BUSIEST_LINKS]:
+        yield "Busiest", f"{source} -> {target}: {load:.3g} of the buffer, {utilisation:.0%} busy"
+    for note in report.notes:
+        yield "Note", note

@@ -1,0 +1,61 @@
+"""Damage, subsets and rank order on the command line, for any command that reads a topology."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from forestcoll_cli.support.errors import InputError
+from forestcoll_cli.support.text import read_argument
+
+if TYPE_CHECKING:
+    from forestcoll_cli.topology.model import Topology
+
+ChangeFlags = dict[str, tuple[str, ...]]
+"""The texts that came with each flag that was given."""
+
+_OPTIONS = {
+    "dead": ("NAMES", "Failed GPUs, NICs, switches, hosts or links: box1/nic2, leaf0--spine."),
+    "slow": ("NAME=SPEED", "Likewise, but only slower: box1/nic2=50%, leaf0--spine=100GB/s."),
+    "only": ("NAMES", "The hosts, boxes, GPUs or ranks in the job: node[01-04], gpu0..3, 0-11."),
+    "order": ("NAMES", "The hosts, boxes or GPUs in rank order: gpu4..7,gpu0..3."),
+}
+
+
+def topology_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Adds --dead, --slow, --only and --order, and passes them on as `changes: ChangeFlags`."""
+
+    @wraps(command)
+    def gathered(**arguments: Any) -> Any:
+        flags = {key: arguments.pop(key) for key in _OPTIONS}
+        return command(changes={key: texts for key, texts in flags.items() if texts}, **arguments)
+
+    for key, (metavar, description) in reversed(_OPTIONS.items()):
+        click.option(f"--{key}", multiple=True, metavar=metavar, help=description)(gathered)
+    return gathered
+
+
+def load_changed(path: str, changes: ChangeFlags) -> "Topology":
+    """The topology in a file, with the command line's changes made after the file's own."""
+    from forestcoll_cli.topology.build.changes import ChangeError, Changes, apply_changes
+    from forestcoll_cli.topology.load import parse_topology
+
+    text, name = read_argument(path)
+    try:
+        topology = parse_topology(text, name)
+    except InputError:
+        from forestcoll_cli.topology.importers.detection import FORMATS
+
+        if found := next((each for each in FORMATS if each.sign.search(_uncommented(text))), None):
+            remedy = "`forestcoll import` makes a topology of it"
+            raise InputError(f"this looks like {found.name}; {remedy}", name) from None
+        raise
+    try:
+        return apply_changes(topology, Changes(**changes)) if changes else topology
+    except ChangeError as error:
+        raise InputError(f"--{error.key}: {error}") from None
+
+
+def _uncommented(text: str) -> str:
+    return "\n".join(line.partition("#")[0] for line in text.splitlines())

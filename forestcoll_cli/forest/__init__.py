@@ -1,1 +1,0 @@
-"""The Forest: weighted trees with their routes, and its file."""

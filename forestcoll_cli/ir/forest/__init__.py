@@ -1,0 +1,1 @@
+"""The Forest, its certificate and its file."""

@@ -1,0 +1,126 @@
+"""Certificates: what a few sums show that no schedule, or no forest, can beat."""
+
+from collections.abc import Collection, Sequence
+from fractions import Fraction
+from operator import mul
+from typing import NamedTuple
+
+import numpy as np
+
+from forestcoll_cli.ir.collectives import Collective, Flow
+from forestcoll_cli.ir.forest.distances import FAR, Arcs, Lengths
+from forestcoll_cli.ir.job import Job
+from forestcoll_cli.topology.model import Topology
+
+LONGEST = 1 << 32
+"""Of a link in a certificate, so that sums over whole trees fit 64 bits."""
+
+
+class Certificate(NamedTuple):
+    """What a forest carries besides the cuts of its phases."""
+
+    partition: tuple[frozenset[int], ...] = ()
+    """Sets of nodes between which an allreduce has to move data."""
+    lengths: tuple[tuple[int, int, int], ...] = ()
+    """The two ends of a link, and its length. Links that are not listed have none."""
+
+    @classmethod
+    def of(cls, topology: Topology, lengths: Lengths) -> "Certificate":
+        """From a length for each of the topology's links."""
+        listed = zip(topology.bandwidths, lengths.tolist(), strict=True)
+        return cls(lengths=tuple((*ends, length) for ends, length in listed if length))
+
+
+def cut_algbw(topology: Topology, job: Job, flow: Flow, cut: Collection[int]) -> Fraction | None:
+    """Data on one side of a cut must cross it to the other. None if there is no such data."""
+    outward = flow is Flow.BROADCAST
+    crossing = sum(
+        bandwidth
+        for (source, target), bandwidth in topology.bandwidths.items()
+        if (source in cut) == outward and (target in cut) != outward
+    )
+    inside = np.array([rank in cut for rank in range(job.gpus)])
+    if job.collective.is_personal:
+        units = sum(int(job.due(rank)[~inside].sum()) for rank in job.senders if rank in cut)
+    else:
+        units = sum(weight for rank, weight in enumerate(job.weights) if rank in cut)
+    return Fraction(job.units * crossing, units) if units and not inside.all() else None
+
+
+def partition_algbw(topology: Topology, partition: Sequence[Collection[int]]) -> Fraction:
+    """In an allreduce each element leaves one set once, and passes among P sets 2(P-1) times."""
+    owner = {node: number for number, nodes in enumerate(partition) for node in nodes}
+    leaving = sum(
+        bandwidth
+        for source, target, bandwidth, _ in topology.links
+        if source in owner and owner[source] != owner.get(target)
+    )
+    return Fraction(leaving, max(2 * (len(partition) - 1), 1))
+
+
+def volume(topology: Topology, lengths: Lengths) -> Fraction:
+    """Length times bandwidth, over all links: the most that they can carry in a second."""
+    links = zip(topology.links, lengths.tolist(), strict=True)
+    return sum((link.bandwidth * length for link, length in links if length), Fraction())
+
+
+def least_journey(topology: Topology, job: Job, lengths: Lengths) -> Fraction:
+    """The least length that the buffer travels in any forest, so algbw <= volume / journey.
+
+    Personal data takes at least a shortest path, in any schedule. A spanning tree is at least as
+    long as the cheapest arborescence, and an allreduce takes one in and one out of some root.
+    """
+    arcs, gpus = Arcs.of(topology), job.gpus
+    if job.collective.is_personal:
+        return Fraction(personal_journey(arcs, job, lengths, job.senders), job.units)
+    hops = arcs.distances(lengths, range(gpus), first_relay=gpus)[:, :gpus]
+    passes = [
+        cheapest_arborescences(hops if flow is Flow.BROADCAST else hops.T)
+        for flow in job.collective.flows
+    ]
+    costs = [sum(each) for each in zip(*passes, strict=True)]
+    if job.collective is Collective.ALLREDUCE:
+        return Fraction(min(costs))
+    return Fraction(sum(map(mul, costs, job.weights)), job.units)
+
+
+def personal_journey(arcs: Arcs, job: Job, lengths: Lengths, senders: Sequence[int]) -> int:
+    """Units times distance, over all that these ranks send."""
+    total = 0
+    for batch in arcs.batches(len(senders)):
+        distances = arcs.distances(lengths, senders[batch])[:, : job.gpus]
+        for sender, row in zip(senders[batch], distances, strict=True):
+            total += sum(map(mul, row.tolist(), job.due(sender).tolist()))
+    return total
+
+
+def cheapest_arborescences(costs: Lengths) -> list[int]:
+    """For each root, the cost of the cheapest spanning out-tree of a strongly connected graph.
+
+    Edmonds's contraction runs until one node is left. Each set that
+    it forms pays for its cheapest way in, and a tree enters just the sets that lack its root.
+    """
+    count = len(costs)
+    into = np.ascontiguousarray(costs.T).copy()
+    np.fill_diagonal(into, FAR)
+    members = {node: [node] for node in range(count)}
+    spared, total, path = np.zeros(count, np.int64), 0, [0]
+    while len(members) > 1:
+        node = path[-1]
+        parent = int(into[node].argmin())
+        price = int(into[node, parent])
+        into[node, into[node] < FAR] -= price
+        spared[members[node]] += price
+        total += price
+        if parent not in path:
+            path.append(parent)
+            continue
+        cycle = path[path.index(parent) :]
+        del path[path.index(parent) + 1 :]
+        rows, columns = into[cycle].min(axis=0), into[:, cycle].min(axis=1)
+        into[:, cycle] = FAR
+        into[parent], into[:, parent] = rows, columns
+        into[parent, cycle] = FAR
+        for other in cycle[1:]:
+            members[parent] += members.pop(other)
+    return list((total - spared).tolist())

@@ -1,0 +1,88 @@
+"""Process groups: jobs that run at the same time, each on some of the GPUs."""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
+from typing import NamedTuple, Unpack
+
+from forestcoll_cli.ir.collectives import Collective
+from forestcoll_cli.ir.job import Job, JobFlags, make_job
+from forestcoll_cli.support.errors import InputError, did_you_mean
+from forestcoll_cli.topology.model import Topology
+
+_NAMED = ("boxes", "rails", "all")
+_RANKS = re.compile(r"([0-9]{1,9})(?:\s*(?:-|\.\.)\s*([0-9]{1,9})(?:\s*/\s*([1-9][0-9]{0,8}))?)?")
+
+
+class ProcessGroup(NamedTuple):
+    name: str
+    ranks: tuple[int, ...]
+    """Of the cluster, in the group's own order."""
+    job: Job
+
+
+def parse_groups(
+    topology: Topology, collective: str, specs: Sequence[str], **flags: Unpack[JobFlags]
+) -> list[ProcessGroup]:
+    """Each spec is `[COLLECTIVE:]GROUPS`: boxes, rails, all, or lists such as `0-3,8;4-7,9`.
+
+    The groups of one spec are disjoint. The flags apply within each group, to its own ranks.
+    """
+    groups, names = [], set[str]()
+    for number, spec in enumerate([specs] if isinstance(specs, str) else specs):
+        own, _, text = (part.strip() for part in spec.rpartition(":"))
+        name = text.casefold()
+        try:
+            kind = Collective.parse(own or collective)
+            if kind is Collective.BARRIER:
+                raise InputError("a barrier moves no data, so it needs no share of the links")
+            members = [ranks for ranks in _members(topology, name) if len(ranks) > 1]
+            if not members:
+                raise InputError("no group has two or more GPUs")
+            jobs = [make_job(len(ranks), kind, **flags) for ranks in members]
+        except InputError as error:
+            raise InputError(f"--groups '{spec}': {error}") from None
+        names.add(name := name if name in _NAMED and name not in names else f"groups{number}")
+        groups += [
+            ProcessGroup(f"{name}-{at}", tuple(ranks), job)
+            for at, (ranks, job) in enumerate(zip(members, jobs, strict=True))
+        ]
+    return groups
+
+
+def _members(topology: Topology, text: str) -> list[list[int]]:
+    boxes = list(topology.boxes.values())
+    if text == "boxes":
+        return boxes
+    if text == "rails":
+        return [[rank for rank in rail if rank is not None] for rail in zip_longest(*boxes)]
+    if text == "all":
+        return [list(range(topology.gpu_count))]
+    groups = [list(_ranks(part, topology.gpu_count)) for part in text.split(";") if part.strip()]
+    owner: dict[int, int] = {}
+    for number, ranks in enumerate(groups):
+        for rank in ranks:
+            if owner.get(rank) == number:
+                raise InputError(f"rank {rank} is twice in group {number}")
+            if rank in owner:
+                raise InputError(
+                    f"rank {rank} is in both group {owner[rank]} and group {number}; "
+                    "give groups that overlap in separate --groups"
+                )
+            owner[rank] = number
+    return groups
+
+
+def _ranks(text: str, gpus: int) -> Iterator[int]:
+    for part in map(str.strip, text.split(",")):
+        if not (found := _RANKS.fullmatch(part)):
+            hint = (
+                did_you_mean(part, _NAMED) or "; write boxes, rails, all, or ranks as in 0-3,8;4-7"
+            )
+            raise InputError(f"'{part}' is not a rank or a range of ranks{hint}")
+        first, last, step = int(found[1]), int(found[2] or found[1]), int(found[3] or 1)
+        if max(first, last) >= gpus:
+            raise InputError(f"there is no rank {max(first, last)}; the ranks are 0 to {gpus - 1}")
+        if last < first:
+            raise InputError(f"the range '{part}' runs backwards")
+        yield from range(first, last + 1, step)

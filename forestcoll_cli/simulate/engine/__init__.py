@@ -1,0 +1,1 @@
+"""Assembles a Program into bytecode, and runs that in time."""

@@ -1,0 +1,145 @@
+"""Builds a Tape from columns, and remembers what its strands, jobs and counters stand for."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Callable
+from itertools import count
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from forestcoll_cli.simulate.costs import Costs, Errand, pools_of
+from forestcoll_cli.simulate.engine.bytecode import CODE_BITS, X_BITS, Code, Job, Path, Tape
+from forestcoll_cli.support.columns import Column, Mask, packed, sort_order
+
+Key = TypeVar("Key")
+ABSENT = -1
+"""In a column of instructions or of ranks, none."""
+
+
+def instructions(code: Code, x: Column | int = 0, y: Column | int = 0) -> Column:
+    x, y = np.asarray(x, np.int64), np.asarray(y, np.int64)
+    return code.value | x << CODE_BITS | y << CODE_BITS + X_BITS
+
+
+def _distinct(*keys: Column | Mask) -> tuple[Column, Column]:
+    """The first row with each distinct key, and which of those each row equals."""
+    _, firsts, numbers = np.unique(packed(*keys), return_index=True, return_inverse=True)
+    return firsts, numbers
+
+
+class Strand(NamedTuple):
+    rank: int
+    block: int
+    peer: int
+    """Set if this is not the block itself, but the proxy that sends for it to `peer`."""
+
+    def __str__(self) -> str:
+        return f"block {self.block}" + f", to rank {self.peer}" * (self.peer != ABSENT)
+
+
+class Recording(NamedTuple):
+    tape: Tape
+    strands: Column
+    """A row of a Strand's fields for each."""
+    errands: list[Errand]
+    loops: list[tuple[int, int]]
+    """Their length in chunks, and their unit in bytes."""
+    loop_lengths: list[float]
+    """How many instructions of the tape each repeats."""
+    counter_names: list[tuple[int, str, Column]]
+    """For each kind: its first counter, a name, and what fills the name's braces for each."""
+
+    def strand(self, number: int) -> Strand:
+        return Strand(*self.strands[number].tolist())
+
+    def counter_name(self, counter: int) -> str:
+        kind = bisect_right(self.counter_names, counter, key=lambda names: names[0]) - 1
+        first, name, subjects = self.counter_names[kind]
+        return name.format(subjects[counter - first])
+
+
+class Recorder:
+    """A strand runs its instructions in order of their places, and then in order of adding."""
+
+    def __init__(self, costs: Costs) -> None:
+        self.costs = costs
+        self._parts: list[tuple[Column, Column, Column]] = []
+        self._errands: dict[Errand, int] = defaultdict(count().__next__)
+        self._loops: dict[tuple[int, int], int] = defaultdict(count().__next__)
+        self._delays: dict[int, int] = defaultdict(count(1).__next__, {0: 0})
+        self.delay_of_operation = self._delays[costs.operation]
+        self._initial: list[int] = []
+        self._counter_names: list[tuple[int, str, Column]] = []
+
+    def open_strands(
+        self, ranks: Column, ids: Column, senders: Column, peers: Column, channels: Column
+    ) -> tuple[Column, Column]:
+        """A strand for each block, of a rank and an id, and for the proxy of each send it makes.
+
+        A send is a row of its block, peer and channel. Blocks and sends are both in order.
+        """
+        firsts, kinds = _distinct(senders, peers, channels)
+        blocks = np.append(np.arange(len(ranks)), senders[firsts])
+        order = sort_order(blocks, np.append(np.full(len(ranks), -1), firsts))
+        all_peers = np.append(np.full(len(ranks), ABSENT), peers[firsts])
+        self._strands = np.column_stack([ranks[blocks], ids[blocks], all_peers])[order]
+        own, proxies = np.split(np.argsort(order), [len(ranks)])
+        return own, proxies[kinds]
+
+    def work(self, errand_of: Callable[..., Errand], *columns: Column | Mask) -> Column:
+        """An instruction for each row. `errand_of` is asked once for each distinct one."""
+        return instructions(Code.WORK, _number(self._errands, errand_of, *columns))
+
+    def loops(self, chunks: Column, units: Column) -> Column:
+        return instructions(Code.LOOP, _number(self._loops, lambda *loop: loop, chunks, units))
+
+    def delays(self, delay_of: Callable[..., int], *columns: Column | Mask) -> Column:
+        """What a POST carries, to arrive so many nanoseconds later. 0 is at once."""
+        return _number(self._delays, delay_of, *columns)
+
+    def counters(
+        self, name: str, subjects: Column, *keys: Column | Mask, initial: Column | int = 0
+    ) -> Column:
+        """New ones: a counter for each distinct subject and key."""
+        firsts, numbers = _distinct(subjects, *keys)
+        self._counter_names.append((first := len(self._initial), name, subjects[firsts]))
+        self._initial += np.broadcast_to(initial, len(subjects))[firsts].tolist()
+        return numbers + first
+
+    def add(self, strands: Column, places: Column | int, *columns: Column) -> None:
+        """Each row's instructions, from left to right."""
+        words = np.empty((len(strands), len(columns)), np.int64)
+        for number, column in enumerate(columns):
+            words[:, number] = column
+        counts = (present := words != ABSENT).sum(axis=1)
+        places = np.broadcast_to(places, len(strands))
+        self._parts.append((strands.repeat(counts), places.repeat(counts), words[present]))
+
+    def finish(self) -> Recording:
+        """Raises InfeasibleError if a transfer has no route."""
+        last = max(int(places.max(initial=0)) for _, places, _ in self._parts)
+        self.add(np.arange(len(self._strands)), last, instructions(Code.STOP))
+        strands, places, words = map(np.concatenate, zip(*self._parts, strict=True))
+        self._parts.clear()
+        words = words[sort_order(strands, places)]
+        codes = words & (1 << CODE_BITS) - 1
+        starts, ends = (np.flatnonzero(codes == code.value) for code in (Code.LOOP, Code.REPEAT))
+        opened = words[starts] >> CODE_BITS
+        lengths = np.bincount(opened, ends + 1 - starts, len(self._loops)).tolist()
+
+        numbers: dict[Path, int] = defaultdict(count().__next__)
+        prices = zip(self._errands, map(self.costs.price, self._errands), strict=True)
+        jobs = [Job(numbers[path], errand.scale, delay) for errand, (path, delay) in prices]
+        paths, delays, capacities = list(numbers), list(self._delays), self.costs.capacities
+        tape = Tape(words.data, self._initial, delays, jobs, paths, capacities, pools_of(paths))
+        errands, loops = list(self._errands), list(self._loops)
+        return Recording(tape, self._strands, errands, loops, lengths, self._counter_names)
+
+
+def _number(known: dict[Key, int], key_of: Callable[..., Key], *columns: Column | Mask) -> Column:
+    if not len(columns[0]):
+        return np.zeros(0, np.int64)
+    firsts, kinds = _distinct(*columns)
+    keys = map(key_of, *(column[firsts].tolist() for column in columns))
+    return np.array([known[key] for key in keys], np.int64)[kinds]

@@ -1,0 +1,1 @@
+"""Measured logs beside predictions, and the model fitted to them."""

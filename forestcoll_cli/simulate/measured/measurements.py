@@ -1,0 +1,146 @@
+"""What an nccl-tests log measured of one collective on one topology."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from statistics import median
+
+from forestcoll_cli.ir.collectives import Collective
+from forestcoll_cli.simulate.measured.nccl_tests import Figures, Row, Table, read_tables
+from forestcoll_cli.support.errors import InputError
+from forestcoll_cli.topology.model import Topology
+
+MOST_SIZES = 40
+_TYPE_BITS = {"char": 8, "half": 16, "int": 32, "uint": 32, "float": 32, "double": 64}
+
+
+@dataclass(frozen=True)
+class Measurements:
+    collective: Collective
+    root: int
+    seconds: dict[int, float]
+    """By rising size, in bytes of the full buffer."""
+    in_place: bool
+    """Which of the log's two sets of columns these are."""
+    notes: tuple[str, ...]
+
+
+def read_measurements(
+    path: str | os.PathLike[str],
+    topology: Topology,
+    collective: Collective | None = None,
+    in_place: bool | None = None,
+) -> Measurements:
+    """Without `in_place`, the first columns. Raises InputError if the log is of another job."""
+    name, gpus = os.fspath(path), topology.gpu_count
+    tables = read_tables(path)
+    collective, tables = _of_one_collective(tables, collective, name)
+    counts = [_other_gpu_count(table, collective, gpus) for table in tables]
+    if all(counts):
+        raise InputError(
+            f"this run was on {counts[0]} GPUs, and the topology has {gpus}", name, tables[0].line
+        )
+    tables = [table for table, other in zip(tables, counts, strict=True) if not other]
+    rows = [row for table in tables for row in table.rows]
+    if in_place is None:
+        in_place = not any(row.out_of_place for row in rows)
+    # Types, operators and roots differ in speed, so only those of the first row are kept.
+    alike = [row for row in rows if (row.type, row.root) == (rows[0].type, rows[0].root)]
+    by_size: dict[int, list[Figures]] = defaultdict(list)
+    for row in alike:
+        if figures := row.in_place if in_place else row.out_of_place:
+            by_size[row.size].append(figures)
+    if not by_size:
+        raise InputError(f"the log has no {'in' if in_place else 'out-of'}-place times", name)
+
+    notes = list(_doubts(tables, topology))
+    if len(alike) < len(rows):
+        notes.append(f"Only the rows of the first type ({rows[0].type}) and root are used.")
+    if any(len(repeats) > 1 for repeats in by_size.values()):
+        notes.append("Where a size was measured more than once, its median time is used.")
+    if any(each.wrong for repeats in by_size.values() for each in repeats):
+        notes.append("The test found wrong values, so its times may mean little.")
+    sizes = sorted(by_size)
+    if len(sizes) > MOST_SIZES:
+        notes.append(f"Only {MOST_SIZES} of the log's {len(sizes)} sizes are used.")
+        sizes = [sizes[n * (len(sizes) - 1) // (MOST_SIZES - 1)] for n in range(MOST_SIZES)]
+    seconds = {size: median(each.seconds for each in by_size[size]) for size in sizes}
+    return Measurements(collective, rows[0].root or 0, seconds, in_place, tuple(notes))
+
+
+def _of_one_collective(
+    tables: list[Table], wanted: Collective | None, name: str
+) -> tuple[Collective, list[Table]]:
+    candidates = list(map(_tests_like, tables))
+    names = sorted({test for tests in candidates for test in tests})
+    if wanted is None and len(names) > 1:
+        mixed = len(set(map(tuple, candidates))) > 1
+        listed = f"it holds {' and '.join(names)}" if mixed else f"it may be {' or '.join(names)}"
+        raise InputError(f"{listed}; say which with -c", name)
+    if wanted is None and names[0] not in list(Collective):
+        raise InputError(f"it measures {names[0]}, which is not simulated", name)
+    wanted = wanted or Collective(names[0])
+    if wanted not in names:
+        raise InputError(f"it measures {' or '.join(names)}, not {wanted}", name)
+    return wanted, [
+        table for table, tests in zip(tables, candidates, strict=True) if wanted in tests
+    ]
+
+
+def _tests_like(table: Table) -> list[str]:
+    """The tests that print such rows. The program's name settles only what they leave open."""
+    row = max(table.rows, key=lambda row: row.size)
+    if _shards(row) > 1:
+        rootless = ["reducescatter"] if row.sums else ["allgather", "alltoall"]
+        tests = rootless if row.root is None else ["gather", "scatter"]
+    elif row.root is not None:
+        tests = ["reduce" if row.sums else "broadcast"]
+    else:
+        figures = _fastest(table)
+        tests = ["allreduce"] + ["sendrecv"] * (figures.busbw <= figures.algbw)
+    unusual = table.test in ("alltoallv", "hypercube")
+    return [table.test] if table.test and (unusual or table.test in tests) else tests
+
+
+def _shards(row: Row) -> int:
+    digits = re.search(r"\d+", row.type)
+    bits = int(digits[0][:3]) if digits else _TYPE_BITS.get(row.type, 32)
+    return round(8 * row.size / (bits * row.elements or 1))
+
+
+def _fastest(table: Table) -> Figures:
+    columns = (figures for row in table.rows for figures in (row.out_of_place, row.in_place))
+    return max(filter(None, columns), key=lambda figures: figures.algbw)
+
+
+def _other_gpu_count(table: Table, collective: Collective, gpus: int) -> str | None:
+    """How many GPUs the run had, unless it can have had `gpus`. People cut the list of ranks."""
+    shards, listed = (
+        _shards(max(table.rows, key=lambda row: row.size)),
+        max(table.hosts, default=-1) + 1,
+    )
+    if shards > 1:
+        return None if shards == gpus else str(shards)
+    _, algbw, busbw, _ = _fastest(table)
+
+    def explains(count: int) -> bool:
+        return abs(algbw * collective.bus_factor(count) - busbw) <= 0.016
+
+    if listed and explains(listed):
+        return None if listed == gpus else str(listed)
+    if explains(gpus) and listed <= gpus:
+        return None
+    if collective is Collective.ALLREDUCE and busbw < 2 * algbw:
+        return f"about {2 * algbw / (2 * algbw - busbw):.0f}"
+    return "another number of"
+
+
+def _doubts(tables: list[Table], topology: Topology) -> Iterator[str]:
+    if lines := [line for table in tables for line in table.unfinished]:
+        yield f"Rows without a time are left out, the first at line {lines[0]}."
+    hosts = len(set(tables[0].hosts.values()))
+    # Several hosts can make one box, but one host is never two boxes.
+    if len(tables[0].hosts) == topology.gpu_count and hosts < len(topology.boxes):
+        yield f"The topology has {len(topology.boxes)} boxes, but the log names fewer hosts."

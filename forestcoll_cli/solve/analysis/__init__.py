@@ -1,0 +1,1 @@
+"""What limits a bound, and what upgrades and failures would do to it."""

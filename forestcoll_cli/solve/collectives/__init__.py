@@ -1,0 +1,1 @@
+"""The three steps put together, for each kind of collective."""

@@ -1,0 +1,102 @@
+"""Process groups that share links: the best rate that all can have at once, and their slices."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import NamedTuple
+
+import numpy as np
+
+from forestcoll_cli.ir.forest.certificate import least_journey, volume
+from forestcoll_cli.ir.job import Job
+from forestcoll_cli.ir.process_groups import ProcessGroup
+from forestcoll_cli.solve.analysis.bottlenecks import lengths_in_words
+from forestcoll_cli.solve.bound import Bound
+from forestcoll_cli.solve.optimality.link_sharing import Claim, LinkSharing
+from forestcoll_cli.solve.optimality.search import with_bandwidths
+from forestcoll_cli.support.errors import InfeasibleError
+from forestcoll_cli.topology.edit import job_of
+from forestcoll_cli.topology.model import Topology
+from forestcoll_cli.topology.reach import find_stranded_gpu
+
+Loads = Mapping[tuple[int, int], Fraction | float]
+_PARTS = 1024
+"""A runtime's slices are whole parts of a link, and at least one: its routes need them all."""
+
+
+class Part(NamedTuple):
+    """One group's job, on a cluster of its own GPUs and its slice of each link."""
+
+    name: str
+    ranks: tuple[int, ...]
+    job: Job
+    topology: Topology
+
+
+@dataclass(frozen=True)
+class Sharing:
+    topology: Topology
+    bound: Bound
+    parts: tuple[Part, ...]
+
+    def algbw(self, loads: Sequence[Loads]) -> Fraction | float:
+        """The rate of all parts together, given what each puts on the links, in its own numbers."""
+        number = {node.id: position for position, node in enumerate(self.topology.nodes)}
+        totals: dict[tuple[int, int], Fraction | float] = {}
+        for part, own in zip(self.parts, loads, strict=True):
+            nodes = [number[node.id] for node in part.topology.nodes]
+            for (tail, head), load in own.items():
+                totals[nodes[tail], nodes[head]] = totals.get((nodes[tail], nodes[head]), 0) + load
+        return min(self.topology.bandwidths[link] / load for link, load in totals.items() if load)
+
+
+def share_links(
+    topology: Topology, groups: Sequence[ProcessGroup], runtime_routes: bool = False
+) -> Sharing:
+    """With `runtime_routes`, slices are even rather than least, to suit a few whole trees."""
+    claims = [_claim(topology, group) for group in groups]
+    sharing = LinkSharing(topology, claims)
+    if not sharing.is_settled:
+        raise InfeasibleError("found no way to share the links in time; describe fewer groups")
+    if runtime_routes:
+        sharing.centre()
+    slices = [each.in_all() for each in sharing.slices()]
+    parts = []
+    for group, claim, bandwidths in zip(groups, claims, slices, strict=True):
+        if runtime_routes:
+            speeds = zip(bandwidths, claim.topology.bandwidths.values(), strict=True)
+            bandwidths = [
+                max(round(own / whole * _PARTS), 1) * whole / _PARTS for own, whole in speeds
+            ]
+        sliced = with_bandwidths(claim.topology, bandwidths)
+        if not all(bandwidths):
+            links = tuple(link for link in sliced.links if link.bandwidth)
+            sliced = replace(sliced, links=links, nics=())
+        parts.append(Part(*group, replace(sliced, name=f"{topology.name}-{group.name}")))
+
+    journeys = (least_journey(own, job, sharing.lengths[links]) for own, job, links in claims)
+    algbw = volume(topology, sharing.lengths) / sum(journeys)
+    bound = Bound.of(topology, groups[0].job, algbw, *lengths_in_words(topology, sharing.lengths))
+    bound = replace(
+        bound,
+        gpus=topology.gpu_count,
+        assumptions=(
+            "each group keeps to its own GPUs and boxes, along trees",
+            *bound.assumptions,
+        ),
+        groups=len(groups),
+        own_bus_factor=min(group.job.bus_factor for group in groups),
+    )
+    return Sharing(topology, bound, tuple(parts))
+
+
+def _claim(topology: Topology, group: ProcessGroup) -> Claim:
+    own = job_of(topology, group.ranks, ())
+    if stranded := find_stranded_gpu(own):
+        raise InfeasibleError(
+            f"in group {group.name}, {stranded[1]} without a GPU outside the group to relay"
+        )
+    number = {node.id: position for position, node in enumerate(topology.nodes)}
+    nodes = [number[node.id] for node in own.nodes]
+    link = {ends: position for position, ends in enumerate(topology.bandwidths)}
+    return Claim(own, group.job, np.array([link[nodes[a], nodes[b]] for a, b in own.bandwidths]))

@@ -1,0 +1,246 @@
+"""The best way to split each link among passes that run at once, by linear programme.
+
+A pass over spanning trees fits its slice of the links exactly when the slice meets the cut
+condition and no switch sends more than it receives. There are too many cuts to list, so the cut
+check finds those that the last solution breaks. Personal data is a flow from each sender.
+"""
+
+import logging
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from fractions import Fraction
+from math import gcd, lcm
+from typing import NamedTuple
+
+import numpy as np
+
+from forestcoll_cli.ir.collectives import Collective, Flow
+from forestcoll_cli.ir.forest.distances import Arcs, Lengths
+from forestcoll_cli.ir.job import Job
+from forestcoll_cli.solve.bound import has_two_way_links
+from forestcoll_cli.solve.linear import (
+    Entries,
+    Floats,
+    Positions,
+    Programme,
+    check_range,
+    denominator,
+    whole_lengths,
+)
+from forestcoll_cli.solve.network import Network
+from forestcoll_cli.solve.optimality.partitions import likely_cuts
+from forestcoll_cli.support.errors import InfeasibleError
+from forestcoll_cli.topology.model import Topology
+
+_log = logging.getLogger(__name__)
+_RATE = 0
+"""The column of the rate that all jobs get."""
+_MOST_COLUMNS = 1 << 20
+_MOST_WORK = 3e9
+_FINEST = 1 << 20
+_WIDEST = 1000
+_TIE_BREAK = 1e-4
+_CHECK_SCALE = 2.0**40
+
+
+class Claim(NamedTuple):
+    """A job on part of a cluster, and the cluster's link that each link of that part is."""
+
+    topology: Topology
+    job: Job
+    links: Positions
+
+
+class Slices(NamedTuple):
+    """What one job gets."""
+
+    bandwidths: dict[Flow, list[Fraction]]
+    """For each pass, on each of the job's links."""
+    shares: Floats | None
+    """Each root's part of the buffer, where the programme chose it."""
+
+    def in_all(self) -> list[Fraction]:
+        return [sum(each, Fraction()) for each in zip(*self.bandwidths.values(), strict=True)]
+
+
+class _Pass(NamedTuple):
+    """Spanning trees, with the arcs turned so that they broadcast."""
+
+    arcs: Arcs
+    columns: Positions
+    weights: Floats
+    share_columns: Positions | None
+    known_cuts: set[frozenset[int]]
+
+
+class LinkSharing:
+    """Between a lone job's two passes, ties go to an even split; else to the smallest slices."""
+
+    def __init__(self, topology: Topology, claims: Sequence[Claim]) -> None:
+        check_range(topology)
+        speeds = [link.bandwidth for link in topology.links]
+        self._unit = _unit(speeds)
+        self._widths = np.array([float(speed / self._unit) for speed in speeds])
+        self._programme, self._alone = Programme(), len(claims) == 1
+        self._evenly = self._alone and len(claims[0].job.collective.flows) > 1
+        self._back: Positions | None = None
+        self._programme.add_rows(-np.inf, self._widths)
+        self._programme.add_columns([-1])
+        self._passes: list[_Pass] = []
+        self._columns = [self._admit(claim) for claim in claims]
+        self._values, self.is_settled = self._solve()
+        """Whether the slices are known to meet the cut condition."""
+        self._programme.minimise(-np.eye(1, self._programme.columns)[0])
+        duals = self._programme.solve()[1][: len(speeds)]
+        if self._back is not None:
+            duals[self._back[0]] += duals[self._back[1]]
+        self.lengths: Lengths = whole_lengths(duals)
+        """Of each link: the certificate."""
+
+    def centre(self) -> None:
+        """Move to slices that are as good, but spread evenly, with a part of what is spare."""
+        self._programme.aim_for_the_centre()
+        with suppress(InfeasibleError):
+            values, is_settled = self._solve()
+            if is_settled:
+                self._values = values
+
+    def slices(self) -> list[Slices]:
+        """For each claim. Floats that stand for no simple fraction are rounded to a fine grid."""
+        found = []
+        for passes, shares in self._columns:
+            amounts = {flow: self._values[columns].sum(axis=0) for flow, columns in passes.items()}
+            grid = denominator(np.concatenate(list(amounts.values())), _FINEST)
+            bandwidths = {
+                flow: [
+                    Fraction(round(amount * grid), grid) * self._unit for amount in each.tolist()
+                ]
+                for flow, each in amounts.items()
+            }
+            chosen = None if shares is None else self._values[shares] / self._values[_RATE]
+            found.append(Slices(bandwidths, chosen))
+        return found
+
+    def _admit(self, claim: Claim) -> tuple[dict[Flow, Positions], Positions | None]:
+        """The columns that add up to each pass's slice, in rows, and those of the roots' shares."""
+        topology, job, links = claim
+        if job.collective.is_personal:
+            flows = [self._add_flow(claim, sender) for sender in job.senders]
+            return {Flow.BROADCAST: np.array(flows)}, None
+        shares = None
+        if job.collective is Collective.ALLREDUCE:
+            if self._alone and has_two_way_links(topology):
+                # Summing along a tree and broadcasting back along it is then as good as anything,
+                # and loads the links alike wherever its root is. So the shares may be equal.
+                number = {ends: link for link, ends in enumerate(topology.bandwidths)}
+                back = np.array([number[head, tail] for tail, head in topology.bandwidths])
+                columns = self._add_pass(topology, job, [links, links[back]], None)
+                self._back = np.array([links, links[back]])
+                return {Flow.REDUCE: columns[None, back], Flow.BROADCAST: columns[None]}, None
+            shares = self._add_columns(np.zeros(job.gpus))
+            signs = np.append(np.ones(job.gpus), -1)
+            self._programme.add_rows(
+                [0], 0, Entries(0 * signs.astype(int), np.append(shares, _RATE), signs)
+            )
+        turned = {Flow.BROADCAST: topology, Flow.REDUCE: topology.reversed()}
+        flows_of = job.collective.flows
+        return {f: self._add_pass(turned[f], job, [links], shares)[None] for f in flows_of}, shares
+
+    def _add_columns(self, costs: Floats, uses: Sequence[Positions] = ()) -> Positions:
+        first, count = self._programme.columns, len(costs)
+        if first + count > _MOST_COLUMNS:
+            raise InfeasibleError(
+                f"sharing the links takes more than {_MOST_COLUMNS:,} variables; "
+                "describe fewer groups, or a smaller part of the cluster"
+            )
+        own = np.tile(np.arange(count), len(uses))
+        entries = Entries(own, np.concatenate(uses), np.ones(len(own))) if uses else None
+        self._programme.add_columns(costs, entries)
+        return first + np.arange(count)
+
+    def _add_slice(self, uses: Sequence[Positions]) -> Positions:
+        widths = self._widths[uses[0]]
+        costs = _TIE_BREAK * self._widths.min() / widths / len(self._widths)
+        columns = self._add_columns(costs * (not self._evenly), uses)
+        if self._evenly:
+            own = np.tile(np.arange(len(widths)), 2)
+            both = np.concatenate([columns, self._add_columns(costs)])
+            self._programme.add_rows(widths / 2, np.inf, Entries(own, both, np.ones(len(own))))
+        return columns
+
+    def _conserve(self, arcs: Arcs, columns: Positions, first: int, kept: Floats) -> None:
+        """Each node from `first` on sends what it receives, less what it keeps of the buffer."""
+        nodes = np.concatenate([arcs.heads, arcs.tails, np.arange(len(kept))])
+        others = np.concatenate([columns, columns, np.full(len(kept), _RATE)])
+        signs = np.concatenate([np.repeat([1.0, -1.0], len(columns)), -kept])
+        ruled = nodes >= first
+        entries = Entries(nodes[ruled] - first, others[ruled], signs[ruled])
+        self._programme.add_rows(np.zeros(arcs.node_count - first), 0, entries)
+
+    def _add_flow(self, claim: Claim, sender: int) -> Positions:
+        kept = claim.job.due(sender) / claim.job.units
+        kept[sender] = -kept.sum()
+        columns = self._add_slice([claim.links])
+        self._conserve(Arcs.of(claim.topology), columns, 0, kept)
+        return columns
+
+    def _add_pass(
+        self, topology: Topology, job: Job, uses: Sequence[Positions], shares: Positions | None
+    ) -> Positions:
+        arcs, columns = Arcs.of(topology), self._add_slice(uses)
+        self._conserve(arcs, columns, job.gpus, np.zeros(0))
+        self._passes.append(_Pass(arcs, columns, np.array(job.weights) / job.units, shares, set()))
+        self._add_cuts(self._passes[-1], likely_cuts(topology))
+        return columns
+
+    def _add_cuts(self, each: _Pass, cuts: Iterable[frozenset[int]]) -> int:
+        """What enters a set must be at least the shares rooted outside it."""
+        rows: list[Entries] = []
+        for cut in cuts:
+            if cut in each.known_cuts:
+                continue
+            each.known_cuts.add(cut)
+            inside = np.zeros(each.arcs.node_count, bool)
+            inside[list(cut)] = True
+            columns = each.columns[inside[each.arcs.heads] & ~inside[each.arcs.tails]]
+            held = inside[: len(each.weights)]
+            need = each.weights[~held].sum()
+            if each.share_columns is not None:
+                columns, need = np.append(columns, each.share_columns[held]), 1
+            values = np.append(np.ones(len(columns)), -need)
+            rows.append(Entries(np.full(len(values), len(rows)), np.append(columns, _RATE), values))
+        if rows:
+            entries = Entries(*map(np.concatenate, zip(*rows, strict=True)))
+            self._programme.add_rows(np.zeros(len(rows)), np.inf, entries)
+        return len(rows)
+
+    def _solve(self) -> tuple[Floats, bool]:
+        while True:
+            values = self._programme.solve()[0]
+            _log.info("sharing the links: at most %.2f GB/s", values[_RATE] * self._unit)
+            added = sum(self._add_cuts(each, _broken_cuts(each, values)) for each in self._passes)
+            if not added or self._programme.work > _MOST_WORK:
+                return values, not added
+
+
+def _broken_cuts(each: _Pass, values: Floats) -> list[frozenset[int]]:
+    scaled = values * (_CHECK_SCALE / values[_RATE])
+    shares = (
+        each.weights * _CHECK_SCALE if each.share_columns is None else scaled[each.share_columns]
+    )
+    network = Network(
+        each.arcs.node_count,
+        len(each.weights),
+        each.arcs.tails.tolist(),
+        each.arcs.heads.tolist(),
+        np.minimum(scaled[each.columns], _CHECK_SCALE).astype(np.int64).tolist(),
+        1,
+        (shares * (1 - 1e-8)).astype(np.int64).tolist(),
+    )
+    return [frozenset(violation.nodes) for violation in network.violations()]
+
+
+def _unit(speeds: Sequence[Fraction]) -> Fraction:
+    """One in which the bandwidths are small whole numbers, if they can be."""
+    common = Fraction(gcd(*(s.numerator for s in speeds)), lcm(*(s.denominator for s in speeds)))
+    return max(common, max(speeds) / _WIDEST)

@@ -1,0 +1,1 @@
+"""Step 3, tree packing: spanning trees that fill those arcs."""

@@ -1,0 +1,42 @@
+"""The front door: the solver for a job, and the bound that it finds."""
+
+from collections.abc import Sequence
+from typing import Unpack
+
+from forestcoll_cli.ir.job import Job, JobFlags, make_job
+from forestcoll_cli.ir.process_groups import parse_groups
+from forestcoll_cli.solve.bound import Bound, Passes
+from forestcoll_cli.solve.collectives.allreduce import AllreduceSolver
+from forestcoll_cli.solve.collectives.barrier import BarrierSolver
+from forestcoll_cli.solve.collectives.concurrent import share_links
+from forestcoll_cli.solve.collectives.spanning import Solver
+from forestcoll_cli.solve.paths.solver import PathSolver
+from forestcoll_cli.solve.problem import Problem
+from forestcoll_cli.topology.model import Topology
+
+
+def solver_for(topology: Topology, job: Job, runtime_routes: bool = False) -> Problem:
+    collective = job.collective
+    if not collective.moves_data:
+        return BarrierSolver(topology, job, runtime_routes)
+    if collective.is_personal and job.gpus > 1:
+        return PathSolver(topology, job, runtime_routes)
+    if len(collective.flows) > 1 and job.gpus > 1:
+        return AllreduceSolver(Passes(topology, job), runtime_routes)
+    return Solver(Passes(topology, job), runtime_routes)
+
+
+def find_bound(
+    topology: Topology,
+    collective: str = "allgather",
+    *,
+    groups: Sequence[str] = (),
+    **flags: Unpack[JobFlags],
+) -> Bound:
+    """The bound for `collective`, which may be spelled in any of the usual ways.
+
+    The keywords are the flags of `forestcoll bound`: `root`, `shards`, `matrix`, `sends`, `groups`.
+    """
+    if groups:
+        return share_links(topology, parse_groups(topology, collective, groups, **flags)).bound
+    return solver_for(topology, make_job(topology.gpu_count, collective, **flags)).bound

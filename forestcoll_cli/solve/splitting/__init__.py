@@ -1,0 +1,1 @@
+"""Step 2, switch removal: from paths through switches to arcs between GPUs."""

@@ -1,0 +1,254 @@
+"""Proposals for switch removal, which give the trees their shape.
+
+From the outermost group inwards, each part of a group is to pass what it holds (its own shards and
+those that entered the group there) to all the other parts. These are only proposals: the cut check
+has the last word, and the packer finds the trees.
+"""
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterable, Sequence
+from functools import cache
+from heapq import nlargest
+from itertools import accumulate, product
+from typing import NamedTuple
+
+from forestcoll_cli.solve.network import Network
+from forestcoll_cli.solve.shapes import Pattern, Shape
+from forestcoll_cli.solve.splitting.relays import Stripe, plan_relays, stride_relays
+from forestcoll_cli.solve.splitting.splitter import Split
+from forestcoll_cli.topology.groups import Group
+from forestcoll_cli.topology.routing import Routing, Way
+
+Pair = tuple[int, int]
+Path = tuple[int, ...]
+_LONGEST_BYPASS = 4
+_HELPERS = 8
+_LOPSIDED = 2
+"""How many times the mean a part may hold and still send it to others by itself."""
+_LARGEST_BOX = 72
+_MOST_ACROSS_RAILS = 16
+
+
+class _Passage(NamedTuple):
+    """A way between two GPUs, with the arcs by which it leaves the one and enters the other."""
+
+    exit: int
+    way: Way
+    entrance: int
+
+
+def _takes_a_shape(group: Group) -> bool:
+    """Not if it has no switches, or is one large tangle with a few GPUs hanging off it."""
+    largest = max(len(part.ranks) for part in group.parts)
+    return not group.wired and largest <= max(_LARGEST_BOX, len(group.ranks) * 3 // 4)
+
+
+class Planner:
+    """Lays transfers on the routes a runtime would take, keeping count of what is left."""
+
+    def __init__(self, network: Network, routing: Routing) -> None:
+        self.splits: list[Split] = []
+        self.stripes: list[Stripe] = []
+        self._routing = routing
+        self._gpus, self._supplies = network.gpu_count, network.supplies
+        self._is_uneven = len(set(self._supplies)) > 1
+        ends = zip(network.tails, network.heads, strict=True)
+        self._arc = {pair: arc for arc, pair in enumerate(ends)}
+        self._left = list(network.capacities)
+        self._exits: dict[int, list[int]] = defaultdict(list)
+        self._entrances: dict[int, list[int]] = defaultdict(list)
+        for (tail, head), arc in self._arc.items():
+            if max(tail, head) >= self._gpus:
+                self._exits[tail].append(arc)
+                self._entrances[head].append(arc)
+        self._passages = cache(self._find_passages)
+
+    def plan(self, everyone: Group, shape: Shape) -> None:
+        """Give each level what it needs, then hand out what is spare in the same proportions."""
+        held = self._supplies.copy()
+        groups = [everyone]
+        for group in groups:
+            groups += [part for part in group.parts if part.parts]
+        groups = list(filter(_takes_a_shape, groups))
+        levels = [self._circulate(group.parts, shape.pattern_in(group), held) for group in groups]
+        for amounts in reversed(levels):
+            self._share_out(amounts)
+        for group in reversed(groups):
+            self._bypass_faults(group.parts)
+
+    def connect_all(self) -> None:
+        """Share what is left among all pairs of GPUs."""
+        ranks = range(self._gpus)
+        pairs = ((rank, (rank + turn) % self._gpus) for turn in ranks[1:] for rank in ranks)
+        self._share_out({pair: 1 for pair in pairs if min(self._rooms(pair))})
+
+    def _circulate(
+        self, parts: Sequence[Group], pattern: Pattern, held: list[int]
+    ) -> dict[Pair, int]:
+        strides, sent = pattern.strides(len(parts)), defaultdict[Pair, int](int)
+        holdings = [sum(held[rank] for rank in part.ranks) for part in parts]
+        lopsided = self._is_uneven and max(holdings) * len(parts) > _LOPSIDED * sum(holdings)
+        send = self._relay if lopsided and pattern is not Pattern.RING else self._pass_on
+        self._make_up(parts, send(parts, strides, holdings, sent), sent)
+        for (_, receiver), amount in sent.items():
+            held[receiver] += amount
+        return sent
+
+    def _pass_on(
+        self, parts: Sequence[Group], strides: list[int], holdings: list[int], sent: dict[Pair, int]
+    ) -> list[int]:
+        """Each part's holding spreads out from it. Returns what each part still lacks."""
+        count, before = len(parts), [0, *accumulate(holdings * 2)]
+        lacking = [0] * count
+        for stride, next_stride in reversed(list(zip(strides, [*strides[1:], count], strict=True))):
+            for position, part in enumerate(parts):
+                # What the parts from `stride` to `next_stride - 1` places behind hold.
+                end = position + count + 1
+                amount = before[end - stride] - before[end - next_stride]
+                placed = self._join(parts[position - stride], part, amount, sent)
+                lacking[position] += amount - placed
+        return lacking
+
+    def _relay(
+        self, parts: Sequence[Group], strides: list[int], holdings: list[int], sent: dict[Pair, int]
+    ) -> list[int]:
+        """The same where one part holds most, so that all must pass on as much as they get."""
+        total, rails = sum(holdings), min(len(part.ranks) for part in parts)
+        if striped := rails > 1 and total in holdings:
+            turns = plan_relays(len(parts), holdings.index(total), min(total, rails))
+        else:
+            turns = stride_relays(
+                len(parts), strides, min(total, rails * -(-len(strides) // rails))
+            )
+        each, odd = divmod(total, len(turns))
+        stripes = [Stripe(each + (at < odd), Counter()) for at in range(len(turns))]
+        if striped and not self.stripes:
+            self.stripes = stripes
+        lacking = [total - holding for holding in holdings]
+        rail_of = {relay: turn % rails for turn, relays in enumerate(turns) for relay in relays}
+        owed = {relay: stripes[relay.stripe].trees for relay in rail_of}
+        # A relay whose own rail is dead or slow takes any other, once the rest have had theirs.
+        for on_rail, (relay, rail) in product((True, False), rail_of.items()):
+            senders, receivers = parts[relay.sender], parts[relay.receiver]
+            amount, used = min(owed[relay], lacking[relay.receiver]), defaultdict[Pair, int](int)
+            if on_rail:
+                self._spread([(senders.ranks[rail], receivers.ranks[rail])], amount, used)
+            elif amount:
+                self._join(senders, receivers, amount, used)
+            for pair, placed in used.items():
+                sent[pair] += placed
+                owed[relay] -= placed
+                lacking[relay.receiver] -= placed
+                stripes[relay.stripe].pairs[pair] += placed
+        return lacking
+
+    def _make_up(self, parts: Sequence[Group], lacking: list[int], sent: dict[Pair, int]) -> None:
+        """Parts of unequal size leave some short. Serve those from wherever there is room."""
+        for position, part in enumerate(parts):
+            if not lacking[position]:
+                continue
+            portion = -(-lacking[position] // _HELPERS)
+            helpers = deque(parts[position - stride] for stride in range(1, len(parts)))
+            while lacking[position] and helpers:
+                helper = helpers.pop()
+                wanted = min(portion, lacking[position])
+                lacking[position] -= (placed := self._join(helper, part, wanted, sent))
+                if placed == wanted:
+                    helpers.appendleft(helper)
+
+    def _join(self, senders: Group, receivers: Group, amount: int, sent: dict[Pair, int]) -> int:
+        """Send along the rails, and across them only what does not fit."""
+        placed = self._spread(zip(senders.ranks, receivers.ranks, strict=False), amount, sent)
+        if placed < amount:
+            roomiest = (
+                self._roomiest(senders, self._exits),
+                self._roomiest(receivers, self._entrances),
+            )
+            placed += self._spread(product(*roomiest), amount - placed, sent)
+        return placed
+
+    def _roomiest(self, group: Group, ports: dict[int, list[int]]) -> list[int]:
+        """The few GPUs of a group that have the most left on their links to switches."""
+        rooms = ((sum(self._left[arc] for arc in ports[rank]), rank) for rank in group.ranks)
+        return [rank for room, rank in nlargest(_MOST_ACROSS_RAILS, rooms) if room]
+
+    def _spread(self, pairs: Iterable[Pair], amount: int, sent: dict[Pair, int]) -> int:
+        """Divide `amount` among pairs in proportion to their room; return how much was placed."""
+        rooms = sorted((room, pair) for pair in pairs if (room := min(self._rooms(pair))))
+        lacking, room_ahead = amount, sum(room for room, _ in rooms)
+        for room, pair in rooms:
+            if placed := self._send(pair, lacking * room // room_ahead):
+                sent[pair] += placed
+                lacking -= placed
+            room_ahead -= room
+        return amount - lacking
+
+    def _share_out(self, weights: dict[Pair, int]) -> None:
+        out_weight: dict[int, int] = defaultdict(int)
+        in_weight: dict[int, int] = defaultdict(int)
+        for (sender, receiver), weight in weights.items():
+            out_weight[sender] += weight
+            in_weight[receiver] += weight
+        for (sender, receiver), weight in weights.items():
+            out_room, in_room = self._rooms((sender, receiver))
+            if out_room and in_room:
+                out_share = -(-out_room * weight // out_weight[sender])
+                in_share = -(-in_room * weight // in_weight[receiver])
+                self._send((sender, receiver), min(out_share, in_share))
+            out_weight[sender] -= weight
+            in_weight[receiver] -= weight
+
+    def _bypass_faults(self, parts: Sequence[Group]) -> None:
+        """Let each rail skip the parts where it is dead or slow."""
+        for rail in range(max(len(part.ranks) for part in parts)):
+            members = [part.ranks[rail] for part in parts if rail < len(part.ranks)]
+            for stride in range(2, min(len(members), _LONGEST_BYPASS + 1)):
+                for position, receiver in enumerate(members):
+                    pair = (members[position - stride], receiver)
+                    self._send(pair, min(self._rooms(pair)))
+
+    def _rooms(self, pair: Pair) -> tuple[int, int]:
+        """What is left on the sender's and on the receiver's ports towards each other."""
+        passages, left = self._passages(pair), self._left
+        if len(passages) == 1:
+            return left[passages[0].exit], left[passages[0].entrance]
+        return (
+            sum(left[arc] for arc in {passage.exit for passage in passages}),
+            sum(left[arc] for arc in {passage.entrance for passage in passages}),
+        )
+
+    def _send(self, pair: Pair, amount: int) -> int:
+        """Place up to `amount` on the roomiest paths, and return how much found room."""
+        lacking = amount
+        while lacking:
+            room, path = max(map(self._roomiest_path, self._passages(pair)), default=(0, ()))
+            if not room:
+                break
+            placed = min(lacking, room)
+            for arc in path:
+                self._left[arc] -= placed
+            self.splits.append(Split(path, placed))
+            lacking -= placed
+        return amount - lacking
+
+    def _roomiest_path(self, passage: _Passage) -> tuple[int, Path]:
+        exit_arc, way, entrance = passage
+        left = self._left
+        front: dict[int, tuple[int, Path]] = {way.first: (left[exit_arc], (exit_arc,))}
+        while way.last not in front:
+            ahead: dict[int, tuple[int, Path]] = {}
+            for switch, (room, path) in front.items():
+                for onward in self._routing.onward(switch, way):
+                    arc = self._arc[switch, onward]
+                    if onward not in ahead or min(room, left[arc]) > ahead[onward][0]:
+                        ahead[onward] = min(room, left[arc]), (*path, arc)
+            front = ahead
+        room, path = front[way.last]
+        return min(room, left[entrance]), (*path, entrance)
+
+    def _find_passages(self, pair: Pair) -> list[_Passage]:
+        sender, receiver = pair
+        return [
+            _Passage(self._arc[sender, way.first], way, self._arc[way.last, receiver])
+            for way in self._routing.ways(sender, receiver)
+        ]

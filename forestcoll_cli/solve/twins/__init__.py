@@ -1,7 +1,0 @@
-"""The inner loops in plain Python. Each states an algorithm that `../native/` repeats in C++."""
-
-from forestcoll_cli.solve.twins.cuts import violated_cuts
-from forestcoll_cli.solve.twins.growth import TreeGrower
-from forestcoll_cli.solve.twins.layers import grow_in_layers
-
-__all__ = ["TreeGrower", "grow_in_layers", "violated_cuts"]

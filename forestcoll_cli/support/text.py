@@ -1,0 +1,98 @@
+"""Reading a text file that a user wrote, on whatever system they wrote it."""
+
+import codecs
+import os
+import re
+import sys
+from pathlib import Path
+from typing import BinaryIO
+
+from forestcoll_cli.support.errors import InputError
+from forestcoll_cli.support.units import format_size
+
+MAX_TEXT_BYTES = 32 * 2**20
+STANDARD_STREAM = "-"
+STANDARD_INPUT = "standard input"
+"""How messages name it."""
+
+# UTF-32 comes first, since its little-endian mark starts with UTF-16's.
+_BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+    codecs.BOM_UTF8: "utf-8-sig",
+}
+# Without a mark, the zero bytes around the first ASCII characters tell (YAML 1.2, section 5.2).
+_ZERO_BYTE_PATTERNS: dict[tuple[bool, ...], str] = {
+    (False, True, True, True): "utf-32-le",
+    (True, True, True, False): "utf-32-be",
+    (False, True, False, True): "utf-16-le",
+    (True, False, True, False): "utf-16-be",
+}
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
+# What other systems and pasting from a web page leave behind, unseen in an editor.
+_INVISIBLE = {
+    "\r\n": "\n",
+    "\r": "\n",
+    "\N{NO-BREAK SPACE}": " ",
+    "\N{NARROW NO-BREAK SPACE}": " ",
+    "\N{ZERO WIDTH SPACE}": "",
+    "\N{ZERO WIDTH NO-BREAK SPACE}": "",
+}
+
+
+def read_text(path: str | os.PathLike[str], limit: int = MAX_TEXT_BYTES) -> str:
+    """The file's text, with Unix line ends and ordinary spaces.
+
+    Raises InputError if it is unreadable, empty, binary or longer than `limit` bytes.
+    """
+    name = os.fspath(path)
+    try:
+        with Path(path).open("rb") as file:
+            data = file.read(limit + 1)
+    except OSError as error:
+        raise InputError(f"cannot read the file: {error.strerror}", name) from None
+    return _as_text(data, name, limit)
+
+
+def read_argument(path: str, limit: int = MAX_TEXT_BYTES) -> tuple[str, str]:
+    """As `read_text`, but `-` is standard input. Gives the text, and its name for messages."""
+    if path != STANDARD_STREAM:
+        return read_text(path, limit), path
+    return _as_text(standard_input().read(limit + 1), STANDARD_INPUT, limit), STANDARD_INPUT
+
+
+def standard_input() -> BinaryIO:
+    if sys.stdin is None:
+        raise InputError("it is closed; name a file instead", STANDARD_INPUT)
+    return sys.stdin.buffer
+
+
+def _as_text(data: bytes, name: str, limit: int) -> str:
+    if len(data) > limit:
+        raise InputError(f"the file is larger than the limit of {format_size(limit)}", name)
+    text = _decode(data, name)
+    for invisible, plain in _INVISIBLE.items():
+        text = text.replace(invisible, plain)
+    if control := _CONTROL_CHARACTER.search(text):
+        raise InputError(
+            f"the file is binary, not text (it holds the byte {ord(control[0]):#04x})",
+            name,
+            text.count("\n", 0, control.start()) + 1,
+        )
+    if not text or text.isspace():
+        raise InputError("the file is empty", name, 1)
+    return text
+
+
+def _decode(data: bytes, name: str) -> str:
+    marked = (encoding for mark, encoding in _BYTE_ORDER_MARKS.items() if data.startswith(mark))
+    zero_bytes = tuple(byte == 0 for byte in data[:4])
+    declared = next(marked, None) or _ZERO_BYTE_PATTERNS.get(zero_bytes)
+    for encoding in [declared] if declared else ["utf-8", "cp1252"]:
+        try:
+            return data.decode(encoding)
+        except UnicodeDecodeError:
+            continue
+    raise InputError("the file is binary, or text in an unknown encoding; use UTF-8", name, 1)

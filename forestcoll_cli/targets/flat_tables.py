@@ -1,0 +1,99 @@
+"""The tables of integers that a file is flattened into, before anything in it is interpreted."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cached_property
+from typing import NamedTuple, SupportsInt
+
+import numpy as np
+
+from forestcoll_cli.support.columns import Column
+from forestcoll_cli.support.native import load_native
+
+ABSENT = -(1 << 63)
+LARGEST = 10**18
+"""Numbers are clipped to this, so that sums of a few do not overflow."""
+
+Rows = dict[str, Column]
+"""A column for each field, and `owner`, the row of the enclosing table."""
+
+
+class Type(IntEnum):
+    INTEGER = 0
+    WORD = 1
+    """A string, kept as its position among the words."""
+    OBJECT = 2
+    LIST = 3
+    """These two are kept as their number of rows in another table."""
+
+
+class Field(NamedTuple):
+    key: str
+    """Empty in the table of a list of bare values."""
+    type: Type = Type.INTEGER
+    table: str = ""
+    required: bool = True
+
+
+@dataclass(frozen=True)
+class Flattened:
+    tables: dict[str, Rows]
+    words: Sequence[str]
+
+    def __getitem__(self, table: str) -> Rows:
+        return self.tables[table]
+
+    def quote(self, word: SupportsInt) -> str:
+        return self.words[int(word)][:20]
+
+
+@dataclass(frozen=True)
+class Schema:
+    tables: Mapping[str, tuple[Field, ...]]
+    """The outermost first."""
+    words: tuple[str, ...]
+
+    def scan(self, scanner: str, text: bytes, *arguments: object) -> Flattened | None:
+        """None if there is no native scanner, or the text is at all unusual."""
+        native = load_native("targets")
+        arrays = native and getattr(native, scanner)(text, self._layout, self.words, *arguments)
+        return self._named(arrays, self.words) if arrays else None
+
+    @cached_property
+    def _layout(self) -> list[list[tuple[str, int, int, bool]]]:
+        numbers = {table: number for number, table in enumerate(self.tables)}
+        return [
+            [(key, int(kind), numbers.get(table, 0), must) for key, kind, table, must in fields]
+            for fields in self.tables.values()
+        ]
+
+    def _named(self, arrays: Sequence[Column], words: Sequence[str]) -> Flattened:
+        tables = {
+            name: dict(zip(("owner", *(field.key for field in fields)), array, strict=True))
+            for (name, fields), array in zip(self.tables.items(), arrays, strict=True)
+        }
+        return Flattened(tables, words)
+
+
+class Builder:
+    """Gathers in Python what a native scanner would."""
+
+    def __init__(self, schema: Schema) -> None:
+        self.rows: dict[str, list[list[int]]] = {table: [] for table in schema.tables}
+        self._schema = schema
+        self._words = {word: number for number, word in enumerate(schema.words)}
+
+    def word(self, text: str) -> int:
+        return self._words.setdefault(text, len(self._words))
+
+    def finish(self) -> Flattened:
+        arrays = [
+            np.array(self.rows[table], np.int64).reshape(-1, len(fields) + 1).T.copy()
+            for table, fields in self._schema.tables.items()
+        ]
+        return self._schema._named(arrays, tuple(self._words))
+
+
+def clipped(number: int) -> int:
+    return number if -LARGEST < number < LARGEST else LARGEST if number > 0 else -LARGEST

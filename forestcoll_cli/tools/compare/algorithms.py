@@ -1,0 +1,71 @@
+"""Which files a comparison tunes, and how hard."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from copy import copy
+from dataclasses import replace
+
+from forestcoll_cli.compiler.backend import Backend
+from forestcoll_cli.compiler.options import Options
+from forestcoll_cli.compiler.tuning.trials import Source, Trials
+from forestcoll_cli.support.errors import InfeasibleError
+from forestcoll_cli.targets.runtimes import MIB
+from forestcoll_cli.tools.compare.runs import Entrant
+from forestcoll_cli.topology.model import Topology
+
+_log = logging.getLogger(__name__)
+_FEW_GPUS = 32
+_THRIFT = 0.3
+_MOST_SHARDS_FOR_BASELINES = 128
+_LARGEST_SMALL_SIZE = 16 * MIB
+"""Up to here a baseline is also written with the protocols for small messages."""
+
+
+def entrants(ours: Trials, sizes: Sequence[int], absent: dict[str, str]) -> Iterator[Entrant]:
+    """Notes in `absent` why each of its baselines might have no figures."""
+    backend, job = ours.backend, ours.backend.whole.job
+    yield Entrant(ours, sizes, 6 if job.gpus <= _FEW_GPUS else 4, _THRIFT if sizes[1:] else 1)
+    for name in absent if job.units <= _MOST_SHARDS_FOR_BASELINES else ():
+        _log.info("building the %s baseline", name)
+        try:
+            for factors in _factorings(name, backend.topology):
+                options = replace(backend.options, algorithm=name, factors=factors)
+                yield from _baseline_entrants(backend, options, sizes)
+        except InfeasibleError as error:
+            absent[name] = str(error)
+        else:
+            absent[name] = (
+                f"its files are too large to simulate, or do not fit {backend.runtime.name}"
+            )
+
+
+def _baseline_entrants(ours: Backend, options: Options, sizes: Sequence[int]) -> Iterator[Entrant]:
+    """One for each protocol. Raises InfeasibleError where the baseline does not apply."""
+    shared = Trials(Backend(ours.whole, ours.runtime, options))
+    if not shared.candidate(Source(options.algorithm)):
+        next(shared.candidates.baselines(options.algorithm))
+
+    def with_protocol(protocol: str) -> Trials:
+        trials = copy(shared)
+        trials.backend = Backend(ours.whole, ours.runtime, replace(options, protocol=protocol))
+        return trials
+
+    bulky, *quick = map(with_protocol, ours.protocols)
+    yield Entrant(bulky, sizes, 2 if ours.topology.gpu_count <= _FEW_GPUS else 1, 0)
+    if small := [size for size in sizes if size <= _LARGEST_SMALL_SIZE]:
+        yield from (Entrant(trials, small, 1, 0) for trials in quick)
+
+
+def _factorings(name: str, topology: Topology) -> Iterator[tuple[int, ...] | None]:
+    """By default HiCCL's root feeds every box itself, so the deepest tree is tried as well."""
+    yield None
+    boxes, gpus = len(topology.boxes), topology.gpu_count
+    if name == "hiccl" and len(set(map(len, topology.boxes.values()))) == 1:
+        primes = _prime_factors(boxes if boxes > 1 else gpus)
+        if len(primes) > 1:
+            yield (*primes, gpus // boxes) if boxes > 1 else tuple(primes)
+
+
+def _prime_factors(number: int) -> list[int]:
+    least = next((factor for factor in range(2, number + 1) if not number % factor), None)
+    return [least, *_prime_factors(number // least)] if least else []

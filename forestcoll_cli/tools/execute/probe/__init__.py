@@ -1,0 +1,1 @@
+"""Measures what the links of a network deliver."""

@@ -1,0 +1,1 @@
+"""Starts, joins and watches the processes of a run."""

@@ -1,0 +1,144 @@
+"""From a forest's exact shares to streams of whole elements, for a buffer of any length."""
+
+import os
+import zlib
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from fractions import Fraction
+from itertools import accumulate, pairwise
+from math import floor
+from operator import attrgetter
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from forestcoll_cli.ir.collectives import Collective, Flow
+from forestcoll_cli.ir.forest.model import Forest, Tree, hops_to_root
+from forestcoll_cli.support.errors import InfeasibleError, InputError
+from forestcoll_cli.tools.execute.buffers import Layout
+from forestcoll_cli.tools.execute.rounds import Hop, Store, Stream, along
+from forestcoll_cli.topology.model import Topology
+from forestcoll_cli.verify.forests.file import ForestVerdict, verify_forest_file
+from forestcoll_cli.verify.report import is_forest
+
+_REMEDY = "write one with `forestcoll compile TOPOLOGY --target forest -o FILE`"
+
+
+class Course(NamedTuple):
+    """A part of the full buffer, or of one block, and its hops."""
+
+    start: Fraction
+    stop: Fraction
+    hops: Sequence[Hop]
+    steps: int
+    block: tuple[int, int] | None = None
+    """The sender and the receiver, in a personal collective."""
+
+
+def load_forest(path: str | os.PathLike[str], topology: Topology | None = None) -> ForestVerdict:
+    """Raises InputError if the file is no forest, and InfeasibleError if it fails verification."""
+    file = Path(path)
+    if file.is_file() and not is_forest(file):
+        raise InputError(f"this is not a forest; {_REMEDY}", os.fspath(path))
+    verdict = verify_forest_file(path, topology)
+    if verdict.findings:
+        raise InfeasibleError(
+            f"{os.fspath(path)} is not a valid forest{' for this topology' * bool(topology)}: "
+            f"{verdict.findings[0]}; `forestcoll verify` lists every fault"
+        )
+    return verdict
+
+
+def fingerprint(forest: Forest) -> int:
+    """A checksum of all that decides the messages."""
+    job = forest.job
+    sends = None if job.sends is None else job.sends.tolist()
+    mark = zlib.crc32(f"{job.collective} {job.root} {job.shards} {sends}".encode())
+    for phase in forest.phases:
+        for root, share, edges, targets in phase.trees:
+            ranks = None if targets is None else targets.tolist()
+            mark = zlib.crc32(f"{root} {share} {ranks}".encode(), mark)
+            mark = zlib.crc32(forest.ends[:, edges].tobytes(), mark)
+        mark = zlib.crc32(np.array(phase.symmetries).tobytes(), mark)
+    return mark
+
+
+def courses_of(forest: Forest, rank: int | None = None) -> list[Course]:
+    """With `rank`, each course keeps only the hops that start or end there."""
+    if forest.collective is Collective.BARRIER:
+        courses = _signals(forest)
+    elif forest.collective.is_personal:
+        courses = _paths(forest)
+    else:
+        return list(_trees(forest.expanded(), rank))
+    return [
+        course._replace(hops=[h for h in course.hops if rank in (None, h.sender, h.receiver)])
+        for course in courses
+    ]
+
+
+def streams_of(courses: Sequence[Course], layout: Layout) -> list[Stream]:
+    """Rounding both ends of every course down gives each element to just one of them."""
+    if layout.job.collective is Collective.BARRIER:
+        return [Stream(1, 0, 0, course.hops, course.steps) for course in courses]
+    streams = []
+    for start, stop, hops, steps, block in courses:
+        length = int(layout.blocks[block]) if block else layout.count
+        source, target = layout.starts(*block) if block else (0, 0)
+        first, end = floor(start * length), floor(stop * length)
+        streams.append(Stream(end - first, source + first, target + first, hops, steps))
+    return streams
+
+
+def _trees(forest: Forest, rank: int | None) -> Iterator[Course]:
+    """An allreduce's two phases may cut a root's part differently; a course has a tree of each."""
+    phases = [sorted(phase.trees, key=attrgetter("root")) for phase in forest.phases]
+    ends = [list(accumulate(tree.share for tree in trees)) for trees in phases]
+    for start, stop in pairwise(sorted({Fraction()}.union(*ends))):
+        hops: list[Hop] = []
+        steps = 0
+        for phase, trees, tree_ends in zip(forest.phases, phases, ends, strict=True):
+            tree = trees[bisect_right(tree_ends, start)]
+            tree_hops, steps = _sweep(forest, phase.flow, tree, steps, rank)
+            hops += tree_hops
+        yield Course(start, stop, hops, steps)
+
+
+def _sweep(
+    forest: Forest, flow: Flow, tree: Tree, first: int, rank: int | None
+) -> tuple[list[Hop], int]:
+    """One pass over a tree from step `first`, and the step after its last."""
+    parents, children = edges = forest.edges(flow, tree)
+    levels = hops_to_root(edges, tree.root)[children]
+    end = first + int(levels.max(initial=0))
+    if flow is Flow.BROADCAST:
+        table, target = np.array([first + levels - 1, parents, children]), Store.OUTPUT
+    else:
+        table, target = np.array([end - levels, children, parents]), Store.SUM
+    if rank is not None:
+        table = table[:, (edges == rank).any(axis=0)]
+    return [Hop(step, a, b, Store.OUTPUT, target) for step, a, b in table.T.tolist()], end
+
+
+def _paths(forest: Forest) -> Iterator[Course]:
+    blocks = defaultdict(list)
+    for piece in forest.pieces():
+        blocks[piece.sender, piece.receiver].append(piece)
+    # Each sender starts with the rank after it, so that they do not all turn to one at once.
+    for block in sorted(blocks, key=lambda block: (block[1] - block[0]) % forest.gpu_count):
+        ends = list(accumulate((piece.share for piece in blocks[block]), initial=Fraction()))
+        for piece, (start, stop) in zip(blocks[block], pairwise(ends), strict=True):
+            if piece.share:
+                hops = along(piece.ranks)
+                yield Course(start / ends[-1], stop / ends[-1], hops, len(hops), block)
+
+
+def _signals(forest: Forest) -> Iterator[Course]:
+    """A rank sends nothing until all that it was due in earlier steps has come, on any stream."""
+    for step, phase in enumerate(forest.phases):
+        for tree in phase.trees:
+            (sender,), (receiver,) = forest.edges(phase.flow, tree).tolist()
+            hop = Hop(step, sender, receiver, Store.INPUT, Store.RELAY)
+            yield Course(Fraction(), Fraction(1), [hop], step + 1)

@@ -1,0 +1,121 @@
+"""Collectives made of steps, in each of which every GPU sends to one other and hears from one."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from forestcoll_cli.ir.collectives import Collective, Flow
+from forestcoll_cli.ir.forest.permutations import Indices
+from forestcoll_cli.support.errors import InputError, did_you_mean
+
+MOST_GPUS = 4096
+
+
+class Spread(Enum):
+    """Which of the GPUs that have a shard pass it on, in a step of an allgather."""
+
+    ALL = auto()
+    NEWEST = auto()
+    OWNER = auto()
+
+
+class Recipe(NamedTuple):
+    partner: Callable[[Indices, int], Indices]
+    """Whom each rank sends to in step j, before it is taken mod N."""
+    spread: Spread
+    usual: Collective
+    gathers_backwards: bool = False
+    """Whether j falls in the allgather. It runs the other way in the reduce-scatter."""
+    does_alltoall: bool = False
+
+
+def _swing(ranks: Indices, j: int) -> Indices:
+    reach = (1 - (-2) ** (j + 1)) // 3
+    return np.asarray(np.where(ranks % 2, ranks - reach, ranks + reach), np.int32)
+
+
+_HALVING = Recipe(lambda u, j: u + (1 << j), Spread.ALL, Collective.REDUCESCATTER, True)
+RECIPES = {
+    "ring": Recipe(lambda u, _: u + 1, Spread.NEWEST, Collective.REDUCESCATTER),
+    "halving": _HALVING,
+    "doubling": _HALVING._replace(usual=Collective.ALLGATHER),
+    "halving-doubling": _HALVING._replace(usual=Collective.ALLREDUCE),
+    "xor": _HALVING._replace(partner=lambda u, j: u ^ (1 << j)),
+    "swing": _HALVING._replace(partner=_swing),
+    "bruck": Recipe(_HALVING.partner, Spread.ALL, Collective.ALLGATHER, does_alltoall=True),
+    "direct": Recipe(lambda u, j: u + j + 1, Spread.OWNER, Collective.ALLTOALL, does_alltoall=True),
+}
+_SHARDED = (Collective.REDUCESCATTER, Collective.ALLGATHER, Collective.ALLREDUCE)
+
+
+class Step(NamedTuple):
+    flow: Flow
+    matching: int
+    """Its row of `Pattern.matchings`."""
+    shards: int
+    """What each GPU sends, in Nths of the full buffer."""
+
+
+@dataclass(frozen=True)
+class Pattern:
+    name: str
+    collective: Collective
+    gpus: int
+
+    @property
+    def recipe(self) -> Recipe:
+        return RECIPES[self.name]
+
+    @cached_property
+    def matchings(self) -> Indices:
+        """A row for each distinct step: the rank that each rank sends to."""
+        count = 1 if self.recipe.spread is Spread.NEWEST else self._steps_per_pass
+        ranks = np.arange(self.gpus, dtype=np.int32)
+        return np.array([self.recipe.partner(ranks, j) % self.gpus for j in range(count)], np.int32)
+
+    @cached_property
+    def steps(self) -> list[Step]:
+        return [step for flow in self.collective.flows for step in self._pass(flow)]
+
+    @property
+    def _steps_per_pass(self) -> int:
+        return self.gpus.bit_length() - 1 if self.recipe.spread is Spread.ALL else self.gpus - 1
+
+    def _pass(self, flow: Flow) -> Iterator[Step]:
+        count, doubles = self._steps_per_pass, self.recipe.spread is Spread.ALL
+        for turn in range(count)[:: -1 if flow is Flow.REDUCE else 1]:
+            j = count - 1 - turn if self.recipe.gathers_backwards else turn
+            doublings = count - 1 if self.collective is Collective.ALLTOALL else turn
+            yield Step(flow, j % len(self.matchings), 1 << doublings if doubles else 1)
+
+
+def parse_pattern(text: str) -> str:
+    """The name in `RECIPES`, from a spelling such as `Recursive_Halving`."""
+    by_letters = {name.replace("-", ""): name for name in RECIPES}
+    letters = "".join(filter(str.isalnum, text)).casefold().removeprefix("recursive")
+    if letters not in by_letters:
+        hint = did_you_mean(letters, RECIPES) or f"; choose one of {', '.join(RECIPES)}"
+        raise InputError(f"unknown pattern '{text:.80}'{hint}")
+    return by_letters[letters]
+
+
+def make_pattern(name: str, gpus: int, collective: str | None = None) -> Pattern:
+    """Raises InputError unless the pattern does that collective, on that many GPUs."""
+    recipe = RECIPES[name := parse_pattern(name)]
+    kind = recipe.usual if collective is None else Collective.parse(collective)
+    if kind not in (served := (*_SHARDED, *[Collective.ALLTOALL] * recipe.does_alltoall)):
+        others = "; bruck and direct do" * (kind is Collective.ALLTOALL)
+        raise InputError(f"{name} does {', '.join(served)}, and no {kind}{others}")
+    if not 2 <= gpus <= MOST_GPUS:
+        raise InputError(f"a pattern takes from 2 to {MOST_GPUS:,} GPUs, not {gpus:,}")
+    if recipe.spread is Spread.ALL and gpus.bit_count() > 1:
+        below = 1 << gpus.bit_length() - 1
+        raise InputError(
+            f"{name} takes log2 N steps, so it needs a power of two of GPUs, not {gpus:,}; "
+            f"take {below:,} or {2 * below:,}, or the pattern ring or direct"
+        )
+    return Pattern(name, kind, gpus)

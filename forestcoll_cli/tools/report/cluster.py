@@ -1,0 +1,166 @@
+"""The report's sections on the cluster: its picture, its trees and the loads of its links."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from fractions import Fraction
+from statistics import fmean
+from typing import Any
+
+from forestcoll_cli.tools.compare.comparison import Comparison
+from forestcoll_cli.tools.report.drawing import LOAD_STEPS, Marks, draw, name_of
+from forestcoll_cli.tools.report.html import Content, Html, data_block, section, table, tag
+from forestcoll_cli.tools.report.layout import WIDTH, Layout, box_name
+from forestcoll_cli.tools.report.placing import Cluster
+from forestcoll_cli.tools.report.schedules import Shown, busy, packed
+from forestcoll_cli.topology.model import Topology
+from forestcoll_cli.topology.summary import link_kind
+
+_FULL = 0.99
+_MOST_KINDS = 12
+
+
+def picture_section(comparison: Comparison, shown: Shown | None) -> Html:
+    topology, cluster = comparison.topology, Cluster(comparison.topology)
+    layout, (marks, words) = cluster.layout(), _bottleneck(comparison, shown)
+    views = [tag("p", words, class_="for-bottleneck"), shown and _views(comparison, shown, layout)]
+    description = f"{topology.name}. The bottleneck is {comparison.bound.explanation}"
+    parts: list[Content] = [draw(topology, layout, marks, description), _key(layout)]
+    if layout.shows_boxes:
+        box = topology.nodes[min(marks.nodes, default=0)].box
+        heading = f"Inside {box_name(box)}"
+        if marks.nodes >= set(topology.boxes[box]):
+            marks = marks._replace(nodes=set())
+        inside = draw(topology, cluster.inside(box), marks, heading)
+        parts.append(tag("div", tag("h3", heading), inside, class_="for-bottleneck for-loads"))
+    if shown:
+        edges = tag("summary", "This tree's edges"), tag("ol", id="edges")
+        parts.append(tag("details", edges, class_="for-tree"))
+    return section("Cluster", shown and _switch(), views, parts)
+
+
+def loads_section(comparison: Comparison, shown: Shown) -> Html:
+    topology = comparison.topology
+    columns = {"ours": shown.busy} | {
+        each.name: busy(comparison, each.footprint.loads) for each in comparison.of_kind("stock")
+    }
+    kinds: dict[tuple[str, Fraction | None], list[tuple[int, int]]] = defaultdict(list)
+    for by_speed in (True, False):
+        kinds.clear()
+        for link, speed in topology.bandwidths.items():
+            kinds[link_kind(topology, *link), speed if by_speed else None].append(link)
+        if len(kinds) <= _MOST_KINDS:
+            break
+    rows = [
+        [
+            kind,
+            f"{float(speed):g}" if speed else "various",
+            f"{len(links):,}",
+            *(_bar([loads.get(link, 0) for link in links]) for loads in columns.values()),
+        ]
+        for (kind, speed), links in kinds.items()
+    ]
+    caption = (
+        f"How busy the links are in {shown.subject}, were its busiest link always full: the mean, "
+        "and the most. Each direction counts as a link. These are sums of traffic, not predictions."
+    )
+    header = ["Kind", "GB/s", "Links", *columns]
+    return section("Link loads", table(caption, header, rows, len(columns)))
+
+
+def _bar(loads: list[float]) -> Content:
+    mean, most = fmean(loads), max(loads)
+    bar = tag("span", class_="bar", style=f"--mean:{mean:.0%};--most:{most:.0%}")
+    return tag("span", bar, f"{mean:.0%}, {most:.0%}", class_="load")
+
+
+def _bottleneck(comparison: Comparison, shown: Shown | None) -> tuple[Marks, Content]:
+    topology, bound = comparison.topology, comparison.bound
+    loads = shown.busy if shown else {}
+    if not bound.algbw:
+        return Marks(set(), set(), loads), "No data moves, so no link is a bottleneck."
+    words = tag("strong", "Bottleneck: "), f"{bound.explanation}. "
+    # An allreduce that passes the simple bound is held by a partition, of which this is one set.
+    if not bound.bottleneck or bound.simple_algbw not in (None, bound.algbw):
+        full = {link for link, load in loads.items() if load >= _FULL}
+        marked = f"Marked are the links that {shown.subject} fills." if shown else ""
+        return Marks(full, set(), loads), (words, f"No one cut sets the bound. {marked}")
+    inside = set(bound.bottleneck)
+    cut = {number for number, node in enumerate(topology.nodes) if node.id in inside}
+    crossing = {(a, b) for a, b in topology.bandwidths if (a in cut) != (b in cut)}
+    ranks = set(range(topology.gpu_count))
+    fewer = min(ranks - cut, ranks & cut, key=len)
+    return Marks(crossing, fewer, loads), (words, "This cut is marked; others may be as tight.")
+
+
+def _switch() -> Html:
+    """Style rules follow these buttons, so only the trees need a script."""
+    names = {"bottleneck": "Bottleneck", "loads": "Link loads", "tree": "Trees"}
+    buttons = (
+        tag(
+            "label", tag("input", type="radio", name="view", id=f"view-{view}", checked=not n), name
+        )
+        for n, (view, name) in enumerate(names.items())
+    )
+    return tag(
+        "div", buttons, role="radiogroup", aria_label="What the picture shows", class_="views"
+    )
+
+
+def _views(comparison: Comparison, shown: Shown, layout: Layout) -> Iterator[Html]:
+    steps = (
+        tag("li", tag("span", class_=f"stroke load-{place}"), words)
+        for place, (_, words) in enumerate(LOAD_STEPS)
+    )
+    lead = tag("li", f"The busiest link of each line, in {shown.subject}:")
+    yield tag("ul", lead, steps, class_="legend for-loads")
+    controls = (
+        tag("label", "Root", tag("select", id="root")),
+        tag("label", "Tree", tag("select", id="choice")),
+        tag("label", "Hops", tag("input", type="range", id="hops", min=0, max=0)),
+    )
+    data = _tree_data(comparison.topology, shown, layout)
+    about = f"The trees of {shown.subject}. Arrows follow the data"
+    about += " from box to box." if layout.shows_boxes else ", and leave out the switches."
+    if comparison.bound.collective.is_personal:
+        about += " All the paths from one sender are shown as one tree."
+    if comparison.candidate and comparison.candidate.nvls_flows:
+        about += " With NVLS, a switch does the work of a star inside a box."
+    if len(kept := data["trees"]) < len(shown.trees):
+        about += f" To keep the page small, it has {len(kept):,} of {len(shown.trees):,}."
+    status = tag("p", "Showing a tree needs JavaScript.", id="status", aria_live="polite")
+    about_them = tag("p", about, class_="faint")
+    yield tag("div", tag("div", controls, class_="controls"), status, about_them, class_="for-tree")
+    yield data_block("forest", data)
+
+
+def _tree_data(topology: Topology, shown: Shown, layout: Layout) -> dict[str, Any]:
+    spots = [
+        [
+            *(round(figure, 1) for figure in (spot.at.real, spot.at.imag, spot.radius)),
+            name_of(topology, spot),
+            topology.nodes[spot.nodes[0]].box,
+        ]
+        for spot in layout.spots
+    ]
+    ranks = [gpu.id for gpu in topology.gpus]
+    unit = "box-to-box hop" if layout.shows_boxes else "hop"
+    facts: dict[str, Any] = {"spots": spots, "ranks": ranks, "unit": unit, "shape": layout.shape}
+    facts["near"] = round(min(layout.longest_step, WIDTH * 2))
+    return facts | packed(shown.trees, layout, topology.gpu_count)
+
+
+def _key(layout: Layout) -> Html:
+    shapes = {
+        "gpu": "circles are GPUs",
+        "box": "squares are boxes",
+        "switch": "diamonds are switches or NICs",
+    }
+    present = {spot.kind for spot in layout.spots}
+    words = [text for kind, text in shapes.items() if kind in present]
+    words.append("wider lines have more bandwidth")
+    words += ["any stubs are links that wrap round"] * (layout.shape == "grid")
+    words += ["links between layers are drawn only at the bottleneck"] * bool(layout.layer_of)
+    sentence = "; ".join(words)
+    return tag(
+        "p", f"{sentence[0].upper()}{sentence[1:]}. Hover over a node for its name.", class_="faint"
+    )

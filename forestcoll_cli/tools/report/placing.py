@@ -1,0 +1,166 @@
+"""Lays a cluster out: on a grid, in a row of open boxes, or round a wheel."""
+
+from cmath import phase, rect
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from math import pi, tau
+
+from forestcoll_cli.tools.report.layout import (
+    WIDTH,
+    Frame,
+    Group,
+    Kind,
+    Layout,
+    Spot,
+    box_name,
+    radius_for,
+)
+from forestcoll_cli.tools.report.torus_layout import grid_layout
+from forestcoll_cli.topology.model import Topology
+from forestcoll_cli.topology.reach import neighbours_of
+
+_MOST_OPEN_BOXES = 4
+_MOST_GPUS_IN_AN_OPEN_BOX = 16
+_MOST_ON_A_PLAIN_RIM = 16
+"""On a larger wheel, switches with the same neighbours are drawn as one."""
+_TIER_HEIGHT = 84
+
+
+class Cluster:
+    def __init__(self, topology: Topology) -> None:
+        self._topology = topology
+        self._neighbours = neighbours_of(topology)
+        self._switches: dict[str | None, list[int]] = defaultdict(list)
+        for number, node in list(enumerate(topology.nodes))[topology.gpu_count :]:
+            self._switches[node.box if node.box in topology.boxes else None].append(number)
+
+    def layout(self) -> Layout:
+        topology, boxes = self._topology, self._topology.boxes
+        if grid := grid_layout(topology):
+            return grid
+        if len(boxes) in (1, topology.gpu_count):
+            switches = range(topology.gpu_count, len(topology.nodes))
+            return self._large_wheel([(r,) for r in range(topology.gpu_count)], "gpu", switches)
+        is_small = max(map(len, boxes.values())) <= _MOST_GPUS_IN_AN_OPEN_BOX
+        if len(boxes) <= _MOST_OPEN_BOXES and is_small:
+            return self._row()
+        rim = [(*ranks, *self._switches[box]) for box, ranks in boxes.items()]
+        return self._large_wheel(rim, "box", self._switches[None])
+
+    def inside(self, box: str | None) -> Layout:
+        rim = [(rank,) for rank in self._topology.boxes[box]]
+        return self._large_wheel(rim, "gpu", self._switches[box])
+
+    def _large_wheel(self, rim: Sequence[Group], kind: Kind, switches: Iterable[int]) -> Layout:
+        radius = min((130 if kind == "box" else 70) + 7 * len(rim), 290)
+        height = 2 * radius + 100
+        centre = complex(WIDTH, height) / 2
+        return Layout("wheel", height, self._wheel(rim, kind, switches, centre, radius))
+
+    def _wheel(
+        self,
+        rim: Sequence[Group],
+        kind: Kind,
+        switches: Iterable[int],
+        centre: complex,
+        radius: float,
+    ) -> list[Spot]:
+        """Each tier of switches is a smaller circle, turned to face what it joins."""
+        start = pi if len(rim) == 2 else -pi / 2
+        size = radius_for(tau * radius / len(rim))
+        spots = [
+            Spot(centre + rect(radius, start + tau * place / len(rim)), size, kind, nodes)
+            for place, nodes in enumerate(rim)
+        ]
+        tiers = self._tiers(rim, switches, merge=len(rim) > _MOST_ON_A_PLAIN_RIM)
+        has_hub = bool(tiers) and len(tiers[-1]) == 1
+        for depth, tier in enumerate(tiers, start=1):
+            reach = radius * (1 - depth / (len(tiers) + 0.7 * (not has_hub)))
+            pulls = self._pulls(tier, spots, centre)
+            tier.sort(key=lambda nodes: round((phase(pulls[nodes]) - start) % tau, 3))
+            turns = [rect(1, tau * place / len(tier)) for place in range(len(tier))]
+            facing = sum(pulls[nodes] / turn for nodes, turn in zip(tier, turns, strict=True))
+            first = rect(reach, phase(facing) if abs(facing) > 1 else start + pi / len(tier))
+            small = min(radius_for(tau * reach / len(tier)) if reach else size + 4, 8)
+            spots += [
+                Spot(centre + first * turn, small, "switch", nodes)
+                for nodes, turn in zip(tier, turns, strict=True)
+            ]
+        return spots
+
+    def _row(self) -> Layout:
+        boxes = self._topology.boxes
+        groups = [(*ranks, *self._switches[box]) for box, ranks in boxes.items()]
+        tiers = self._tiers(groups, self._switches[None], merge=False)
+        width, top = WIDTH / len(boxes), 28 + _TIER_HEIGHT * len(tiers)
+        wired = [box for box, ranks in boxes.items() if self._is_wired(ranks)]
+        depth = min(width - 16, 300) + 16 if wired else 190
+        layout = Layout("row", top + depth + 6, [])
+        for place, (box, ranks) in enumerate(boxes.items()):
+            frame = Frame(
+                box_name(box), complex(place * width + 6, top), complex(width - 12, depth)
+            )
+            layout.frames.append(frame)
+            if box in wired:
+                centre, rim = frame.corner + frame.size / 2 - 10j, [(rank,) for rank in ranks]
+                radius = min(depth / 2 - 32, 24 + 9 * len(ranks))
+                layout.spots += self._wheel(rim, "gpu", self._switches[box], centre, radius)
+            else:
+                layout.spots += self._switched_box(frame, box)
+        for height, tier in enumerate(tiers, start=1):
+            pulls = self._pulls(tier, layout.spots, 0)
+            tier.sort(key=lambda nodes: pulls[nodes].real)
+            layout.spots += _line(tier, "switch", complex(0, top - height * _TIER_HEIGHT), WIDTH)
+        return layout
+
+    def _switched_box(self, frame: Frame, box: str | None) -> Iterable[Spot]:
+        """NICs and PCIe lie above the GPUs, on the way out, and the GPUs' own switches below."""
+        nodes, switches = self._topology.nodes, self._switches[box]
+        lines: list[tuple[Kind, float, Sequence[int]]] = [
+            ("gpu", -30, self._topology.boxes[box]),
+            ("switch", -75, [switch for switch in switches if nodes[switch].role]),
+            ("switch", 40, [switch for switch in switches if not nodes[switch].role]),
+        ]
+        for kind, drop, members in lines:
+            start = frame.corner + complex(4, frame.size.imag / 2 + drop)
+            yield from _line([(node,) for node in members], kind, start, frame.size.real - 8)
+
+    def _is_wired(self, ranks: Sequence[int]) -> bool:
+        return len(ranks) > 2 and any(not self._neighbours[r].isdisjoint(ranks) for r in ranks)
+
+    def _tiers(
+        self, rim: Sequence[Group], switches: Iterable[int], merge: bool
+    ) -> list[list[Group]]:
+        """By their distance from the rim. Those that join all of it go last, to be its hub."""
+        left, tiers, below = set(switches), [], rim
+        hubs: list[Group] = []
+        while left and below:
+            place_of = {node: place for place, nodes in enumerate(below) for node in nodes}
+            alike = defaultdict(list)
+            for switch in sorted(left):
+                joined = frozenset(place_of[n] for n in self._neighbours[switch] if n in place_of)
+                if joined:
+                    alike[joined, None if merge else switch].append(switch)
+            tier = {tuple(nodes): len(joined) for (joined, _), nodes in alike.items()}
+            if below is rim and any(2 * count <= len(rim) for count in tier.values()):
+                hubs = [nodes for nodes, count in tier.items() if count == len(rim)]
+            left.difference_update(*(below := list(tier)))
+            tiers.append([nodes for nodes in tier if nodes not in hubs])
+        tiers += [hubs, [(switch,) for switch in sorted(left)]]
+        return list(filter(None, tiers))
+
+    def _pulls(self, tier: list[Group], spots: list[Spot], origin: complex) -> dict[Group, complex]:
+        """The mean place of each group's neighbours, among those already placed."""
+        at = {node: spot.at - origin for spot in spots for node in spot.nodes}
+        pulls = {}
+        for nodes in tier:
+            near = [at[other] for other in sorted(self._neighbours[nodes[0]]) if other in at]
+            mean = sum(near, 0j) / max(len(near), 1)
+            pulls[nodes] = mean if abs(mean) > 1 else 0j
+        return pulls
+
+
+def _line(groups: Sequence[Group], kind: Kind, start: complex, width: float) -> list[Spot]:
+    step = width / max(len(groups), 1)
+    size = min(radius_for(step), 12 if kind == "gpu" else 8)
+    return [Spot(start + step * (n + 0.5), size, kind, nodes) for n, nodes in enumerate(groups)]

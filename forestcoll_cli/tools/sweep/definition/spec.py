@@ -1,0 +1,82 @@
+"""The keys that every sweep file has, as pydantic models. Its kind of case adds the others."""
+
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, PlainValidator, WithJsonSchema
+
+from forestcoll_cli.ir.collectives import Collective
+from forestcoll_cli.support.errors import InputError
+from forestcoll_cli.support.units import parse_duration, parse_size
+from forestcoll_cli.topology.language.values import Name, Spec, SpecError, match_keyword, suggest
+
+VERSION = 1
+"""Of the sweep file. A file without one is of version 1, in every release."""
+
+
+def scalar(parse: Callable[[str], object], written: object = str | int) -> PlainValidator:
+    """A field that `parse` reads from a single value, which an editor knows as `written`."""
+
+    def validate_text(value: object) -> object:
+        if not isinstance(value, str):
+            raise ValueError("must be a single value; to try several, move it under 'vary'")
+        return parse(value)
+
+    return PlainValidator(validate_text, json_schema_input_type=written)
+
+
+def one_of(choices: Sequence[str]) -> Any:
+    by_letters = {"".join(filter(str.isalnum, each)).lower(): each for each in choices}
+
+    def choose(word: str) -> str:
+        if letters := match_keyword(word, by_letters):
+            return by_letters[letters]
+        raise ValueError(f"'{word:.80}' is unknown{suggest(word, choices)}")
+
+    return scalar(choose, Literal[*choices])
+
+
+def _collective(word: str) -> str:
+    try:
+        return Collective.parse(word).value
+    except InputError as error:
+        raise SpecError(str(error)) from None
+
+
+CollectiveName = Annotated[str, scalar(_collective, Collective)]
+Size = Annotated[int, scalar(parse_size)]
+Grid = Annotated[dict[str, Any], WithJsonSchema({"type": "object"})]
+
+
+class Limits(Spec):
+    """What one case may use. A case that passes a limit is stopped, and its row says so."""
+
+    time: Annotated[float, scalar(parse_duration, str | float)] = Field(
+        default=3600, description="By the clock, such as 10 min."
+    )
+    memory: Size | None = Field(default=None, description="Resident in its process, such as 4 GiB.")
+
+
+class PlotSpec(Spec):
+    """What the page plots. Each value of the other varied keys gets a plot of its own."""
+
+    x: Name | None = Field(default=None, description="The varied key along the bottom.")
+    lines: Name | None = Field(
+        default=None, description="The varied key that gets a line for each value."
+    )
+    y: Name | None = Field(default=None, description="A column of the results.")
+
+
+class SweepSpec(Spec):
+    version: int = Field(1, ge=1, le=VERSION, description="Of this file's format.")
+    name: Name | None = Field(
+        default=None, description="The page's title. By default the file's name."
+    )
+    vary: Grid = Field({}, description="A list of values for each key. Every combination is run.")
+    variants: list[Grid] = Field(
+        [], description="Alternatives, each with a name and with keys of its own to set or vary."
+    )
+    exclude: list[Grid] = Field([], description="A case that matches all of an item is left out.")
+    schedules: bool = Field(False, description="Whether to keep the file that each case compiles.")
+    limits: Limits = Field(default_factory=Limits)
+    plot: PlotSpec = Field(default_factory=PlotSpec)

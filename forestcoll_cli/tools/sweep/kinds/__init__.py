@@ -1,0 +1,1 @@
+"""What one case can be."""

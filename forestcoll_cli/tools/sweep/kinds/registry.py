@@ -1,0 +1,64 @@
+"""The kinds of case. A new one needs a model of its settings, a function, and a row here."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from forestcoll_cli.tools.sweep.kinds.collective_spec import CollectiveSpec
+from forestcoll_cli.tools.sweep.kinds.reconfigure_spec import ReconfigureSpec
+from forestcoll_cli.topology.language.document import Value
+from forestcoll_cli.topology.language.values import Spec
+
+
+class Kind(NamedTuple):
+    settings: type[Spec]
+    """The keys that a file may set or vary. Each needs a default, since it may only be varied."""
+    function: str
+    """`module:name`, imported only where cases run. From the settings and a `Context`, it gives
+    the figures of a row, or raises InputError or InfeasibleError."""
+    plotted: Mapping[str, str]
+    """Columns, each with its axis label. The page plots those that have values."""
+    takes_topology: bool = False
+    needs_topology: bool = False
+
+
+class Context(NamedTuple):
+    """What a case's function gets besides its settings."""
+
+    topology: "Value | None"
+    folder: Path
+    """Empty, and removed afterwards."""
+    keep_as: str | None
+    """If files are kept, the path of this case's without its suffix. The function writes it in
+    `folder` under the same base name, and gives the whole path as the figure `file`."""
+
+
+Figures = dict[str, Any]
+
+KINDS = {
+    "collective": Kind(
+        CollectiveSpec,
+        "forestcoll_cli.tools.sweep.kinds.collective:run_collective",
+        {
+            "bound": "Bound: algbw, GB/s",
+            "bound_rounds": "Bound: rounds",
+            "algbw": "What the links allow the file: algbw, GB/s",
+            "predicted.algbw": "Predicted: algbw, GB/s",
+        },
+        takes_topology=True,
+        needs_topology=True,
+    ),
+    "reconfigure": Kind(
+        ReconfigureSpec,
+        "forestcoll_cli.tools.sweep.kinds.reconfigure:run_reconfigure",
+        {
+            "static": "Predicted: static, seconds",
+            "always": "Predicted: always rewire, seconds",
+            "best": "Predicted: rewire or stay, seconds",
+            "runs.seconds": "Predicted: in runs, seconds",
+            "forest.seconds": "Predicted: the forest, seconds",
+        },
+        takes_topology=True,
+    ),
+}
+DEFAULT_KIND = "collective"

@@ -1,0 +1,113 @@
+"""Runs the cases that a directory lacks, and writes the results."""
+
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from forestcoll_cli.support.errors import ForestCollError, InputError
+from forestcoll_cli.tools.sweep.definition.cases import SCHEDULES, Case, Sweep
+from forestcoll_cli.tools.sweep.results.files import RESULT_FILES, write_results
+from forestcoll_cli.tools.sweep.results.rows import Summary
+from forestcoll_cli.tools.sweep.results.store import STORE, Store, open_store
+from forestcoll_cli.tools.sweep.workers.local import Workers
+from forestcoll_cli.tools.sweep.workers.tasks import Outcome, Status
+
+
+class Watcher(Protocol):
+    def notify(self, message: str) -> None: ...
+
+    def reused(self) -> None:
+        """A case needed no work."""
+
+    def finished(self, status: Status) -> None: ...
+
+
+class Report(NamedTuple):
+    summary: Summary
+    ran: int
+    reused: int
+
+
+def run_sweep(
+    sweep: Sweep, folder: Path, workers: Callable[[], Workers], watcher: Watcher, retry: bool
+) -> Report:
+    """If it is interrupted or loses its workers, it still writes the rows that it has."""
+    _check_folder(folder)
+    with ExitStack() as stack:
+        running = stack.enter_context(ExitStack())
+        started = running.enter_context(closing(workers()))
+        folder.mkdir(parents=True, exist_ok=True)
+        waiting = f"another sweep is using {folder}; waiting for it to end"
+        store = stack.enter_context(open_store(folder, lambda: watcher.notify(waiting)))
+        run = _Run(folder, store, started, watcher)
+        try:
+            with running:
+                run.complete(sweep, retry)
+        except (KeyboardInterrupt, ForestCollError):
+            if run.has_begun:
+                write_results(sweep, store, folder)
+                watcher.notify("the finished cases are stored; run it again to do the rest")
+            raise
+        return Report(write_results(sweep, store, folder), run.ran, sweep.count - run.ran)
+
+
+def count_stored(sweep: Sweep, folder: Path, retry: bool) -> int:
+    """The cases that a run would not have to do."""
+    _check_folder(folder)
+    if not (folder / STORE).exists():
+        return 0
+
+    def refuse() -> None:
+        raise ForestCollError(f"another sweep is using {folder}; to count the cases, leave out -o")
+
+    with open_store(folder, refuse) as store:
+        return sum(store.holds(case, retry) for case in sweep.cases())
+
+
+def _check_folder(folder: Path) -> None:
+    if file := next((each for each in (folder, *folder.parents) if each.is_file()), None):
+        raise InputError("this is a file; -o needs a directory", str(file))
+
+
+class _Run:
+    def __init__(self, folder: Path, store: Store, workers: Workers, watcher: Watcher) -> None:
+        self._folder, self._store, self._workers, self._watcher = folder, store, workers, watcher
+        self._running: dict[str, Case] = {}
+        self.ran = 0
+        self.has_begun = False
+
+    def complete(self, sweep: Sweep, retry: bool) -> None:
+        for case in sweep.cases():
+            if case.key in self._running or self._store.holds(case, retry):
+                self._watcher.reused()
+            else:
+                self._start(case)
+            self._store.enlist(case.key)
+            while len(self._running) >= self._workers.capacity:
+                self._collect()
+        while self._running:
+            self._collect()
+
+    def _start(self, case: Case) -> None:
+        if not self.has_begun:
+            self.has_begun = True
+            # If this run is killed, an earlier one's results must not pass for its own.
+            drafts = (self._folder / SCHEDULES).glob(".forestcoll-*.tmp")
+            for path in (*(self._folder / name for name in RESULT_FILES), *drafts):
+                path.unlink(missing_ok=True)
+        if isinstance(case.work, Outcome):
+            self._record(case, case.work)
+        else:
+            self._store.forget(case.key)
+            self._running[case.key] = case
+            self._workers.submit(case.key, case.work)
+
+    def _collect(self) -> None:
+        key, outcome = self._workers.next_outcome()
+        self._record(self._running.pop(key), outcome)
+
+    def _record(self, case: Case, outcome: Outcome) -> None:
+        self._store.put(case, outcome)
+        self.ran += 1
+        self._watcher.finished(outcome.status)

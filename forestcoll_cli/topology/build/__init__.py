@@ -1,0 +1,1 @@
+"""From checked YAML to the nodes and links of a Topology."""

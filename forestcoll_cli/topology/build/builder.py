@@ -1,0 +1,118 @@
+"""A Topology under construction."""
+
+from collections.abc import Iterable
+from fractions import Fraction
+from typing import NamedTuple
+
+from forestcoll_cli.topology.language.caps import check_size
+from forestcoll_cli.topology.model import Link, Nic, Node, Role, Topology
+from forestcoll_cli.topology.timing import Timing
+
+ONLY_BOX = "0"
+"""The box of every node in a topology that names none."""
+
+_MAX_DENOMINATOR = 10**1000
+
+
+class Port(NamedTuple):
+    """A NIC that is not plugged in yet."""
+
+    name: str
+    rail: int
+    nodes: tuple[int, ...]
+    """The node that it is at, or the GPUs that share it."""
+    is_node: bool
+    """Whether it needs a node of its own, for its load to be told from its neighbours'."""
+    bandwidth: Fraction
+    latency: Fraction | None
+    verbs: bool
+    host: str = ""
+
+    @property
+    def id(self) -> str:
+        return f"{self.host}/{self.name}"
+
+
+class Wiring:
+    """Nodes, GPUs first, and links that add up where they run in parallel."""
+
+    def __init__(self, gpus: Iterable[Node], switches: Iterable[Node] = ()) -> None:
+        self.nodes = list(gpus)
+        self.gpu_count = len(self.nodes)
+        self.nodes.extend(switches)
+        self.links: dict[tuple[int, int], Link] = {}
+        self.cables: dict[tuple[int, int], Fraction] = {}
+        self.nics: list[Nic] = []
+        self.timing = Timing()
+        self.notes: list[str] = []
+
+    @property
+    def gpus(self) -> list[Node]:
+        return self.nodes[: self.gpu_count]
+
+    def check_room(self, switches: int, links: int) -> None:
+        """Raise a ValueError if so many more would pass a limit."""
+        check_size(0, len(self.nodes) - self.gpu_count + switches, len(self.links) + links)
+
+    def add_switch(self, name: str) -> int:
+        """Add a switch that is in no box, and give its index."""
+        self.nodes.append(Node(name))
+        return len(self.nodes) - 1
+
+    def connect(
+        self,
+        a: int,
+        b: int,
+        bandwidth: Fraction,
+        latency: Fraction | None,
+        cable: Fraction | None = None,
+    ) -> None:
+        self.connect_one_way(a, b, bandwidth, latency, cable)
+        self.connect_one_way(b, a, bandwidth, latency, cable)
+
+    def connect_one_way(
+        self,
+        source: int,
+        target: int,
+        bandwidth: Fraction,
+        latency: Fraction | None,
+        cable: Fraction | None = None,
+    ) -> None:
+        """`cable` is the bandwidth of one cable, if the link is a bundle of them."""
+        ends = source, target
+        if parallel := self.links.get(ends):
+            cable = max(
+                min(cable or bandwidth, bandwidth), self.cables.get(ends, parallel.bandwidth)
+            )
+            bandwidth += parallel.bandwidth
+            if bandwidth.denominator > _MAX_DENOMINATOR:
+                raise ValueError("parallel links add up to too long a fraction; use decimals")
+            # Data striped over parallel links has arrived when the slowest delivers.
+            if parallel.latency is not None:
+                latency = max(parallel.latency, latency or parallel.latency)
+        self.links[ends] = Link(source, target, bandwidth, latency)
+        if cable and cable < bandwidth:
+            self.cables[ends] = cable
+
+    def plug_in(self, port: Port, switch: int) -> None:
+        """Join a box to the fabric through one of its NICs."""
+        node = port.nodes[0]
+        if port.is_node:
+            node, beside = len(self.nodes), self.nodes[node]
+            self.nodes.append(Node(port.id, beside.box, role=Role.NIC, host=beside.host))
+            for user in port.nodes:
+                self.connect(user, node, port.bandwidth, None)
+        self.connect(node, switch, port.bandwidth, port.latency)
+        self.nics.append(Nic(port.id, node, switch, port.bandwidth, port.verbs))
+
+    def finish(self, name: str = "") -> Topology:
+        return Topology(
+            name,
+            tuple(self.nodes),
+            self.gpu_count,
+            tuple(self.links.values()),
+            self.timing,
+            tuple(self.nics),
+            self.cables,
+            tuple(dict.fromkeys(self.notes)),
+        )

@@ -1,0 +1,171 @@
+"""Damage, subsets and rank orders: from the whole, sound cluster to the one that a job has."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from fractions import Fraction
+
+from forestcoll_cli.support.errors import InfeasibleError
+from forestcoll_cli.support.units import format_bandwidth, parse_bandwidth
+from forestcoll_cli.topology.build.selectors import GONE, Directory, Part
+from forestcoll_cli.topology.edit import Ends, job_of, rewired
+from forestcoll_cli.topology.language.hostlists import split_items
+from forestcoll_cli.topology.language.values import parse_share
+from forestcoll_cli.topology.model import Topology
+from forestcoll_cli.topology.reach import find_stranded_gpu
+
+_LONGEST_NOTE = 200
+
+
+@dataclass(frozen=True)
+class Changes:
+    """Each text lists names, as docs/damage.md describes. All refer to the unchanged topology."""
+
+    dead: Sequence[str] = ()
+    slow: Sequence[str] = ()
+    only: Sequence[str] = ()
+    order: Sequence[str] = ()
+
+    def __bool__(self) -> bool:
+        return any(vars(self).values())
+
+
+class ChangeError(ValueError):
+    """A fault in the text at position `item` of the field `key`."""
+
+    def __init__(self, message: str, key: str, item: int = 0) -> None:
+        super().__init__(message)
+        self.key, self.item = key, item
+
+
+def apply_changes(topology: Topology, changes: Changes) -> Topology:
+    """Raises ChangeError, or InfeasibleError if two GPUs are left with no way between them."""
+    directory = Directory(topology)
+    editor = _Editor(topology, directory)
+    steps = {"slow": editor.slow, "dead": editor.kill, "only": editor.keep, "order": editor.place}
+    for key, step in steps.items():
+        for item, text in enumerate(getattr(changes, key)):
+            with _blamed(key, item):
+                if not (items := split_items(text)):
+                    raise ValueError("this names nothing")
+                for each in items:
+                    step(each)
+    ranks = [
+        rank for rank in sorted(editor.kept or range(topology.gpu_count)) if rank not in editor.dead
+    ]
+    if not ranks:
+        raise ChangeError("this leaves no GPU", "dead")
+    with _blamed("order", 0):
+        ranks = editor.ordered(ranks)
+    job = job_of(rewired(topology, editor.links, editor.nics), ranks, editor.dead)
+    if stranded := find_stranded_gpu(job):
+        relay = ", and GPUs outside the job relay nothing" * (len(ranks) < topology.gpu_count)
+        raise InfeasibleError(
+            f"{stranded[1]} over the links that are left{relay}; "
+            "leave one of them out, or bring back what joins them"
+        )
+    absent = topology.absent | (directory.names - Directory(job).names)
+    return replace(job, notes=(*job.notes, *_notes(changes)), absent=absent)
+
+
+class _Editor:
+    """Gathers the changes, an item at a time."""
+
+    def __init__(self, topology: Topology, directory: Directory) -> None:
+        self._topology, self._directory = topology, directory
+        self.links: dict[Ends, Fraction] = {}
+        self.nics: dict[int, Fraction] = {}
+        self.dead: set[int] = set()
+        self.kept: set[int] = set()
+        self._positions: dict[bool, dict[int, int]] = {False: {}, True: {}}
+        """Where each rank is placed, by names of the whole cluster and by names within a host."""
+
+    def kill(self, item: str) -> None:
+        for part in self._directory.find(item):
+            self.dead.update(part.nodes)
+            self.nics |= dict.fromkeys(part.nics, Fraction())
+            self.links |= dict.fromkeys(part.links, Fraction())
+
+    def slow(self, item: str) -> None:
+        name, _, speed = (text.strip() for text in item.rpartition("="))
+        if not name or not speed:
+            raise ValueError(f"'{item:.200}' needs a name and a speed, as in box0/nic1=50%")
+        slowed, parts = _parse_speed(speed), self._present(name)
+        nodes = {node for part in parts for node in part.nodes}
+        links = {ends for part in parts for ends in part.links}
+        links.update(self._directory.links_between(nodes))
+        bandwidths, nics = self._topology.bandwidths, self._topology.nics
+        numbers = {number for part in parts for number in part.nics}
+        before = [*(bandwidths[ends] for ends in links), *(nics[n].bandwidth for n in numbers)]
+        if not before:
+            raise ValueError(f"'{name}' has no links to slow")
+        if not speed.endswith("%") and parse_bandwidth(speed) > max(before):
+            most = format_bandwidth(max(before))
+            raise ValueError(f"'{name}' has only {most}, so {speed} is not slower; check the unit")
+        for ends in links:
+            self.links[ends] = min(slowed(bandwidths[ends]), self.links.get(ends, bandwidths[ends]))
+        for number in numbers:
+            sound = nics[number].bandwidth
+            self.nics[number] = min(slowed(sound), self.nics.get(number, sound))
+
+    def keep(self, item: str) -> None:
+        for part in self._present(item):
+            self.kept.update(self._ranks(part, item))
+
+    def place(self, item: str) -> None:
+        for part in self._present(item):
+            positions = self._positions[part.everywhere]
+            position = len(positions)
+            for rank in self._ranks(part, item):
+                if rank in positions:
+                    raise ValueError(f"GPU '{self._topology.nodes[rank].id}' is listed twice")
+                positions[rank] = position
+
+    def ordered(self, ranks: list[int]) -> list[int]:
+        across, within = self._positions[False], self._positions[True]
+        for positions in filter(None, (across, within)):
+            if missing := [rank for rank in ranks if rank not in positions]:
+                name = self._topology.nodes[missing[0]].id
+                raise ValueError(f"GPU '{name}' has no place; list every GPU that is in the job")
+        if not within:
+            return sorted(ranks, key=lambda rank: across.get(rank, 0))
+        hosts = self._topology.box_numbers.hosts
+        return sorted(ranks, key=lambda rank: (across.get(rank, 0), hosts[rank], within[rank]))
+
+    def _present(self, item: str) -> list[Part]:
+        if GONE in (parts := self._directory.find(item)):
+            raise ValueError(f"'{item:.200}' names what the file's own 'dead' or 'only' took away")
+        return parts
+
+    def _ranks(self, part: Part, item: str) -> list[int]:
+        if ranks := [node for node in part.nodes if node < self._topology.gpu_count]:
+            return ranks
+        raise ValueError(f"'{item:.200}' is not a GPU, a host or a box")
+
+
+def _parse_speed(text: str) -> Callable[[Fraction], Fraction]:
+    """What becomes of a bandwidth at `50%` or at `25 GB/s`."""
+    if text.endswith("%"):
+        try:
+            share = parse_share(text)
+        except ValueError:
+            raise ValueError(f"'{text:.80}' must be above 0% and at most 100%") from None
+        return lambda bandwidth: bandwidth * share
+    if not any(map(str.isalpha, text)):
+        raise ValueError(f"'{text:.80}' needs a unit; write a speed as in 50% or 200 Gb/s")
+    most = parse_bandwidth(text)
+    return lambda bandwidth: min(bandwidth, most)
+
+
+def _notes(changes: Changes) -> Iterator[str]:
+    for key, texts in vars(changes).items():
+        if text := ", ".join(item for text in texts for item in split_items(text)):
+            yield f"{key.capitalize()}: {text[:_LONGEST_NOTE]}{'...' * (len(text) > _LONGEST_NOTE)}"
+
+
+@contextmanager
+def _blamed(key: str, item: int) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ChangeError(str(error), key, item) from None

@@ -1,0 +1,127 @@
+"""What the names in damage, subsets and rank orders stand for."""
+
+import re
+from collections import defaultdict
+from collections.abc import KeysView
+from functools import cached_property
+from typing import NamedTuple
+
+from forestcoll_cli.topology.edit import Ends
+from forestcoll_cli.topology.language.hostlists import expand_hosts
+from forestcoll_cli.topology.language.ranges import suggest_id
+from forestcoll_cli.topology.model import Role, Topology
+from forestcoll_cli.topology.reach import neighbours_of
+
+LINK = "--"
+_RANK = re.compile(r"(rank)?([0-9]{1,18})", re.IGNORECASE)
+_RANK_RUN = re.compile(r"(?<!\S)((?:rank)?[0-9]+)-([0-9]+)(?!\S)", re.IGNORECASE)
+
+
+class Part(NamedTuple):
+    """What one name stands for. The numbers index a topology's nodes and NICs."""
+
+    nodes: tuple[int, ...] = ()
+    nics: tuple[int, ...] = ()
+    links: tuple[Ends, ...] = ()
+    everywhere: bool = False
+    """Whether it is a name such as `gpu3`, which stands for that node of every host."""
+
+
+GONE = Part()
+"""What an earlier change took away."""
+
+
+class Directory:
+    """Looks names up. Each method raises a ValueError fit to print."""
+
+    def __init__(self, topology: Topology) -> None:
+        self._topology = topology
+
+    @property
+    def names(self) -> KeysView[str]:
+        return self._parts.keys()
+
+    def find(self, item: str) -> list[Part]:
+        """The parts that a name, a range or a link stands for, in order."""
+        if item in self._parts:
+            return [self._parts[item]]
+        if LINK in item:
+            return [self._links(*item.split(LINK, 1))]
+        return [self._one(name) for name in expand_hosts(_RANK_RUN.sub(r"\1..\2", item))]
+
+    def links_between(self, starts: set[int], ends: set[int] | None = None) -> list[Ends]:
+        """In either direction. Without `ends`, all the links of `starts`."""
+        return [
+            link
+            for start in sorted(starts)
+            for end in sorted(self._neighbours[start])
+            if ends is None or end in ends
+            for link in ((start, end), (end, start))
+            if link in self._topology.bandwidths
+        ]
+
+    def _one(self, name: str) -> Part:
+        if part := self._parts.get(name):
+            return part
+        if name in self._topology.absent:
+            return GONE
+        topology, rank = self._topology, _RANK.fullmatch(name)
+        # Where ids are numbers, a bare number could be either, so a rank needs its prefix.
+        if rank and (rank[1] or not self._has_numbers_for_ids):
+            if int(rank[2]) >= topology.gpu_count:
+                raise ValueError(
+                    f"there is no rank {rank[2]}; the last is {topology.gpu_count - 1}"
+                )
+            return Part((int(rank[2]),))
+        remedy = suggest_id(name, self._parts) or "; 'forestcoll show --json' gives the names"
+        if "nic" in name.lower() and not topology.nics:
+            remedy = f"; a lone box uses no NICs, and in a graph a NIC is a link such as a{LINK}b"
+        raise ValueError(f"nothing is called '{name:.200}'{remedy}")
+
+    def _links(self, left: str, right: str) -> Part:
+        """All the links, either way, between what the two sides name."""
+        if not left.strip() or not right.strip() or LINK in right:
+            raise ValueError(f"write a link as its two ends, such as box0/gpu0{LINK}box0/nvswitch")
+        sides = [self.find(side.strip()) for side in (left, right)]
+        if any(part.nics for side in sides for part in side):
+            raise ValueError("a NIC has only one cable, so name the NIC alone")
+        starts, ends = ({node for part in side for node in part.nodes} for side in sides)
+        links = self.links_between(starts, ends)
+        if not links:
+            near = sorted(self._neighbours[min(starts)] if len(starts) == 1 else ())
+            ids = ", ".join(self._topology.nodes[node].id for node in near[:8])
+            hint = f"; it is linked to {ids}{', ...' * (len(near) > 8)}" if near else ""
+            raise ValueError(
+                f"no link joins '{left.strip():.200}' and '{right.strip():.200}'{hint}"
+            )
+        return Part(links=tuple(dict.fromkeys(links)))
+
+    @cached_property
+    def _parts(self) -> dict[str, Part]:
+        """Where two things have one name, the more particular has it."""
+        nodes, nics = self._topology.nodes, self._topology.nics
+        groups, local_nodes, local_nics = defaultdict(list), defaultdict(list), defaultdict(list)
+        for number, node in enumerate(nodes):
+            if node.box is not None:
+                groups[f"box{node.box}" if node.box.isdigit() else node.box].append(number)
+                if node.host:
+                    groups[node.host].append(number)
+                if node.role is not Role.NIC:
+                    local_nodes[node.id.rpartition("/")[2]].append(number)
+        for number, nic in enumerate(nics):
+            local_nics[nic.name].append(number)
+        return (
+            {name: Part(nics=tuple(each), everywhere=True) for name, each in local_nics.items()}
+            | {name: Part(tuple(each), everywhere=True) for name, each in local_nodes.items()}
+            | {name: Part(tuple(members)) for name, members in groups.items()}
+            | {nic.id: Part(nics=(number,)) for number, nic in enumerate(nics)}
+            | {node.id: Part((n,)) for n, node in enumerate(nodes) if node.role is not Role.NIC}
+        )
+
+    @cached_property
+    def _has_numbers_for_ids(self) -> bool:
+        return any(node.id.isdigit() for node in self._topology.nodes)
+
+    @cached_property
+    def _neighbours(self) -> list[set[int]]:
+        return neighbours_of(self._topology)

@@ -1,0 +1,1 @@
+"""From machines and fabrics to the text of a topology file."""

@@ -1,0 +1,144 @@
+"""Which hosts take part, and which box file describes each."""
+
+import re
+from collections.abc import Collection
+from statistics import mode, multimode
+from typing import NamedTuple
+
+from forestcoll_cli.support.errors import InputError, did_you_mean
+from forestcoll_cli.support.units import counted
+from forestcoll_cli.topology.importers.emit.box_yaml import Box, draw_box
+from forestcoll_cli.topology.importers.emit.labels import listed
+from forestcoll_cli.topology.importers.hardware.fabric import Fabric
+from forestcoll_cli.topology.importers.hardware.machine import Kind, Machine, Part
+from forestcoll_cli.topology.importers.hardware.nic_affinity import Cabling
+from forestcoll_cli.topology.importers.options import Options
+from forestcoll_cli.topology.importers.source import Notes
+from forestcoll_cli.topology.language.caps import MAX_GPUS
+
+_NAMES_COMPARED = 2_000
+
+
+class BoxFile(NamedTuple):
+    machine: Machine
+    options: Options
+    notes: Notes
+    stem: str
+    hosts: list[str] | None = None
+    """Those that it was said to describe."""
+
+
+def place_boxes(
+    files: list[BoxFile], fabric: Fabric | None, options: Options, notes: Notes
+) -> dict[str, Box]:
+    """Each host's box, in rank order. Equal boxes are one object."""
+    known = {host.name: host for host in fabric.hosts} if fabric else None
+    described, default = _describe(files or [_usual_server(options, notes)], known, options, notes)
+    names = _taking_part(described, default, fabric, options, notes)
+    users: dict[int, tuple[BoxFile, list[str]]] = {}
+    for name in names:
+        if not (file := described.get(name, default)):
+            raise InputError(f"no box file describes '{name:.80}'; add one as {name:.80}=FILE")
+        users.setdefault(id(file.machine), (file, []))[1].append(name)
+    gpus = sum(len(file.machine.gpus) * len(hosts) for file, hosts in users.values())
+    if gpus > MAX_GPUS:
+        raise InputError(
+            f"these hosts have {gpus:,} GPUs, and the limit is {MAX_GPUS:,}; choose with --hosts"
+        )
+    distinct: dict[str, Box] = {}
+    boxes: dict[str, Box] = {}
+    for file, hosts in users.values():
+        cabled = [cables for name in hosts if known and (cables := known[name].cables)]
+        cabling = Cabling()
+        if cabled:
+            speeds = (cable.bandwidth for cables in cabled for cable in cables)
+            cabling = Cabling(max(multimode(map(len, cabled))), mode(speeds))
+        box = draw_box(file.machine, file.options, cabling, file.notes)
+        if not box.nics and len(names) > 1:
+            raise InputError("boxes without NICs cannot be joined; raise --nics")
+        boxes |= dict.fromkeys(hosts, distinct.setdefault(repr(box), box))
+    if len({box.model.is_amd for box in distinct.values()}) > 1:
+        notes.warn("The cluster has both AMD and NVIDIA GPUs, which no runtime joins in one job.")
+    return {name: boxes[name] for name in names}
+
+
+def _usual_server(options: Options, notes: Notes) -> BoxFile:
+    if not (model := options.gpu):
+        raise InputError(
+            "a fabric file says nothing of GPUs; add --gpu MODEL, or a box file such as the "
+            "output of `nvidia-smi topo -m`"
+        )
+    count, cpu = options.gpus_per_host or model.per_box, Part(Kind.CPU, Part(Kind.HOST))
+    notes.assume(
+        f"A host has {counted(count, f'{model.name} GPU')} (--gpus-per-host, or a box file)."
+    )
+    gpus = [Part(Kind.GPU, cpu) for _ in range(count)]
+    return BoxFile(Machine(model, gpus, shows_links=False, shows_nics=False), options, notes, "")
+
+
+def _describe(
+    files: list[BoxFile], known: Collection[str] | None, options: Options, notes: Notes
+) -> tuple[dict[str, BoxFile], BoxFile | None]:
+    """The file of each host that has its own, and the file for all others."""
+    unnamed = [file for file in files if not file.hosts]
+    wanted = known or options.hosts or (options.boxes and ["box0"])
+    described: dict[str, BoxFile] = {}
+    defaults, repeated = [], []
+    for number, file in enumerate(files):
+        hosts = file.hosts
+        if not hosts and not wanted:
+            hosts = [file.stem if file.stem not in described else f"{file.stem}-{number}"]
+        elif not hosts and len(unnamed) > 1 and wanted and file.stem in wanted:
+            hosts = [file.stem]
+        defaults += [file] * (not hosts)
+        for name in hosts or ():
+            repeated += [name] * (name in described)
+            described.setdefault(name, file)
+    if len(defaults) > 1:
+        raise InputError(
+            "several box files are for no host in particular; say whose each is, as in "
+            f"'node[01-04]=FILE', or name it after its host ({listed(f.stem for f in defaults)})"
+        )
+    if repeated:
+        notes.warn(f"Duplicate hosts take the first file that names them: {listed(repeated)}.")
+    prints = [file.machine.fingerprint for file in files if file.machine.fingerprint]
+    if len(set(prints)) < len(prints):
+        notes.warn("Duplicate hosts: two of the dumps come from the same machine.")
+    return described, next(iter(defaults), None)
+
+
+def _taking_part(
+    described: dict[str, BoxFile],
+    default: BoxFile | None,
+    fabric: Fabric | None,
+    options: Options,
+    notes: Notes,
+) -> list[str]:
+    chosen = list(dict.fromkeys(options.hosts or ()))
+    if len(chosen) < len(options.hosts or ()):
+        notes.warn("Duplicate hosts in --hosts count once.")
+    if not fabric:
+        notes.assume("Every NIC is on one non-blocking switch; no fabric file says otherwise.")
+        return chosen or list(described) or [f"box{n}" for n in range(options.boxes or 1)]
+    cables = {host.name: len(host.cables or ()) for host in fabric.hosts}
+    for name in (*chosen, *described):
+        if name not in cables:
+            remedy = did_you_mean(name[:80], list(cables)[:_NAMES_COMPARED])
+            raise InputError(f"the fabric file has no host '{name:.80}'{remedy}")
+    if chosen:
+        return chosen
+    usual = max(multimode(cables.values()))
+    others = [name for name in cables if name not in described]
+    if left := {name: None for name in others if not default or 2 * cables[name] < usual}:
+        reason = "too few NICs to be GPU servers" if default else "no box file"
+        notes.assume(f"Hosts with {reason} are left out: {listed(left)} (--hosts).")
+    names = [name for name in cables if name not in left]
+    notes.assume(f"{counted(len(names), 'host')} take part, ranked by name (--hosts).")
+    families = dict.fromkeys(re.sub(r"[0-9]+", "#", name) for name in others if name not in left)
+    families.pop("unnamed#", None)
+    if len(families) > 1:
+        notes.warn(
+            f"Hosts named {listed(families)} are all taken to be the same GPU server. "
+            "If some are not, choose with --hosts, or give HOSTS=FILE."
+        )
+    return names

@@ -1,0 +1,212 @@
+"""`nvidia-smi topo -m`: a matrix of how near each GPU and NIC is to each other.
+
+The text is read as a stream of names and cells, so tabs, spaces, empty cells and wrapped lines
+make no difference.
+"""
+
+import re
+from collections.abc import Iterator
+from itertools import combinations, pairwise
+from typing import NamedTuple
+
+from forestcoll_cli.topology.importers.emit.labels import listed
+from forestcoll_cli.topology.importers.hardware.gpus import MODELS, Model
+from forestcoll_cli.topology.importers.hardware.machine import (
+    MAX_DEVICES,
+    Kind,
+    Machine,
+    Part,
+    Port,
+    components,
+)
+from forestcoll_cli.topology.importers.options import Options
+from forestcoll_cli.topology.importers.source import Notes, Source
+
+SIGN = re.compile(r"GPU0[\s|,;]*+(?:X\b|GPU1|CPU.?Affinity|NIC0|mlx)", re.IGNORECASE)
+
+_LEVELS = {"PIX": Kind.BRIDGE, "PXB": Kind.BRIDGE, "PHB": Kind.CPU, "NODE": Kind.CPU}
+_GAP = r"[\s|,;]*+"
+_HEADER = re.compile(rf"GPU0{_GAP}GPU1", re.IGNORECASE)
+_FIRST_ROW = re.compile(rf"GPU0{_GAP}X", re.IGNORECASE)
+_CELL = re.compile(rf"{_GAP}(X|NV[0-9]{{1,6}}|PIX|PXB|PHB|NODE|SYS|SOC)", re.IGNORECASE)
+_COLUMN = re.compile(r"GPU[0-9]+|NIC[0-9]+|mlx[0-9]_[0-9]+|[a-z][\w.-]*", re.IGNORECASE)
+_AFFINITY = re.compile(r"(?:CPU|NUMA)[\s_-]*Affinity", re.IGNORECASE)
+_LEGEND_ENTRY = re.compile(r"\b(NIC[0-9]+) ?:[ \t]*([\w.-]+)", re.IGNORECASE)
+_LONGEST_HEADER = 16_384
+_LONGEST_AFFINITY = 1_024
+
+
+class _Matrix(NamedTuple):
+    gpus: int
+    names: list[str]
+    cells: list[list[str]]
+    affinities: list[list[str]]
+    """For each row, the numbers after its cells."""
+
+
+def read(source: Source, options: Options, notes: Notes) -> Iterator[Machine]:
+    rows = [match.start() for match in _FIRST_ROW.finditer(source.text)]
+    if not rows:
+        raise source.error_at(len(source.text.rstrip()), _cut_short("GPU0"))
+    if header := _HEADER.search(source.text, rows[-1]):
+        raise source.error_at(header.start(), _cut_short("GPU0"))
+    for before, (start, end) in zip([0, *rows], pairwise([*rows, len(source.text)]), strict=False):
+        matrix = _read_rows(source, _read_header(source, before, start), start, end)
+        model = _model(matrix, source, options)
+        parts = _pcie_tree(matrix)
+        nics = _name_nics(matrix, parts, source, start, end)
+        machine = Machine(model, parts[: matrix.gpus], nics, shows_cards=False)
+        _add_nvlinks(machine, matrix, source, notes)
+        if not (machine.direct or machine.switched or options.links) and model.wiring != "none":
+            notes.warn(
+                f"The matrix shows no NVLink, which most {model.name} servers have. "
+                "`topo -mp` hides it: use `topo -m`, or give --links."
+            )
+        notes.assume("Ranks follow nvidia-smi's numbers, as with CUDA_DEVICE_ORDER=PCI_BUS_ID.")
+        yield machine
+
+
+def _read_header(source: Source, before: int, first_row: int) -> list[str]:
+    above = source.text[max(before + 1 if before else 0, first_row - _LONGEST_HEADER) : first_row]
+    starts = [match.start() for match in re.finditer("GPU0", above, re.IGNORECASE)]
+    if not starts:
+        raise source.error_at(first_row, "the matrix has lost its header; paste that line too")
+    names: list[str] = _COLUMN.findall(_AFFINITY.split(above[starts[-1] :])[0])
+    if len(names) > MAX_DEVICES:
+        raise source.error_at(first_row, f"the matrix has more than {MAX_DEVICES} columns")
+    return names
+
+
+def _read_rows(source: Source, names: list[str], position: int, end: int) -> _Matrix:
+    text = source.text
+    gpus = sum(name.upper().startswith("GPU") for name in names)
+    if [name.upper() for name in names[:gpus]] != [f"GPU{rank}" for rank in range(gpus)]:
+        raise source.error_at(position, "the header's GPUs are not numbered 0, 1, 2 and so on")
+    matrix = _Matrix(gpus, names, [], [])
+    for row, name in enumerate(names):
+        label = re.compile(rf"{re.escape(name)}(?={_CELL.pattern})", re.IGNORECASE)
+        if not (found := label.search(text, position, end)):
+            raise source.error_at(position, _cut_short(name))
+        cells: list[str] = []
+        position = found.end()
+        while cell := _CELL.match(text, position, end):
+            if len(cells) >= len(names) and "\n" in cell[0]:
+                break
+            cells.append(cell[1].upper())
+            position = cell.end()
+        if len(cells) != len(names):
+            raise source.error_at(
+                found.start(),
+                f"the row of {name:.40} has {len(cells)} cells for {len(names)} columns, so it "
+                "is cut short or garbled; paste the whole output",
+            )
+        rest = text[position : min(end, position + _LONGEST_AFFINITY)].partition("\n")[0]
+        matrix.affinities.append(re.findall(r"[0-9][0-9,-]*", rest))
+        matrix.cells.append(cells)
+        if fault := _mend_or_fault(matrix, row):
+            raise source.error_at(found.start(), f"{fault}; paste the output again, unedited")
+    return matrix
+
+
+def _mend_or_fault(matrix: _Matrix, row: int) -> str | None:
+    """Check a row against those above it, which must mirror it."""
+    cells, names = matrix.cells[row], matrix.names
+    if cells[row] != "X" or cells.count("X") != 1:
+        return f"the row of {names[row]:.40} must have its one X in its own column"
+    for above, cell in enumerate(cells[:row]):
+        mirror = matrix.cells[above][row]
+        # Without its tab, NV12 and the CPUs 0-31 run together as NV120-31.
+        if row == len(names) - 1 and mirror.startswith(cell):
+            matrix.cells[above][row] = cell
+        elif mirror != cell:
+            return f"{names[row]:.40} to {names[above]:.40} is {cell}, but the way back is {mirror}"
+    return None
+
+
+def _cut_short(name: str) -> str:
+    return f"the matrix is cut short: it has no row for {name:.40}; paste the whole output"
+
+
+def _name_nics(
+    matrix: _Matrix, parts: list[Part], source: Source, start: int, end: int
+) -> list[Port]:
+    legend = {key.upper(): name for key, name in _LEGEND_ENTRY.findall(source.text, start, end)}
+    columns = matrix.names[matrix.gpus :]
+    if legend and (missing := [name for name in columns if name.upper() not in legend]):
+        raise source.error_at(
+            len(source.text[:end].rstrip()),
+            f"the NIC legend is cut short before {missing[0]:.40}; paste all of it, or none",
+        )
+    return [
+        Port(legend.get(name.upper(), name), part, alias=name)
+        for name, part in zip(columns, parts[matrix.gpus :], strict=True)
+    ]
+
+
+def _nvlinks(matrix: _Matrix) -> dict[tuple[int, int], int]:
+    return {
+        (a, b): int(matrix.cells[a][b][2:])
+        for a, b in combinations(range(matrix.gpus), 2)
+        if matrix.cells[a][b].startswith("NV") and int(matrix.cells[a][b][2:])
+    }
+
+
+def _model(matrix: _Matrix, source: Source, options: Options) -> Model:
+    if options.gpu and not options.gpu.is_amd:
+        return options.gpu
+    if options.gpu:
+        raise source.error(f"nvidia-smi's GPUs cannot be AMD's {options.gpu.name}; change --gpu")
+    widest = max(_nvlinks(matrix).values(), default=0)
+    likely = [name for name, model in MODELS.items() if model.links == widest and not model.is_amd]
+    raise source.error(
+        "nvidia-smi's matrix does not name the GPU, which sets the speed of its links; "
+        f"add --gpu MODEL, such as {listed(likely or ['p100', 'v100', 'a100', 'h100'])}"
+    )
+
+
+def _add_nvlinks(machine: Machine, matrix: _Matrix, source: Source, notes: Notes) -> None:
+    """The matrix never shows a switch, but rows that add up to too many links share one."""
+    model, counts = machine.model, _nvlinks(matrix)
+    rows = [
+        [counts.get((min(a, b), max(a, b)), 0) for b in range(matrix.gpus)]
+        for a in range(matrix.gpus)
+    ]
+    if all(sum(row) <= model.links for row in rows):
+        machine.direct = counts
+        return
+    linked = {rank: max(row) for rank, row in enumerate(rows) if any(row)}
+    if max(linked.values()) > model.links or len(counts) < len(linked) * (len(linked) - 1) // 2:
+        raise source.error(
+            f"the matrix shows more NVLinks than the {model.links} that each {model.name} has, and "
+            "no switch explains them; change --gpu"
+        )
+    machine.switched = linked
+    notes.assume(
+        f"The GPUs are on NVSwitches: a row adds up to more than the {model.links} NVLinks of one "
+        f"{model.name}, so its cells are the same links."
+    )
+
+
+def _pcie_tree(matrix: _Matrix) -> list[Part]:
+    """Cluster the devices, nearest first. NVLink hides a pair's distance, but NICs may tell it."""
+    devices = range(len(matrix.names))
+    parts = [Part(Kind.GPU if device < matrix.gpus else Kind.NIC) for device in devices]
+    tops = list(parts)
+    distances = {(a, b): _distance(matrix, a, b) for a, b in combinations(devices, 2)}
+    joins: list[tuple[int, int]] = []
+    for level, kind in (*_LEVELS.items(), ("SYS", Kind.HOST)):
+        joins += [pair for pair, distance in distances.items() if distance == level]
+        for group in [list(devices)] if kind is Kind.HOST else components(devices, joins):
+            if kind is Kind.BRIDGE and len({tops[device] for device in group}) == 1:
+                continue
+            above = Part(kind)
+            for device in group:
+                if tops[device] is not above:
+                    tops[device].parent = above
+                tops[device] = above
+    return parts
+
+
+def _distance(matrix: _Matrix, a: int, b: int) -> str:
+    cell, affinity = matrix.cells[a][b], matrix.affinities[a]
+    return "NODE" if cell[:2] == "NV" and affinity and affinity == matrix.affinities[b] else cell

@@ -1,0 +1,1 @@
+"""What the parsers give: machines and fabrics, and what is known of their parts."""

@@ -1,0 +1,196 @@
+"""Which NICs carry the collective, and for which GPUs."""
+
+from collections import defaultdict
+from dataclasses import replace
+from fractions import Fraction
+from typing import NamedTuple
+
+from forestcoll_cli.support.errors import InputError, did_you_mean
+from forestcoll_cli.support.units import counted
+from forestcoll_cli.topology.importers.emit.labels import exact, listed, speed
+from forestcoll_cli.topology.importers.hardware.gpu_links import is_joined
+from forestcoll_cli.topology.importers.hardware.machine import Kind, Machine, Part, Port
+from forestcoll_cli.topology.importers.options import Options
+from forestcoll_cli.topology.importers.source import Notes
+
+_PLAUSIBLE = Fraction(1), Fraction(200)
+"""From 8 to 1,600 Gb/s."""
+
+
+class Binding(NamedTuple):
+    port: Port
+    bandwidth: Fraction
+    ranks: list[int]
+
+
+class Cabling(NamedTuple):
+    """What the rest of the cluster says about a box's NICs."""
+
+    cables: int | None = None
+    bandwidth: Fraction | None = None
+
+
+def bind_nics(
+    machine: Machine, options: Options, cabling: Cabling | None, notes: Notes
+) -> list[Binding]:
+    """In the order of their GPUs. A box that stands alone has no `cabling`."""
+    if isinstance(options.nics, int):
+        served = _spread(machine, options.nics, notes)
+    elif options.nics:
+        served = _nearest(machine, _chosen(machine, options.nics), True, notes)
+    elif machine.nics:
+        served = _nearest(machine, _for_compute(machine, notes), False, notes)
+    elif cabling or options.nic:
+        usual = 1 if machine.shows_nics else len(machine.gpus)
+        served = _spread(machine, (cabling and cabling.cables) or usual, notes)
+    else:
+        notes.assume("The file shows no NIC, so the box has none (--nic, --nics).")
+        return []
+    bindings = [
+        Binding(port, _bandwidth(port, machine, options, cabling, notes), ranks)
+        for port, ranks in sorted(served.items(), key=lambda item: item[1])
+    ]
+    _comment_on(bindings, machine, notes)
+    return bindings
+
+
+def _spread(machine: Machine, count: int, notes: Notes) -> dict[Port, list[int]]:
+    """NICs that no file shows, each beside a run of GPUs."""
+    served, gpus = {}, len(machine.gpus)
+    for number in range(count):
+        first = number * gpus // count
+        ranks = list(range(first, max((number + 1) * gpus // count, first + 1)))
+        lineages = [machine.gpus[rank].lineage()[1:] for rank in ranks]
+        above = next(part for part in lineages[0] if all(part in other for other in lineages))
+        served[Port("", Part(Kind.NIC, above))] = ranks
+    dealt = ", dealt to its GPUs in rank order" * (count > 1)
+    notes.assume(f"A host has {counted(count, 'NIC')}{dealt} (--nics).")
+    return served
+
+
+def _chosen(machine: Machine, names: list[str]) -> list[Port]:
+    known = {name.lower(): nic for nic in machine.nics for name in (nic.alias, nic.name) if name}
+    for name in names:
+        if name.lower() not in known:
+            remedy = did_you_mean(name[:80], known) or "; give a count instead"
+            raise InputError(f"--nics names '{name:.80}', which the box file does not list{remedy}")
+    chosen = {known[name.lower()] for name in names}
+    return [nic for nic in machine.nics if nic in chosen]
+
+
+def _meeting_points(machine: Machine, nics: list[Port]) -> dict[Port, Part]:
+    """For each NIC, the lowest part that is also above a GPU."""
+    above_gpus = {part for gpu in machine.gpus for part in gpu.lineage()}
+    return {nic: next(part for part in nic.part.lineage() if part in above_gpus) for nic in nics}
+
+
+def _for_compute(machine: Machine, notes: Notes) -> list[Port]:
+    nics = _keep(
+        machine.nics,
+        [nic for nic in machine.nics if nic.gpudirect],
+        "container or management NICs, having no GPUDirect",
+        notes,
+    )
+    meets = _meeting_points(machine, nics)
+    for kind, place in ((Kind.BRIDGE, "on no GPU's PCIe switch"), (Kind.CPU, "on no GPU's CPU")):
+        near = [nic for nic in nics if meets[nic].kind in (kind, Kind.BRIDGE)]
+        nics = _keep(nics, near, f"storage NICs, being {place}", notes)
+    fastest: dict[Part, Fraction] = defaultdict(Fraction)
+    for nic in nics:
+        fastest[meets[nic]] = max(fastest[meets[nic]], nic.bandwidth or Fraction(0))
+    quick = [nic for nic in nics if not nic.bandwidth or 2 * nic.bandwidth >= fastest[meets[nic]]]
+    return _keep(nics, quick, "storage NICs, being far slower than those beside them", notes)
+
+
+def _keep(nics: list[Port], wanted: list[Port], reason: str, notes: Notes) -> list[Port]:
+    """The wanted ones, unless that is none."""
+    _note_left_out([nic for nic in nics if wanted and nic not in wanted], reason, notes)
+    return wanted or nics
+
+
+def _note_left_out(nics: list[Port], reason: str, notes: Notes) -> None:
+    if nics:
+        notes.assume(f"Left out as {reason}: {listed(nic.name for nic in nics)} (--nics).")
+
+
+def _nearest(
+    machine: Machine, nics: list[Port], keep_all: bool, notes: Notes
+) -> dict[Port, list[int]]:
+    groups: dict[Part, list[Port]] = defaultdict(list)
+    for nic, part in _meeting_points(machine, nics).items():
+        groups[part].append(nic)
+    served: dict[Port, list[int]] = {}
+    farther, second_ports = [], []
+    for part in sorted(groups, key=lambda part: -len(part.lineage())):
+        below = [rank for rank, gpu in enumerate(machine.gpus) if part in gpu.lineage()]
+        taken = {rank for ranks in served.values() for rank in ranks}
+        ranks, group = [rank for rank in below if rank not in taken], groups[part]
+        if not ranks and not keep_all:
+            farther += group
+            continue
+        ranks = ranks or below
+        if len(group) > len(ranks) and not (keep_all or machine.shows_cards):
+            spaced = [group[i * len(group) // len(ranks)] for i in range(len(ranks))]
+            second_ports += [nic for nic in group if nic not in spaced]
+            group = spaced
+        if len(group) > 1 and len(ranks) > 1:
+            notes.assume("Where GPUs are equally near several NICs, they pair up in order.")
+        for number, nic in enumerate(group):
+            first, end = (i * len(ranks) // len(group) for i in (number, number + 1))
+            served[nic] = ranks[first : max(end, first + 1)]
+    _note_left_out(farther, "storage NICs, since their GPUs have nearer ones", notes)
+    _note_left_out(second_ports, "likely second ports of one card", notes)
+    return served
+
+
+def _bandwidth(
+    port: Port, machine: Machine, options: Options, cabling: Cabling | None, notes: Notes
+) -> Fraction:
+    if options.nic:
+        notes.assume(f"Each NIC is {speed(options.nic)}, as --nic says.")
+        return options.nic
+    if known := port.bandwidth or (cabling and cabling.bandwidth):
+        return known
+    gbits = machine.model.nic_gbits
+    if cabling:
+        raise InputError(
+            f"{notes.about}no file gives the speed of the NICs; "
+            f"add --nic BANDWIDTH, such as --nic {gbits}Gb/s"
+        )
+    notes.warn(
+        f"The file gives no NIC speed. {gbits} Gb/s is usual with the {machine.model.name}; "
+        "give --nic before joining boxes."
+    )
+    return Fraction(gbits, 8)
+
+
+def _comment_on(bindings: list[Binding], machine: Machine, notes: Notes) -> None:
+    speeds = sorted({binding.bandwidth for binding in bindings})
+    for bandwidth in speeds:
+        if not _PLAUSIBLE[0] <= bandwidth <= _PLAUSIBLE[1]:
+            notes.warn(
+                f"A NIC of {speed(bandwidth)} ({exact(8 * bandwidth)} Gb/s) is implausible; "
+                "mind bits and bytes (--nic)."
+            )
+    if len(speeds) > 1:
+        notes.warn(f"The NICs differ in speed ({listed(map(speed, speeds))}); one may be faulty.")
+    if indirect := [binding.port.name for binding in bindings if not binding.port.gpudirect]:
+        notes.warn(
+            f"No NIC has GPUDirect ({listed(indirect)}), as in a container that lacks the host's "
+            "RDMA devices. A plan across boxes would crawl; if there are better NICs, give "
+            "--nics COUNT and --nic."
+        )
+    served = {rank for binding in bindings for rank in binding.ranks}
+    if (
+        served
+        and is_joined(machine)
+        and (others := [rank for rank in range(len(machine.gpus)) if rank not in served])
+    ):
+        notes.assume(f"No NIC is near GPU {listed(others)}; their data leaves through other GPUs.")
+
+
+def through_cpu(binding: Binding) -> Binding:
+    """The NIC as it acts without peer-to-peer: at its CPU."""
+    part = binding.port.part
+    cpu = next(above for above in part.lineage() if above.kind in (Kind.CPU, Kind.HOST))
+    return binding._replace(port=replace(binding.port, part=replace(part, parent=cpu)))

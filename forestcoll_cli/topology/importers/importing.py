@@ -1,0 +1,169 @@
+"""The front door: files and flags in, the text of a topology that loads out."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from itertools import groupby, islice
+from os.path import lexists
+from pathlib import PurePath
+from typing import NamedTuple
+
+from forestcoll_cli.support.errors import InputError
+from forestcoll_cli.support.text import MAX_TEXT_BYTES, STANDARD_STREAM
+from forestcoll_cli.support.units import format_size
+from forestcoll_cli.topology.importers.detection import (
+    BoxFormat,
+    WholeFormat,
+    recognise,
+    split_by_host,
+)
+from forestcoll_cli.topology.importers.emit.box_yaml import draw_box
+from forestcoll_cli.topology.importers.emit.cluster_yaml import Cluster, Group, join
+from forestcoll_cli.topology.importers.emit.hosts import BoxFile, place_boxes
+from forestcoll_cli.topology.importers.emit.labels import identifier, listed
+from forestcoll_cli.topology.importers.emit.yaml_text import box_lines, cluster_lines, heading
+from forestcoll_cli.topology.importers.hardware.fabric import Fabric
+from forestcoll_cli.topology.importers.hardware.machine import Machine
+from forestcoll_cli.topology.importers.options import Options, flag_of, parse_hosts
+from forestcoll_cli.topology.importers.source import Notes, Source, read_source
+from forestcoll_cli.topology.load import parse_topology
+from forestcoll_cli.topology.model import Topology
+
+MAX_MACHINES = 8_192
+"""In one file."""
+
+_log = logging.getLogger(__name__)
+
+
+class Input(NamedTuple):
+    source: Source
+    hosts: list[str] | None = None
+
+
+class Imported(NamedTuple):
+    text: str
+    topology: Topology
+    formats: list[str]
+    """Of each input."""
+    assumptions: list[str]
+    warnings: list[str]
+
+
+def read_inputs(arguments: Iterable[str]) -> list[Input]:
+    """Each argument is a path, `-`, or either after a host list and `=`."""
+    inputs, paths = [], []
+    for argument in arguments:
+        label, labelled, path = argument.partition("=")
+        if not labelled or "/" in label or lexists(argument):
+            label, path = "", argument
+        if path == STANDARD_STREAM and path in paths:
+            raise InputError("standard input can be read only once")
+        paths.append(path)
+        try:
+            inputs.append(Input(read_source(path), parse_hosts(label) if label else None))
+        except ValueError as error:
+            raise InputError(str(error)) from None
+    return inputs
+
+
+def import_topology(inputs: list[Input], options: Options) -> Imported:
+    """Raises InputError for a file that is not whole, or if a flag must settle something."""
+    notes, formats = Notes(), [recognise(each.source) for each in inputs]
+    box_files = sum(isinstance(kind, BoxFormat) for kind in formats)
+    own_options = iter(options.for_box_files(box_files))
+    files: list[BoxFile] = []
+    fabric: Fabric | None = None
+    body: Iterable[str] | None = None
+    for (source, hosts), kind in zip(inputs, formats, strict=True):
+        _log.info("Reading %s", source.name)
+        if isinstance(kind, BoxFormat):
+            own = notes.of(PurePath(source.name).name) if box_files > 1 else notes
+            files += _box_files(source, hosts, kind, next(own_options), own)
+        elif hosts:
+            raise source.error("only a box file takes 'HOSTS='; choose hosts with --hosts")
+        elif isinstance(kind, WholeFormat):
+            if len(inputs) > 1:
+                raise source.error(f"{kind.name} describes the whole cluster; import it alone")
+            body = kind.read(source, notes)
+        elif fabric:
+            raise source.error("this is a second fabric file; give only one")
+        else:
+            fabric = kind.read(source, notes)
+    _warn_of_idle_flags(options, files, fabric, notes)
+    body = list(body or _draw(files, fabric, options, notes))
+    origins = [
+        f"{listed(PurePath(each.source.name).name for each, _ in alike)} ({name})"
+        for name, alike in groupby(zip(inputs, formats, strict=True), key=lambda pair: pair[1].name)
+    ]
+    text = "".join(f"{line}\n" for line in (*heading(origins, notes), *body))
+    names = [kind.name for kind in formats]
+    return Imported(text, _load(text), names, list(notes.assumptions), list(notes.warnings))
+
+
+def _box_files(
+    source: Source, hosts: list[str] | None, kind: BoxFormat, options: Options, notes: Notes
+) -> Iterator[BoxFile]:
+    stem = identifier(PurePath(source.name).stem)
+    labelled = split_by_host(source, kind.sign)
+    machines = [] if labelled else list(islice(kind.read(source, options, notes), MAX_MACHINES + 1))
+    if max(len(labelled), len(machines)) > MAX_MACHINES:
+        raise source.error(f"this describes more than the limit of {MAX_MACHINES:,} machines")
+    if hosts and max(len(labelled), len(machines)) > 1:
+        raise source.error("this describes several machines, so it cannot follow 'HOSTS='")
+    yield from (BoxFile(machine, options, notes, stem, hosts) for machine in machines)
+    by_text: dict[str, Machine] = {}
+    for host, text in labelled.items():
+        if not kind.sign.search(text):
+            notes.warn(f"The lines of {host} are not {kind.name}, and are left out.")
+            continue
+        if text not in by_text:
+            own = Source(f"{source.name}, lines of {host}", text)
+            if len(found := list(kind.read(own, options, notes))) != 1:
+                raise own.error(f"this must be one {kind.name}")
+            by_text[text] = found[0]
+        yield BoxFile(
+            by_text[text],
+            options,
+            notes,
+            stem,
+            [identifier(host)] if labelled.keys() - {host} else hosts,
+        )
+
+
+def _draw(
+    files: list[BoxFile], fabric: Fabric | None, options: Options, notes: Notes
+) -> Iterator[str]:
+    is_one_file = not fabric and not options.hosts and len(files) == 1 and not files[0].hosts
+    if options.boxes and not is_one_file:
+        raise InputError("--boxes repeats a single box file; with others, choose with --hosts")
+    if is_one_file and (options.boxes or 1) == 1:
+        return box_lines(draw_box(files[0].machine, options, None, notes))
+    boxes = place_boxes(files, fabric, options, notes)
+    if fabric:
+        return cluster_lines(join(fabric, boxes, options, notes))
+    runs = groupby(boxes, key=boxes.__getitem__)
+    return cluster_lines(Cluster([Group(list(hosts), box) for box, hosts in runs]))
+
+
+def _warn_of_idle_flags(
+    options: Options, files: list[BoxFile], fabric: Fabric | None, notes: Notes
+) -> None:
+    applies = {
+        "gpus_per_host": bool(fabric and not files),
+        "oversubscription": bool(fabric and fabric.parents),
+        "nvlink_domain": bool(fabric),
+    }
+    for name, value in vars(options).items():
+        if value != getattr(Options(), name) and not applies.get(name, bool(files or fabric)):
+            notes.warn(f"{flag_of(name)} has no effect on these files.")
+
+
+def _load(text: str) -> Topology:
+    _log.info("Loading the result")
+    if len(text.encode()) > MAX_TEXT_BYTES:
+        limit = format_size(MAX_TEXT_BYTES)
+        raise InputError(f"the topology would be larger than {limit}; choose fewer with --hosts")
+    try:
+        return parse_topology(text, "topology")
+    except InputError as error:
+        reason = str(error).partition(": ")[2]
+        raise InputError(f"these files make no topology that loads: {reason}") from None

@@ -1,0 +1,74 @@
+"""One input as a person pasted it, and what the importer has to say about it."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from forestcoll_cli.support.errors import InputError
+from forestcoll_cli.support.text import read_argument
+
+MAX_LINE = 2**20
+MAX_LINES = 2_000_000
+
+# A paste may keep a colour code whole, lose its escape character, or show that in another way.
+_ESCAPE = re.compile(
+    r"\x1b\[[0-9;?]{0,40}[A-Za-z]|\x1b\(B"
+    r"|(?:\^\[|\\x1b|\\033|\\e|[\N{REPLACEMENT CHARACTER}\N{SYMBOL FOR ESCAPE}])?\[[0-9;]{1,20}m"
+)
+_QUOTE_OR_FENCE = re.compile(r"^(?:> ?)*+(?: {0,8}(?:```|~~~).*)?", re.MULTILINE)
+_PROMPT = re.compile(r"\s*(?:\(\S+\) )?(?:\[?[\w.-]+@[^$#%>]{1,200}[$#%>]|\$|PS [^>]+>)(?:\s|$)")
+
+
+@dataclass
+class Notes:
+    """What was assumed and what looks wrong, each said once."""
+
+    assumptions: dict[str, None] = field(default_factory=dict)
+    warnings: dict[str, None] = field(default_factory=dict)
+    about: str = ""
+    """Starts each note, where there are several files that it might be about."""
+
+    def assume(self, sentence: str) -> None:
+        self.assumptions[self.about + sentence] = None
+
+    def warn(self, sentence: str) -> None:
+        self.warnings[self.about + sentence] = None
+
+    def of(self, name: str) -> "Notes":
+        """The same lists, for notes about one file."""
+        return replace(self, about=f"{name}: ")
+
+
+@dataclass(frozen=True)
+class Source:
+    """A text without its colours, Markdown quoting and code fences. Lines keep their numbers."""
+
+    name: str
+    text: str
+
+    @classmethod
+    def pasted(cls, name: str, text: str) -> "Source":
+        if text.count("\n") > MAX_LINES:
+            raise InputError(f"the file has more than the limit of {MAX_LINES:,} lines", name)
+        source = cls(name, _QUOTE_OR_FENCE.sub("", _ESCAPE.sub("", text)))
+        for number, line in enumerate(source.text.split("\n"), start=1):
+            if len(line) > MAX_LINE:
+                raise source.error(f"this line has more than {MAX_LINE:,} characters", number)
+        return source
+
+    def lines(self) -> Iterator[tuple[int, str]]:
+        """The numbered lines, stripped, without those that are blank or a shell's prompt."""
+        for number, line in enumerate(self.text.split("\n"), start=1):
+            if (stripped := line.strip()) and not _PROMPT.match(line):
+                yield number, stripped
+
+    def error(self, message: str, line: int | None = None) -> InputError:
+        return InputError(message, self.name, line)
+
+    def error_at(self, offset: int, message: str) -> InputError:
+        return self.error(message, self.text.count("\n", 0, offset) + 1)
+
+
+def read_source(path: str) -> Source:
+    text, name = read_argument(path)
+    return Source.pasted(name, text)

@@ -1,0 +1,1 @@
+"""The YAML of topology files: its syntax, models and schema."""

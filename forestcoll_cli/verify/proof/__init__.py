@@ -1,0 +1,1 @@
+"""The symbolic execution of a Program. docs/proof.md gives the argument."""

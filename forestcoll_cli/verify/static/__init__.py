@@ -1,0 +1,1 @@
+"""Checks of a runtime file that need no execution."""

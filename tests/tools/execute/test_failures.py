@@ -1,0 +1,66 @@
+"""Ranks that die or stall are named, and no process is left."""
+
+import multiprocessing
+import os
+import signal
+import time
+from functools import partial
+from multiprocessing.connection import wait
+
+import pytest
+
+torch = pytest.importorskip("torch")
+
+from forestcoll_cli.tools.execute.executor import Executor  # noqa: E402
+from forestcoll_cli.tools.execute.ranks.failures import RankError  # noqa: E402
+from forestcoll_cli.tools.execute.ranks.local import run_locally  # noqa: E402
+from forestcoll_cli.tools.execute.ranks.settings import Settings  # noqa: E402
+
+
+def allreduce_until(path, fault, world):
+    executor = Executor(path)
+    if world.rank == 2:
+        os.kill(os.getpid(), fault)
+    executor(torch.zeros(1000))
+
+
+@pytest.mark.parametrize(
+    ("fault", "timeout", "words"),
+    [(signal.SIGKILL, 60, "rank 2 died of signal 9"), (signal.SIGSTOP, 3, "rank 2 stalled")],
+)
+def test_the_faulty_rank_is_named(forests, fault, timeout, words):
+    before = multiprocessing.active_children()
+    task = partial(allreduce_until, forests["allreduce"], fault)
+    with pytest.raises(RankError, match=words):
+        run_locally(task, 4, Settings(local=True, backend="gloo", timeout=timeout))
+    assert set(multiprocessing.active_children()) <= set(before)
+
+
+def test_ranks_end_when_their_parent_is_killed():
+    def linger(_):
+        writer.send("started")
+        time.sleep(60)
+
+    # Every rank inherits the pipe, which therefore ends only when the last has gone.
+    reader, writer = multiprocessing.Pipe(duplex=False)
+    arguments = linger, 2, Settings(local=True, backend="gloo")
+    parent = multiprocessing.get_context("fork").Process(target=run_locally, args=arguments)
+    parent.start()
+    writer.close()
+    reader.recv(), reader.recv()
+    parent.kill()
+    parent.join()
+    assert wait([reader], 20)
+    with pytest.raises(EOFError):
+        reader.recv()
+
+
+def test_an_interrupt_during_a_fork_is_not_lost():
+    pending = [signal.SIGINT]
+    os.register_at_fork(after_in_parent=lambda: pending and signal.raise_signal(pending.pop()))
+    before = multiprocessing.active_children()
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        run_locally(str, 2, Settings(local=True, backend="gloo"))
+    signal.signal(signal.SIGINT, handler)
+    assert set(multiprocessing.active_children()) <= set(before)
