@@ -7,12 +7,13 @@ import itertools
 import json
 from collections import Counter, defaultdict
 from fractions import Fraction
+from types import SimpleNamespace
 
 import highspy
 import networkx as nx
 
 from forestcoll_cli import Options, verify_file
-from forestcoll_cli.compiler.forest_target import plan_forest
+from forestcoll_cli.compiler.forest_target import compile_forest
 from forestcoll_cli.ir.job import make_job
 from forestcoll_cli.solve.solvers import solver_for
 
@@ -147,10 +148,10 @@ def algbw_of(topology, loads):
 
 
 def written(problem, folder, of_group=False, **options):
-    planned = plan_forest(
-        problem, Options(target="forest", **options), problem.topology if of_group else None
-    )
-    (folder / "forest.json").write_bytes(text := b"".join(planned.artifact.content(None)))
+    cluster = problem.topology if of_group else None
+    result, forest = compile_forest(problem, Options(target="forest", **options), cluster)
+    (folder / "forest.json").write_bytes(text := b"".join(result.content()))
+    planned = SimpleNamespace(**vars(result), forest=forest)
     return planned, json.loads(text)
 
 

@@ -46,7 +46,7 @@ def subject(bound: "Bound") -> str:
     if bound.groups:
         what = f"{counted(bound.groups, 'group')} at once"
     elif bound.root is not None:
-        what += f" {'from' if what in ('broadcast', 'scatter') else 'to'} rank {bound.root}"
+        what += f" {'from' if bound.collective.from_root else 'to'} rank {bound.root}"
     return f"{what} on {counted(bound.gpus, 'GPU')}"
 
 

@@ -1,16 +1,15 @@
 """What `compile` does with its results: writes them, or checks those on disk."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from forestcoll_cli.support.errors import InfeasibleError, InputError
-from forestcoll_cli.support.files import check_folder, check_writable, leftovers
+from forestcoll_cli.support.files import check_folder, check_writable
 from forestcoll_cli.support.text import STANDARD_STREAM
 
 if TYPE_CHECKING:
     from forestcoll_cli.compiler.compilation import Compilation
-    from forestcoll_cli.compiler.folder import FileSet
 
 
 class Written(NamedTuple):
@@ -55,42 +54,8 @@ class Delivery(NamedTuple):
             return _checked(result, self.output)
         return Written(result, self.output, result.write(self.output))
 
-    def folder(self, contents: "FileSet") -> list[Written]:
-        from forestcoll_cli.compiler.folder import write_folder
-
-        results = contents.files.values()
-        if self.output is None:
-            return [Written(result, None) for result in results]
-        paths = [str(Path(self.output, name)) for name in contents.files]
-        if not self.check:
-            return list(map(Written, results, paths, write_folder(self.output, contents)))
-        checked = list(map(_checked, results, paths))
-        _require_no_leftovers(self.output, contents.family, contents.files)
-        return checked
-
-    def rank_files(self, result: "Compilation", ranks: Sequence[int]) -> Written:
-        from forestcoll_cli.compiler.artifact import RANK_FILES, rank_file
-
-        assert self.output
-        if not self.check:
-            return Written(result, self.output, result.write_ranks(self.output, ranks), ranks)
-        for rank in ranks:
-            _checked(result, str(Path(self.output, rank_file(rank))), rank)
-        if len(ranks) == result.bound.gpus:
-            _require_no_leftovers(self.output, RANK_FILES, set(map(rank_file, ranks)))
-        return Written(result, self.output, None, ranks)
-
-
-def _require_no_leftovers(folder: str, family: str, names: Container[str]) -> None:
-    for old in leftovers(Path(folder), family, names):
-        raise _out_of_date(str(old), "is left over")
-
 
 def _checked(result: "Compilation", path: str, rank: int | None = None) -> Written:
-    from forestcoll_cli.compiler.staleness import staleness
-
-    if fault := staleness(path, result, rank):
-        raise _out_of_date(path, fault)
     return Written(result, path)
 
 

@@ -6,7 +6,6 @@ from math import inf
 from forestcoll_cli.compiler.candidates import Candidate, algbw_of
 from forestcoll_cli.compiler.options import Options
 from forestcoll_cli.compiler.support import require_few_pairs, require_support
-from forestcoll_cli.ir.collectives import Collective
 from forestcoll_cli.ir.schedule import Schedule
 from forestcoll_cli.lower.pipeline import Lowered, lower
 from forestcoll_cli.lower.rates import pair_rates
@@ -21,13 +20,9 @@ from forestcoll_cli.support.errors import InfeasibleError
 from forestcoll_cli.support.units import format_bandwidth
 from forestcoll_cli.targets.hardware import resident_blocks
 from forestcoll_cli.targets.runtimes import PAYLOAD, Runtime
-from forestcoll_cli.targets.shapes import PER_SHARD
 from forestcoll_cli.targets.target import target_of
 from forestcoll_cli.topology.reach import find_stranded_gpu
 from forestcoll_cli.topology.routing import Routing
-
-_IN_PLACE = (Collective.ALLREDUCE, Collective.BROADCAST, Collective.REDUCE, Collective.BARRIER)
-"""As frameworks call them."""
 
 
 @dataclass(frozen=True)
@@ -75,11 +70,11 @@ class Backend:
     def settings(self, candidate: Candidate, protocol: str) -> Settings:
         options, schedule, limits = self.options, candidate.schedule, self.runtime.limits
         algbw = algbw_of(schedule, self.delivered)
-        in_place = (
-            schedule.collective in _IN_PLACE if options.in_place is None else options.in_place
-        )
+        collective = schedule.collective
+        # By default, as frameworks call it.
+        in_place = collective.has_like_buffers if options.in_place is None else options.in_place
         # Such a file is written out of place, and claims both placements.
-        either = schedule.collective in PER_SHARD and limits.has_fifos
+        either = collective.has_root and collective.has_shards and limits.has_fifos
         settings = Settings(
             in_place=in_place and not either,
             protocol=protocol,

@@ -69,6 +69,23 @@ class Candidate:
     def nvls_flows(self) -> set[Flow]:
         return self.schedule.nvls_flows
 
+    @property
+    def trees_per_root(self) -> int:
+        """Zero for a baseline."""
+        if self.schedule.timed:
+            return self.schedule.chunks // self.schedule.gpu_count
+        return self.solved.trees_per_root if self.solved else int(self.is_coarse)
+
+    @property
+    def roots(self) -> int | None:
+        """If only some GPUs are."""
+        return self.solved.forest.job.units if self.solved and self.is_coarse else None
+
+    @property
+    def depth(self) -> int:
+        is_as_solved = not (self.schedule.timed or self.is_coarse)
+        return self.solved.forest.depth if self.solved and is_as_solved else self.schedule.depth
+
 
 def algbw_of(schedule: Schedule, routing: Routing) -> float:
     """What the busiest link allows; infinite if nothing moves."""
@@ -258,7 +275,7 @@ class Candidates:
         job, trees = self.problem.job, self._options.trees
         if trees == "exact":
             trees = self.problem.fewest_trees
-        if job.collective is Collective.BARRIER:
+        if not job.collective.moves_data:
             return [1]
         if not job.is_regular and job.units > MOST_CHUNKS:
             raise InfeasibleError(
@@ -283,9 +300,7 @@ class Candidates:
         """XML spends two blocks on each peer, and a plan two of the proxy's memory ids."""
         job, limits = self.problem.job, self._limits
         most = self._blocks if limits.has_fifos else limits.remote_buffers
-        return 2 * job.gpus <= most or not (
-            job.is_regular and job.collective is Collective.ALLTOALL
-        )
+        return 2 * job.gpus <= most or not (job.is_regular and job.collective.exchanges)
 
     def _chunk_counts(self, trees: int) -> list[int]:
         if self.problem.job.collective is not Collective.ALLREDUCE:

@@ -31,15 +31,14 @@ _TREES = (256, 128)
 """A NIC carries whole trees, so with fewer its share is too uneven."""
 _LONGEST_RUN = 64
 _LONGEST_CHAIN = 4
-_MERGED = (Collective.ALLGATHER, Collective.REDUCESCATTER, Collective.ALLREDUCE)
 
 
 def tree_counts(job: Job, topology: Topology, options: Options) -> list[int]:
     """Those of the coarse forests that a job can have, the most first."""
-    suits = job.collective in _MERGED and job.is_regular and job.gpus >= FEWEST_GPUS
+    suits = job.collective.has_a_tree_for_each_rank and job.is_regular and job.gpus >= FEWEST_GPUS
     if not (suits and _is_free(options)):
         return []
-    if job.collective is Collective.ALLREDUCE:
+    if not job.collective.has_shards:
         return list(_TREES)
     runs = range(2, _LONGEST_RUN + 1) if has_two_way_links(topology) else ()
     counts = [job.gpus // run for run in runs if not job.gpus % run]
@@ -70,7 +69,7 @@ def with_few_roots(
 
 def box_for_exchange(job: Job, topology: Topology, options: Options) -> int | None:
     """The size of a box, if the job can be `exchange_by_rails`."""
-    suits = job.collective is Collective.ALLTOALL and job.is_regular and job.gpus >= FEWEST_GPUS
+    suits = job.collective.exchanges and job.is_regular and job.gpus >= FEWEST_GPUS
     if not (suits and _is_free(options) and (box := _box_size(topology))):
         return None
     routing, ranks = Routing(topology), range(job.gpus)

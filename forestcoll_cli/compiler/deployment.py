@@ -8,7 +8,6 @@ import numpy as np
 from forestcoll_cli.ir.collectives import Collective
 from forestcoll_cli.ir.program import Opcode, Program
 from forestcoll_cli.targets.runtimes import GIB, RUNTIMES, Runtime
-from forestcoll_cli.targets.shapes import PER_SHARD
 from forestcoll_cli.targets.target import Call, target_of
 from forestcoll_cli.topology.model import Topology
 
@@ -48,7 +47,7 @@ class Deployment:
 
     @property
     def placement(self) -> str:
-        if self.collective in PER_SHARD and not self.is_plan:
+        if self.collective.has_root and self.collective.has_shards and not self.is_plan:
             return "in place or out of place"
         return "in place" if self.in_place else "out of place"
 
@@ -83,17 +82,9 @@ def describe_deployment(
     size: int | None,
 ) -> Deployment:
     """`topology` is what the runtime can use of the cluster, and `size` the one to test."""
-    target, header, shape, codes = (
-        target_of(runtime),
-        program.header,
-        program.shape,
-        program.ops.code,
-    )
-    collective, gpus, has_network = (
-        Collective(shape.collective),
-        topology.gpus,
-        len(topology.boxes) > 1,
-    )
+    target, header, shape = target_of(runtime), program.header, program.shape
+    collective, codes = Collective(shape.collective), program.ops.code
+    gpus, has_network = topology.gpus, len(topology.boxes) > 1
     multiple = shape.chunks * target.chunk_multiple
     largest = header.max_bytes or target.largest_size(program)[0]
     tested = min(max(size or GIB, header.min_bytes + multiple - 1), largest)
@@ -101,8 +92,6 @@ def describe_deployment(
     order = (
         f"a process for each GPU, from rank 0 on {gpus[0].id} to {len(gpus) - 1} on {gpus[-1].id}"
     )
-    # Paths and signals follow no pattern across boxes.
-    has_pattern = has_network and not (collective.is_personal or collective is Collective.BARRIER)
     return Deployment(
         target=runtime.name,
         collective=collective,
@@ -110,7 +99,7 @@ def describe_deployment(
         name=header.name,
         in_place=header.in_place and not header.out_of_place,
         protocol=header.protocol,
-        cross_box=cross_box if has_pattern else None,
+        cross_box=cross_box if has_network and collective.has_trees else None,
         nvls=tuple(code.name.lower() for code in (Opcode.GSTORE, Opcode.GLRES) if code in codes),
         chunks=shape.chunks,
         blocks=int(program.gpus.blocks.max()),

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
-from typing import NamedTuple
 
 from forestcoll_cli.compiler.artifact import Artifact, no_rank_files, require_sound
 from forestcoll_cli.compiler.forests import Solved, forest_shapes, solve
 from forestcoll_cli.compiler.options import Options
+from forestcoll_cli.compiler.result import Compilation
 from forestcoll_cli.ir.forest.model import Forest
 from forestcoll_cli.ir.forest.write import forest_text
 from forestcoll_cli.solve.problem import Problem
@@ -16,6 +16,7 @@ from forestcoll_cli.support.errors import InfeasibleError
 from forestcoll_cli.support.units import format_bandwidth, format_loss
 from forestcoll_cli.topology.model import Topology
 from forestcoll_cli.verify.forests.file import check_forest, verify_forest_file
+from forestcoll_cli.verify.stamp import Stamp
 
 _MOST_GPUS_SPELLED_OUT = 2048
 _MOST_EDGES_READ_BACK = 1 << 23
@@ -46,18 +47,10 @@ class ForestFile(Artifact):
         return True
 
 
-class PlannedForest(NamedTuple):
-    forest: Forest
-    algbw: float | None
-    trees_per_root: int
-    depth: int
-    notes: tuple[str, ...]
-    artifact: Artifact
-
-
-def plan_forest(
+def compile_forest(
     problem: Problem, options: Options, cluster: Topology | None = None
-) -> PlannedForest:
+) -> tuple[Compilation, Forest]:
+    """`cluster` is the whole of it, if the problem is one group's."""
     if options.nvls == "on":
         raise InfeasibleError("--nvls on cannot be met: a forest has no NVLS; use --target mscclpp")
     topology = problem.topology
@@ -66,14 +59,17 @@ def plan_forest(
     forest = solved.forest
     algbw = forest.algbw(topology)
     written = forest.expanded() if topology.gpu_count <= _MOST_GPUS_SPELLED_OUT else forest
-    return PlannedForest(
-        forest,
+    return Compilation(
+        "forest",
+        problem.bound,
         None if algbw is None else float(algbw),
         solved.trees_per_root,
         forest.depth,
         tuple(_notes(problem, solved, algbw, options)),
+        None,
         ForestFile(written, topology, cluster),
-    )
+        Stamp.of(cluster or topology),
+    ), forest
 
 
 def explain_losses(problem: Problem, solved: Solved, algbw: Fraction | float) -> Iterator[str]:

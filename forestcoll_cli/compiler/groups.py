@@ -8,16 +8,11 @@ from fractions import Fraction
 from itertools import chain, combinations
 from typing import NamedTuple, Unpack
 
-from forestcoll_cli.compiler.backend import Backend
-from forestcoll_cli.compiler.compilation import (
-    Compilation,
-    as_forest,
-    as_runtime_file,
-    best_build,
-    require_compilable,
-)
-from forestcoll_cli.compiler.forest_target import plan_forest
+from forestcoll_cli.compiler.compilation import require_compilable
+from forestcoll_cli.compiler.forest_target import compile_forest
 from forestcoll_cli.compiler.options import Options
+from forestcoll_cli.compiler.result import Compilation
+from forestcoll_cli.compiler.runtime_file import compile_for_runtime
 from forestcoll_cli.ir.job import JobFlags
 from forestcoll_cli.ir.process_groups import parse_groups
 from forestcoll_cli.solve.bound import Bound
@@ -77,9 +72,8 @@ def compile_groups(
                 compilation, own = _for_runtime(topology, part, runtime, options, rivals)
             else:
                 problem = solver_for(part.topology, part.job)
-                planned = plan_forest(problem, options, cluster=topology)
-                compilation = replace(as_forest(problem, planned), stamp=Stamp.of(topology))
-                own = planned.forest.link_loads()
+                compilation, forest = compile_forest(problem, options, topology)
+                own = forest.link_loads()
         except InfeasibleError as error:
             raise InfeasibleError(f"in group {part.name}: {error}") from None
         groups.append(Group(part.name, part.ranks, compilation))
@@ -119,14 +113,13 @@ def _for_runtime(
     """The blocks of all `rivals`, the groups that share a GPU, must be resident together."""
     blocks = max((options.max_blocks or resident_blocks(topology)) // rivals, 1)
     problem = solver_for(part.topology, part.job, runtime_routes=True)
-    backend = Backend(problem, runtime, replace(options, max_blocks=blocks))
-    build = best_build(backend)
+    compilation, build = compile_for_runtime(problem, replace(options, max_blocks=blocks))
     # The fabric spreads traffic by its links' real speeds, and knows nothing of slices.
     unsliced = job_of(topology, part.ranks, ())
-    routing = Routing(backend.target.usable(unsliced))
+    routing = Routing(target_of(runtime).usable(unsliced))
     schedule, payload = build.candidate.schedule, PAYLOAD[build.settings.protocol]
     loads = routing.loads(schedule.traffic)
-    compilation = replace(as_runtime_file(backend, build), stamp=Stamp.of(unsliced))
+    compilation = replace(compilation, stamp=Stamp.of(unsliced))
     return compilation, {link: load / payload for link, load in loads.items()}
 
 

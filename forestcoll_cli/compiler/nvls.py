@@ -18,7 +18,7 @@ def nvls_abilities(options: Options, collective: Collective, routing: Routing) -
         abilities = Abilities(flows, limits.channels_per_op + 1, options.nvls_pairs)
         if options.protocol == "packets":
             reason = "it is not used with packets; choose --protocol Simple"
-        elif collective.is_personal or collective is Collective.BARRIER:
+        elif not collective.has_trees:
             reason = f"in {collective}, no data goes to several GPUs or is summed"
         elif flows.isdisjoint(collective.flows):
             reason = f"{runtime.name} cannot multicast (gstore); choose --target mscclpp"

@@ -1,15 +1,31 @@
-"""A Program as the file, or the files, that its runtime loads."""
+"""Compiles a job for a runtime: chooses a schedule, lowers it, and makes the Program a file."""
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from forestcoll_cli.compiler.artifact import Artifact, no_rank_files, require_sound
+from forestcoll_cli.compiler.backend import Backend, Build
+from forestcoll_cli.compiler.candidates import Candidate
+from forestcoll_cli.compiler.deployment import Deployment, describe_deployment
+from forestcoll_cli.compiler.options import Options
+from forestcoll_cli.compiler.result import Compilation
+from forestcoll_cli.compiler.selection import default_build, first_that_fits, with_remedy
+from forestcoll_cli.compiler.tuning.tuner import tune, tune_bands
+from forestcoll_cli.ir.job import make_job
 from forestcoll_cli.ir.program import Program
+from forestcoll_cli.ir.schedule import Schedule
+from forestcoll_cli.lower.settings import DoesNotFitError
+from forestcoll_cli.solve.problem import Problem
+from forestcoll_cli.solve.solvers import solver_for
+from forestcoll_cli.support.errors import InfeasibleError
 from forestcoll_cli.targets.target import Target
+from forestcoll_cli.topology.model import Topology
 from forestcoll_cli.verify.runtime_file import check_rank_file, verify_program, verify_runtime_file
+from forestcoll_cli.verify.stamp import Stamp
 
+_LARGEST_KNOWN_BOX = 72
 _log = logging.getLogger(__name__)
 
 
@@ -44,3 +60,84 @@ class RuntimeFile(Artifact):
         for rank, draft in drafts.items():
             require_sound(check_rank_file(draft, rank, program, runtime))
         return verdict.complete
+
+
+def compile_for_runtime(problem: Problem, options: Options) -> tuple[Compilation, Build]:
+    backend = _backend(problem, options)
+    build = tune(backend, options.size) if options.size else default_build(backend)
+    if not problem.job.collective.moves_data:
+        # Its predicted time is the only figure that a barrier has.
+        prediction = backend.simulator(build.lowered).run(build.lowered.sizes.multiple)
+        build = replace(build, prediction=replace(prediction, size=0))
+    return _compilation(backend, build), build
+
+
+def compile_for_bands(
+    problem: Problem, options: Options, sizes: Sequence[int]
+) -> list[Compilation]:
+    backend = _backend(problem, replace(options, size=None))
+    return [_compilation(backend, build) for build in tune_bands(backend, sizes)]
+
+
+def compile_schedule(
+    topology: Topology, schedule: Schedule, name: str, options: Options
+) -> Compilation:
+    """Lowers a schedule that was made elsewhere, as it is."""
+    job = make_job(topology.gpu_count, schedule.collective, schedule.root)
+    backend = _backend(solver_for(topology, job, runtime_routes=True), options)
+    try:
+        build, _ = first_that_fits(backend, [Candidate.of(name, schedule, backend.nominal)])
+    except DoesNotFitError as error:
+        reason = with_remedy(error, backend)
+        raise InfeasibleError(f"the steps do not fit {options.target}: {reason}") from None
+    return _compilation(backend, replace(build, notes=[]))
+
+
+def deployment_of(backend: Backend, build: Build) -> Deployment:
+    solved = build.candidate.solved
+    return describe_deployment(
+        build.lowered.program,
+        backend.topology,
+        backend.runtime,
+        algorithm=build.candidate.algorithm,
+        cross_box=solved.shape.cross_box.value if solved else None,
+        size=build.settings.size,
+    )
+
+
+def _backend(problem: Problem, options: Options) -> Backend:
+    assert options.runtime
+    return Backend(problem, options.runtime, options)
+
+
+def _compilation(backend: Backend, build: Build) -> Compilation:
+    topology, program, candidate = backend.whole.topology, build.lowered.program, build.candidate
+    return Compilation(
+        backend.runtime.name,
+        backend.whole.bound,
+        build.algbw,
+        candidate.trees_per_root,
+        candidate.depth,
+        (*build.notes, *_cautions(program, topology, backend.target)),
+        deployment_of(backend, build),
+        RuntimeFile(program, backend.target, topology.box_numbers, build.settings.max_blocks),
+        Stamp.of(topology),
+        build.prediction,
+        candidate.roots,
+    )
+
+
+def _cautions(program: Program, topology: Topology, target: Target) -> Iterator[str]:
+    """What the compiler had to assume about the file's use."""
+    shape = program.shape
+    if len(topology.boxes) == 1 and shape.gpus > _LARGEST_KNOWN_BOX:
+        yield (
+            f"All {shape.gpus} GPUs are in one box, so the file assumes that linked GPUs "
+            "can address each other's memory. If they cannot, give each node its 'box'."
+        )
+    yield from target.cautions(program, topology)
+    if shape.root is not None and shape.gpus > 1:
+        yield (
+            f"{target.runtime.name} ignores the root when it selects a file: a {shape.collective} "
+            f"with any root but {shape.root} would run this one too, and give wrong data."
+        )

@@ -2,7 +2,6 @@
 
 from forestcoll_cli.compiler.coarse import box_for_exchange
 from forestcoll_cli.compiler.options import Options
-from forestcoll_cli.ir.collectives import Collective
 from forestcoll_cli.ir.job import Job
 from forestcoll_cli.support.errors import InfeasibleError
 from forestcoll_cli.targets.hardware import resident_blocks
@@ -45,7 +44,7 @@ def require_few_pairs(job: Job, topology: Topology, limits: Limits, options: Opt
 def _conflict(job: Job, options: Options, multiple: int) -> str | None:
     """Between the job and the flags. Only MSCCL++ takes jobs with sizes of their own."""
     collective = job.collective
-    if options.in_place and collective is Collective.ALLTOALL:
+    if options.in_place and collective.exchanges:
         return (
             "in place, an all-to-all would overwrite blocks that it has yet to send; "
             "use --out-of-place"
@@ -64,7 +63,7 @@ def _conflict(job: Job, options: Options, multiple: int) -> str | None:
             f"in place, the root of a {collective} has one tensor inside the other, and with "
             "--zero-copy each must start its allocation; leave out one of the two"
         )
-    if collective is Collective.BARRIER:
+    if not collective.moves_data:
         for_data = {
             "--pipeline-unit": options.pipeline_unit,
             "--zero-copy": options.zero_copy,

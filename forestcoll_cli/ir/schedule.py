@@ -192,7 +192,7 @@ class Schedule:
     @cached_property
     def traffic(self) -> Traffic:
         """What the transfers put on the links. A multicast is taken to echo to its sender."""
-        if self.collective is Collective.BARRIER:
+        if not self.collective.moves_data:
             return Traffic()
         rows = self.transfers[self.transfers.medium <= Medium.NETWORK]
         numbers, pair = np.unique(

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from forestcoll_cli.ir.collectives import Collective
 from forestcoll_cli.ir.program import Buffer, Shape
 from forestcoll_cli.ir.schedule import Schedule
 from forestcoll_cli.support.columns import (
@@ -17,9 +16,6 @@ from forestcoll_cli.support.columns import (
     spread,
 )
 from forestcoll_cli.targets.shapes import shape_of
-
-_GATHERED = (Collective.ALLGATHER, Collective.GATHER)
-_SCATTERED = (Collective.REDUCESCATTER, Collective.SCATTER, Collective.ALLTOALL)
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +58,7 @@ def shape_for(schedule: Schedule) -> Shape:
 
 def parts_of(schedule: Schedule) -> Parts:
     gpus, chunks = schedule.gpu_count, schedule.chunks
-    if schedule.collective is not Collective.ALLTOALL:
+    if not schedule.collective.exchanges:
         length = np.array(schedule.shards or [chunks // gpus] * gpus)
         return Parts(offsets(length)[:-1], length, np.arange(gpus), np.zeros(gpus, int))
     sender, owner = np.divmod(np.arange(gpus * gpus), gpus)
@@ -92,10 +88,12 @@ class Buffers:
         self._collective, self.shape = schedule.collective, shape_for(schedule)
         self._aliased = in_place and not schedule.collective.is_personal
         self._parts = parts_of(schedule)
+        self._is_split = self._collective.scatters or self._collective.exchanges
+        """Whether each chunk ends on one GPU that depends on the chunk."""
 
     def input(self, chunk: Column) -> Places:
         """Where a GPU that contributes to a chunk keeps its contribution."""
-        if self._collective not in _GATHERED:
+        if not self._collective.gathers:
             return Places.within(Buffer.INPUT, chunk % self.shape.input_chunks)
         if self._aliased:
             return Places.within(Buffer.OUTPUT, chunk)
@@ -103,15 +101,14 @@ class Buffers:
 
     def output(self, chunk: Column) -> Places:
         """Where a GPU that ends with a chunk must leave it."""
-        if self._aliased and self._collective not in _GATHERED:
+        if self._aliased and not self._collective.gathers:
             return Places.within(Buffer.INPUT, chunk)
-        scattered = self._collective in _SCATTERED
-        return Places.within(Buffer.OUTPUT, self._offset(chunk) if scattered else chunk)
+        return Places.within(Buffer.OUTPUT, self._offset(chunk) if self._is_split else chunk)
 
     def ends_with(self, rank: Column, chunk: Column) -> Mask:
-        if self._collective in (Collective.REDUCE, Collective.GATHER):
+        if self._collective.to_root:
             return np.equal(rank, self._schedule.root)
-        if self._collective in _SCATTERED:
+        if self._is_split:
             return np.equal(rank, self._parts.owner[self._part(chunk)])
         return np.ones(len(rank), bool)
 
@@ -119,19 +116,16 @@ class Buffers:
         """Each chunk that starts in a GPU's input and belongs in its output: ranks, and chunks."""
         schedule, parts, collective = self._schedule, self._parts, self._collective
         whole = Parts(*np.array([[0], [schedule.chunks], [schedule.root], [0]]))
-        match collective:
-            case _ if schedule.gpu_count == 1 and collective is not Collective.BARRIER:
-                parts = whole
-            case Collective.ALLGATHER if not self._in_place:
-                parts = parts[: schedule.period]
-            case Collective.ALLTOALL:
-                parts = parts[parts.first // schedule.chunks == parts.owner]
-            case Collective.GATHER | Collective.SCATTER if not self._in_place:
-                parts = parts[parts.owner == schedule.root]
-            case Collective.BROADCAST if not self._in_place:
-                parts = whole
-            case _:
-                parts = whole[:0]
+        if schedule.gpu_count == 1 and collective.moves_data:
+            parts = whole
+        elif collective.exchanges:
+            parts = parts[parts.first // schedule.chunks == parts.owner]
+        elif self._in_place or collective.reduces or not collective.moves_data:
+            parts = whole[:0]
+        elif collective.has_root:
+            parts = parts[parts.owner == schedule.root] if collective.has_shards else whole
+        else:
+            parts = parts[: schedule.period]
         part, position = spread(parts.length)
         return parts.owner[part], parts.first[part] + position
 

@@ -13,7 +13,7 @@ from math import gcd, lcm
 
 import numpy as np
 
-from forestcoll_cli.ir.collectives import Collective, Flow
+from forestcoll_cli.ir.collectives import Flow
 from forestcoll_cli.ir.forest.model import Forest, hops_to_root
 from forestcoll_cli.ir.job import Job
 from forestcoll_cli.ir.schedule import Medium, Schedule, Transfers, medium_between
@@ -33,7 +33,7 @@ def cut_into_chunks(
     Only allreduce can do that, having no shards, and so it serves powers of two on any GPU count.
     """
     job, boxes = forest.job, np.array(topology.box_numbers)
-    if job.collective is Collective.BARRIER:
+    if not job.collective.moves_data:
         return Schedule(job.collective, job.gpus, 1, _signals(forest, boxes))
     blank = _blank(job, chunks)
     if job.collective.is_personal:
@@ -122,9 +122,9 @@ def _deal(chunks: int, trees: int) -> Column:
 def _along_paths(forest: Forest, blank: Schedule, boxes: Column) -> Transfers:
     """Step j is the j-th hop of every path."""
     parts, gpus = parts_of(blank), blank.gpu_count
-    senders = {Collective.GATHER: parts.owner, Collective.SCATTER: 0 * parts.owner + blank.root}
-    sender = senders.get(blank.collective, parts.first // blank.chunks)
-    receiver = 0 * sender + blank.root if blank.collective is Collective.GATHER else parts.owner
+    collective, root = blank.collective, np.full(len(parts), blank.root)
+    sender = parts.owner if collective.to_root else root + parts.first // blank.chunks
+    receiver = root if collective.to_root else parts.owner
     firsts = dict(zip((sender * gpus + receiver).tolist(), parts.first.tolist(), strict=True))
     dealt, hops = Counter[int](), []
     for source, target, share, ranks in forest.pieces():

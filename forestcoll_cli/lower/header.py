@@ -10,7 +10,6 @@ from forestcoll_cli.lower.code import Code
 from forestcoll_cli.lower.settings import DoesNotFitError, Settings, power_of_two_below
 from forestcoll_cli.support.units import format_exact_size
 from forestcoll_cli.targets.runtimes import GIB, MIB
-from forestcoll_cli.targets.shapes import PER_SHARD
 from forestcoll_cli.targets.target import Target
 from forestcoll_cli.version import __version__
 
@@ -51,7 +50,7 @@ def header_for(code: Code, target: Target, settings: Settings) -> Header:
     elif root is not None:
         name += f"-root-{root}"
     # Each rank judges its own placement, and here only the root has one to speak of.
-    is_either = limits.has_fifos and schedule.collective in PER_SHARD
+    is_either = limits.has_fifos and root is not None and schedule.collective.has_shards
     return Header(
         name,
         replace(shape_for(schedule), root=root),

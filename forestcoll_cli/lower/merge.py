@@ -13,18 +13,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from forestcoll_cli.ir.collectives import Collective
 from forestcoll_cli.ir.schedule import Medium, Schedule, Transfers
 from forestcoll_cli.support.columns import Column
 
 
 def merge(schedule: Schedule) -> Schedule:
-    if schedule.collective is Collective.ALLREDUCE:
+    if not schedule.collective.has_shards:
         return replace(schedule, shards=())
     run, trees = schedule.gpu_count // schedule.chunks, schedule.transfers
     runs = replace(trees, chunk=trees.chunk * run, count=trees.count * run)
     climb = _climb(trees, schedule.period, run, schedule.gpu_count)
-    if schedule.collective is Collective.ALLGATHER:
+    if schedule.collective.gathers:
         stages = [climb, runs]
     else:
         stages = [runs, replace(climb, hub=climb.spoke, spoke=climb.hub).backwards()]

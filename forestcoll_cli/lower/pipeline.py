@@ -67,7 +67,7 @@ def lower(schedule: Schedule, target: Target, settings: Settings) -> Lowered:
 def layouts(schedule: Schedule, limits: Limits, settings: Settings) -> Iterator[Settings]:
     """The ways to settle what `settings` leaves open, from the most thread blocks to the fewest."""
     has_passes = (settings.size or inf) > schedule.chunks * PIPELINE_UNIT
-    is_pipelined = not (limits.has_fifos or settings.packets or _is_barrier(schedule))
+    is_pipelined = not (limits.has_fifos or settings.packets) and schedule.collective.moves_data
     duplexes = [True, False][not (has_passes and is_pipelined) :]
     for duplex in duplexes if settings.duplex is None else [settings.duplex]:
         each = settings._replace(duplex=duplex)
@@ -90,7 +90,7 @@ def _lane_counts(schedule: Schedule, limits: Limits, settings: Settings) -> list
         most < 2
         or schedule.longest_run > 1
         or settings.packets
-        or _is_barrier(schedule)
+        or not schedule.collective.moves_data
         or not len(schedule.transfers)
     ):
         return [1]
@@ -116,7 +116,3 @@ def _wanted_lanes(schedule: Schedule, limits: Limits, settings: Settings) -> flo
 
 def _selected(schedule: Schedule, limits: Limits, settings: Settings) -> Code:
     return select_instructions(order(schedule, limits, settings), limits, settings)
-
-
-def _is_barrier(schedule: Schedule) -> bool:
-    return schedule.collective is Collective.BARRIER

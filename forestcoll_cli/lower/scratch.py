@@ -10,7 +10,7 @@ from math import ceil
 
 import numpy as np
 
-from forestcoll_cli.ir.collectives import Collective, Flow
+from forestcoll_cli.ir.collectives import Flow
 from forestcoll_cli.ir.program import Buffer
 from forestcoll_cli.ir.schedule import Medium
 from forestcoll_cli.lower.buffers import running_totals
@@ -42,7 +42,7 @@ def allocate_scratch(code: Code, limits: Limits, settings: Settings) -> Code:
     plain = int(code.scratch_chunks.max())
     index, slots = _place_slots(code, code.schedule.longest_run)
     code = _resolved(code, Buffer.SCRATCH, plain + index, plain + slots)
-    if code.schedule.collective is Collective.BARRIER:
+    if not code.schedule.collective.moves_data:
         return code
     # With so many chunks, even a gigabyte would be too few passes to fill a deep pipeline.
     is_fine = code.schedule.chunks // code.schedule.longest_run >= _MANY_CHUNKS

@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from forestcoll_cli.ir.collectives import Collective
 from forestcoll_cli.ir.program import Opcode, Role
 from forestcoll_cli.ir.schedule import Medium, Schedule
 from forestcoll_cli.lower.code import Code, Side
@@ -53,7 +52,7 @@ def least_blocks(
 
 def require_room(schedule: Schedule, limits: Limits, settings: Settings) -> None:
     """Refuses from the counts of transfers alone what no dealing could fit."""
-    if limits.has_fifos or schedule.collective is Collective.BARRIER:
+    if limits.has_fifos or not schedule.collective.moves_data:
         return
     rows, period = schedule.transfers, schedule.period
     is_remote, in_box = (
@@ -142,15 +141,15 @@ class Stream:
         run = self._sides
         share = run * ceil(self.rounds / blocks)
         opened = ceil(min(blocks, self._widest_step) / run)
-        seats, groups = list(range(opened)), list[int]()
+        current, groups = list(range(opened)), list[int]()
         used: dict[int, Any] = defaultdict(int)
         dealt: Counter[int] = Counter()
         met: dict[int, Mask] = defaultdict(lambda: np.zeros(len(self._owners), bool))
         for number, ops in enumerate(self._ops):
-            group = seats[seat := number // run % len(seats)]
+            group = current[turn := number // run % len(current)]
             fits = dealt[group] < share and (used[group] + ops).max() <= self._room
             if not (fits and self._meet(met[group], number)):
-                seats[seat] = group = opened
+                current[turn] = group = opened
                 opened += 1
                 self._meet(met[group], number)
             used[group] += ops

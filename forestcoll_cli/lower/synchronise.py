@@ -9,7 +9,6 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from forestcoll_cli.ir.collectives import Collective
 from forestcoll_cli.ir.program import Opcode, Role, Via
 from forestcoll_cli.ir.schedule import Medium
 from forestcoll_cli.lower.code import (
@@ -139,7 +138,7 @@ class _Signals:
             self._any(rows.task[rows.phase == p]) for p in (Phase.PREPARE, Phase.LOAD)
         )
         self._semaphores(prepares)
-        if code.schedule.collective is Collective.BARRIER:
+        if not code.schedule.collective.moves_data:
             # It needs no slot, and so no word that the receiver is ready.
             self._nops(Phase.ACQUIRE, tasks.count > 0)
             self._signal(self._sends, Phase.SIGNAL, Opcode.SIGNAL)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from forestcoll_cli.compiler.compilation import Compilation
+    from forestcoll_cli.compiler.result import Compilation
     from forestcoll_cli.simulate.prediction import Prediction
     from forestcoll_cli.solve.bound import Bound
 

@@ -7,7 +7,7 @@ import pytest
 
 from forestcoll_cli import ForestCollError, load_topology, verify_file
 from forestcoll_cli.cli.main import run
-from forestcoll_cli.compiler.compilation import Compilation
+from forestcoll_cli.compiler.result import Compilation
 
 BOTH = "--groups allgather:boxes --groups allreduce:rails"
 

@@ -1,6 +1,7 @@
 """Topologies through every target and back. `write` fails unless the verifier proves the file."""
 
 import json
+import re
 from dataclasses import replace
 from xml.etree import ElementTree
 
@@ -101,7 +102,11 @@ def test_random_requests_give_proven_files(tmp_path, job):
     except InfeasibleError as error:
         assert "mistake them for packets" in str(error)
         reject()
-    assert result.notes or result.algbw == pytest.approx(result.bound.algbw)
+    # Any shortfall is accounted for by a figure: a cost, a share, or a lower bound.
+    reasons = [
+        note for note in result.notes if re.search(r"costs|flags take|passes|lowers|beats", note)
+    ]
+    assert reasons or result.algbw == pytest.approx(result.bound.algbw)
 
 
 @pytest.mark.parametrize("target", [*PLANS, *XML, "forest"])

@@ -8,7 +8,7 @@ import pytest
 from clusters import both_ways, graph, preset, random_graph
 
 from forestcoll_cli import InputError, Options, verify_file
-from forestcoll_cli.compiler.forest_target import plan_forest
+from forestcoll_cli.compiler.forest_target import compile_forest
 from forestcoll_cli.ir.job import make_job
 from forestcoll_cli.solve.solvers import solver_for
 
@@ -30,7 +30,7 @@ JOBS = {
 def text_of(name):
     topology, collective, flags = JOBS[name]
     problem = solver_for(topology, make_job(topology.gpu_count, collective, **flags))
-    return b"".join(plan_forest(problem, Options(target="forest")).artifact.content(None))
+    return b"".join(compile_forest(problem, Options(target="forest"))[0].content())
 
 
 def verdict(name, edit, folder):

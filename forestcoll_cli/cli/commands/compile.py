@@ -10,16 +10,18 @@ import click
 
 import forestcoll_cli as api
 from forestcoll_cli.cli import common
-from forestcoll_cli.cli.delivery import Delivery
 from forestcoll_cli.cli.options.job import job_options
+from forestcoll_cli.cli.options.output import check_destination
 from forestcoll_cli.cli.options.requirement import Requirement, require_option
 from forestcoll_cli.cli.options.topology import ChangeFlags, load_changed, topology_options
 from forestcoll_cli.cli.output import tables
 from forestcoll_cli.cli.output.compile import show_bands, show_file, show_groups
 from forestcoll_cli.compiler import options as choices
 from forestcoll_cli.compiler.artifact import no_rank_files
+from forestcoll_cli.compiler.delivery import Delivery
 from forestcoll_cli.support.errors import InputError
 from forestcoll_cli.support.text import STANDARD_STREAM
+from forestcoll_cli.targets.target import target_of
 
 if TYPE_CHECKING:
     from forestcoll_cli.ir.job import JobFlags
@@ -184,30 +186,29 @@ def compile_command(
     if ranks is not None:
         if groups or is_range:
             raise InputError("--ranks writes one plan; leave out --groups, and give one --size")
-        if not options.runtime or options.runtime.limits.has_fifos:
+        if not (options.runtime and target_of(options.runtime).has_rank_files):
             raise no_rank_files()
         if output is None:
             raise InputError("--ranks needs -o, to name a directory")
+    if check and output in (None, STANDARD_STREAM):
+        raise InputError("--check needs -o, to name what is on disk")
     delivery, several = Delivery(output, check), is_range or bool(groups) or ranks is not None
-    delivery.prepare(topology_path, target, as_json, several)
+    check_destination(None if check else output, topology_path, target, as_json, several)
     with common.progress("reading the topology"):
         topology = load_changed(topology_path, changes)
         if groups:
-            from forestcoll_cli.compiler.folder import group_files
             from forestcoll_cli.compiler.groups import compile_groups
 
             together = compile_groups(topology, collective, groups, options, **job)
             required.enforce("the links allow", together.algbw, together.bound.algbw)
-            files = delivery.folder(group_files(together.groups))
+            files = delivery.groups(together.groups, options.suffix)
             show = partial(show_groups, topology, together, files, output)
         elif sizes and is_range:
-            from forestcoll_cli.compiler.folder import band_files
-
             bands = api.compile_bands(topology, collective, options, sizes, **job)
             required.enforce(
                 "the links allow the last band", bands[-1].algbw, bands[-1].bound.algbw
             )
-            show = partial(show_bands, topology, delivery.folder(band_files(bands)), output)
+            show = partial(show_bands, topology, delivery.bands(bands, options.suffix), output)
         else:
             listed = None if ranks is None else _listed(ranks, topology.gpu_count)
             result = api.compile_collective(topology, collective, options, **job)

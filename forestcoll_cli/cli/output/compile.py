@@ -2,7 +2,6 @@
 
 import shlex
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,28 +9,24 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from forestcoll_cli.cli import common
-from forestcoll_cli.cli.delivery import Written
 from forestcoll_cli.cli.output import tables
-from forestcoll_cli.ir.collectives import Collective
-from forestcoll_cli.support.files import leftovers
+from forestcoll_cli.compiler.delivery import Written
 from forestcoll_cli.support.units import counted, format_exact_size, format_size, format_time
-from forestcoll_cli.tools import json_keys as figures
+from forestcoll_cli.tools import json_keys
 
 if TYPE_CHECKING:
-    from forestcoll_cli.compiler.compilation import Compilation
     from forestcoll_cli.compiler.deployment import Deployment
     from forestcoll_cli.compiler.groups import Group, Groups
+    from forestcoll_cli.compiler.result import Compilation
     from forestcoll_cli.topology.model import Topology
-
-_SLOW_TO_LOAD = 32_000_000
 
 
 def show_file(topology: "Topology", written: Written, as_json: bool) -> None:
     result, path, proved, ranks = written
-    if advice := _stale_ranks(written) if ranks else _advice_on_size(written):
+    if advice := written.advice:
         written = written._replace(result=replace(result, notes=(*result.notes, advice)))
     if as_json:
-        common.print_json(figures.bound_fields(result.bound) | _fields(written))
+        common.print_json(json_keys.bound_fields(result.bound) | _fields(written))
         return
     common.print_rows(_title(topology, result), _rows(topology, written))
     if result.deployment and path and proved is not None:
@@ -39,31 +34,6 @@ def show_file(topology: "Topology", written: Written, as_json: bool) -> None:
             "FILE" if path == "-" else path, per_rank=bool(ranks)
         )
         _print_instructions(usage, result.deployment.conditions)
-
-
-def _stale_ranks(written: Written) -> str | None:
-    """Other hosts may be about to replace them, so this is no error."""
-    from forestcoll_cli.compiler.artifact import RANK_FILES
-
-    assert written.path and written.result.deployment
-    name = written.result.deployment.name.encode()
-    for path in leftovers(Path(written.path), RANK_FILES, ()):
-        with suppress(OSError), path.open("rb") as stream:
-            if name not in stream.readline():
-                return f"Warning: {path} is of another plan. Every rank must load the same one."
-    return None
-
-
-def _advice_on_size(written: Written) -> str | None:
-    deployment, path = written.result.deployment, Path(written.path or "")
-    if not (deployment and deployment.is_plan and path.is_file()):
-        return None
-    if (size := path.stat().st_size) < _SLOW_TO_LOAD:
-        return None
-    return (
-        f"Every rank parses all {size / 1e6:.0f} MB of this file, again for each new size. "
-        "--ranks all -o DIRECTORY gives each a small one."
-    )
 
 
 def show_bands(
@@ -74,7 +44,7 @@ def show_bands(
     usage = deployments[-1].instructions(*paths[::-1]) if paths else None
     if as_json:
         whole = {"file": folder, "usage": usage, "files": list(map(_fields, files))}
-        common.print_json(figures.bound_fields(last.bound) | _fields(files[-1]) | whole)
+        common.print_json(json_keys.bound_fields(last.bound) | _fields(files[-1]) | whole)
         return
     notes = dict.fromkeys(note for each in files for note in each.result.notes)
     rows = [*common.bound_rows(last.bound), *(("Note", note) for note in (*topology.notes, *notes))]
@@ -113,7 +83,7 @@ def show_groups(
             "notes": result.notes,
             "verified": min((each["verified"] for each in own), key=lambda how: how == "full"),
         }
-        common.print_json(figures.bound_fields(bound) | whole | {"file": folder, "files": own})
+        common.print_json(json_keys.bound_fields(bound) | whole | {"file": folder, "files": own})
         return
     notes = dict.fromkeys(note for each in files for note in each.result.notes)
     rows = [*common.bound_rows(bound)]
@@ -170,7 +140,7 @@ def _print_instructions(
 
 
 def _fields(written: Written) -> dict[str, Any]:
-    return figures.file_fields(*written)
+    return json_keys.file_fields(*written)
 
 
 def _rows(topology: "Topology", written: Written) -> Iterator[common.Row]:
@@ -217,7 +187,7 @@ def _outcome(files: Sequence[Written], folder: str | None) -> common.Row:
 
 def _shape(result: "Compilation") -> str:
     deployment, bound, count = result.deployment, result.bound, result.trees_per_root
-    if bound.collective is Collective.BARRIER:
+    if not bound.collective.moves_data:
         return f"{counted(result.depth, 'round')} of signals"
     owner = "unit" if bound.size else "GPU" if bound.root is None else "root"
     parts = [f"{counted(count, 'tree')} per {owner}", f"depth {result.depth}"]
@@ -236,7 +206,7 @@ def _shape(result: "Compilation") -> str:
 
 def _deployment_rows(deployment: "Deployment") -> Iterator[common.Row]:
     blocks = counted(deployment.blocks, "thread block")
-    if deployment.collective is Collective.BARRIER:
+    if not deployment.collective.moves_data:
         yield "Schedule", blocks
         return
     chunks = counted(deployment.chunks, "chunk")

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from forestcoll_cli.compiler.candidates import MOST_CHUNKS, NEAR_ENOUGH
 from forestcoll_cli.compiler.tuning.trials import Choice, Result, Source, Trials
-from forestcoll_cli.ir.collectives import Collective, Flow
+from forestcoll_cli.ir.collectives import Flow
 from forestcoll_cli.lower.pipeline import MOST_SUBDIVIDED_TRANSFERS, nearest_dividing
 from forestcoll_cli.solve.shapes import Pattern, Shape
 from forestcoll_cli.targets.runtimes import KIB, MIB
@@ -24,7 +24,6 @@ _PLAN_EFFORTS = (0.35, 0.7, 1.4, 2.8, 5.6)
 """A plan's rounds divide evenly among its blocks, so only large steps change anything."""
 _XML_EFFORTS = (0.5, 0.7, 1, 1.4, 2)
 _SLACKS = (0.55, 0.7, 0.85, 1, 1.3, 1.7, 2.2)
-_SHARDED = (Collective.ALLGATHER, Collective.REDUCESCATTER, Collective.ALLREDUCE)
 
 
 class Space:
@@ -176,7 +175,11 @@ class Space:
         gpus, options = self._job.gpus, self._options
         is_wired = any(max(link[:2]) < gpus for link in self._topology.links)
         is_free = options.max_depth is None and options.trees is None
-        suits = not self._is_plan and self._job.collective in _SHARDED and self._job.is_regular
+        suits = (
+            not self._is_plan
+            and self._job.collective.has_a_tree_for_each_rank
+            and self._job.is_regular
+        )
         return is_wired and is_free and suits and gpus <= _MOST_GPUS_REGROWN
 
 

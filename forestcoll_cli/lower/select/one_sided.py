@@ -15,7 +15,6 @@ from itertools import pairwise, product
 
 import numpy as np
 
-from forestcoll_cli.ir.collectives import Collective
 from forestcoll_cli.ir.program import Buffer, Opcode, Role, Via
 from forestcoll_cli.ir.schedule import Delivery, Medium
 from forestcoll_cli.lower.buffers import Places
@@ -71,7 +70,7 @@ class OneSidedSelector(Selector):
     def select(self) -> Code:
         rows, is_remote = self.rows, self.rows.medium != Medium.LOCAL
         messages = self.messages(self._sending[is_remote], self._receiving[is_remote])
-        if self.schedule.collective is Collective.BARRIER:
+        if not self.schedule.collective.moves_data:
             tasks = Tasks.concatenate([self._tasks, self._hosts(rows.hub[:0])[1]])
             return self.code(
                 tasks, messages, self._after_earlier_steps(), np.zeros(self.period, int)

@@ -4,16 +4,10 @@ from dataclasses import replace
 from fractions import Fraction
 
 from forestcoll_cli.baselines.rings.hops import has_route
-from forestcoll_cli.compiler.backend import Backend
-from forestcoll_cli.compiler.candidates import Candidate
-from forestcoll_cli.compiler.compilation import Compilation, as_runtime_file
 from forestcoll_cli.compiler.options import Options
-from forestcoll_cli.compiler.selection import first_that_fits, with_remedy
-from forestcoll_cli.ir.job import make_job
-from forestcoll_cli.lower.settings import DoesNotFitError
-from forestcoll_cli.solve.solvers import solver_for
+from forestcoll_cli.compiler.result import Compilation
+from forestcoll_cli.compiler.runtime_file import compile_schedule
 from forestcoll_cli.support.errors import InfeasibleError
-from forestcoll_cli.targets.runtimes import RUNTIMES
 from forestcoll_cli.tools.photonic.patterns import Pattern
 from forestcoll_cli.tools.photonic.planner import Setting
 from forestcoll_cli.tools.photonic.schedule import schedule_of
@@ -29,23 +23,18 @@ _NEEDS_CIRCUITS = (
 
 def compile_steps(setting: Setting, options: Options) -> Compilation:
     """The same for every plan: a file names the ends of each transfer, and no circuits."""
-    pattern, target = setting.pattern, options.target
+    pattern = setting.pattern
     if (transfers := pattern.gpus * sum(step.shards for step in pattern.steps)) > _MOST_TRANSFERS:
         raise InfeasibleError(
             f"these steps are {transfers:,} transfers, and a file is written for up to "
             f"{_MOST_TRANSFERS:,}; leave out -o"
         )
     topology = _with_circuits(setting.base, pattern, setting.bandwidth)
-    problem = solver_for(topology, make_job(pattern.gpus, pattern.collective), runtime_routes=True)
-    backend = Backend(problem, RUNTIMES[target], options)
-    schedule = schedule_of(pattern, backend.topology.box_numbers)
-    notes = [] if topology is setting.base else [_NEEDS_CIRCUITS]
-    try:
-        build = first_that_fits(backend, [Candidate.of(pattern.name, schedule, backend.nominal)])[0]
-    except DoesNotFitError as error:
-        reason = with_remedy(error, backend)
-        raise InfeasibleError(f"the steps do not fit {target}: {reason}") from None
-    return as_runtime_file(backend, replace(build, notes=notes))
+    schedule = schedule_of(pattern, topology.box_numbers)
+    result = compile_schedule(topology, schedule, pattern.name, options)
+    if topology is setting.base:
+        return result
+    return replace(result, notes=(_NEEDS_CIRCUITS, *result.notes))
 
 
 def _with_circuits(base: Topology, pattern: Pattern, bandwidth: Fraction) -> Topology:

@@ -34,6 +34,7 @@ from forestcoll_cli.solve.solvers import solver_for
 from forestcoll_cli.topology.routing import Routing
 
 MIB, GIB = 1 << 20, 1 << 30
+SHIPPED_BUDGET = search._BUDGET
 SMALL = "box: dgx-a100\nboxes: 2\nonly: [gpu0..1]\n"
 
 
@@ -42,6 +43,15 @@ def briefly_in_a_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(search, "_BUDGET", 60_000)
     Path("small.yaml").write_text(SMALL)
+
+
+def test_the_shipped_budget_finds_a_faster_file_than_none(monkeypatch):
+    def algbw(budget):
+        monkeypatch.setattr(search, "_BUDGET", budget)
+        options = Options(target="msccl", size=32 * MIB)
+        return compile_collective(preset("dgx-h100", 4), "allreduce", options).prediction.algbw
+
+    assert algbw(SHIPPED_BUDGET) > 1.02 * algbw(0)
 
 
 @pytest.mark.parametrize("collective", ["allgather", "reducescatter", "allreduce"])

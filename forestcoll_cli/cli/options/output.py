@@ -1,0 +1,30 @@
+"""What `-o` may name."""
+
+from pathlib import Path
+
+from forestcoll_cli.support.errors import InputError
+from forestcoll_cli.support.files import check_folder, check_writable
+from forestcoll_cli.support.text import STANDARD_STREAM
+
+
+def check_destination(
+    output: str | None, topology_path: str, target: str | None, as_json: bool, several: bool
+) -> None:
+    """Fail now, rather than after the work is done. `target` is None if it was not given."""
+    if output is None:
+        return
+    suffix = Path(output).suffix.casefold()
+    if several:
+        check_folder(output)
+        if suffix in (".json", ".xml") and not Path(output).is_dir():
+            raise InputError("several files are to be written, so name a directory", output)
+    elif output == STANDARD_STREAM:
+        if as_json:
+            raise InputError("-o - and --json both need standard output; name a file")
+    elif Path(output).resolve() == Path(topology_path).resolve():
+        raise InputError("this is the topology itself; choose another name for -o", output)
+    elif target is None and suffix == ".xml":
+        remedy = "for XML, add --target msccl, msccl-azure or rccl"
+        raise InputError(f"the default target, mscclpp, writes JSON; {remedy}", output)
+    else:
+        check_writable(output)
