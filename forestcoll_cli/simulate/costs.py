@@ -18,14 +18,15 @@ NANOSECONDS = 1e9
 Pair = tuple[int, int]
 
 
-class Errand(NamedTuple):
-    """A job before it is priced."""
+class Task(NamedTuple):
+    """A copy, a sum or a send, before it is priced."""
 
     name: str
     rank: int
     scale: float
+    """Its bytes, as a multiple of a chunk, or in a loop of the pass's."""
     operands: int = 1
-    """The more of its sources and its destinations; 0 if a NIC or copy engine does it."""
+    """Its sources or its destinations, whichever are more; 0 if a NIC or copy engine does it."""
     reads: tuple[int, ...] = ()
     writes: tuple[int, ...] = ()
     """The other GPUs whose memory it touches, or with NVLS all the members of each group."""
@@ -34,22 +35,29 @@ class Errand(NamedTuple):
     """Whether it is a later part of an operation that has already started."""
 
 
+def is_box_link(topology: Topology, ends: Pair) -> bool:
+    """Whether `box_efficiency` applies to it, and not `network_efficiency`."""
+    source, target = topology.nodes[ends[0]], topology.nodes[ends[1]]
+    in_one_box = source.box is not None and source.box == target.box
+    return in_one_box and Role.NIC not in (source.role, target.role)
+
+
 def delivering(topology: Topology) -> Topology:
     """The same cluster with the bandwidths that its links deliver, not their nominal ones."""
-    timing, nodes = topology.timing, topology.nodes
+    timing = topology.timing
     inside = Fraction(timing.box_efficiency).limit_denominator(1000)
     between = Fraction(timing.network_efficiency).limit_denominator(1000)
 
     def derated(link: Link) -> Link:
-        box = nodes[link.source].box
-        in_box = box is not None and box == nodes[link.target].box
-        in_box &= Role.NIC not in (nodes[link.source].role, nodes[link.target].role)
-        return link._replace(bandwidth=link.bandwidth * (inside if in_box else between))
+        efficiency = inside if is_box_link(topology, link[:2]) else between
+        return link._replace(bandwidth=link.bandwidth * efficiency)
 
     return replace(topology, links=tuple(map(derated, topology.links)))
 
 
 class Costs:
+    """Prices tasks and signals on one cluster, in nanoseconds, and remembers the routes."""
+
     def __init__(self, topology: Topology) -> None:
         self._topology, self._timing = topology, topology.timing
         self._routing = Routing(topology)
@@ -67,23 +75,23 @@ class Costs:
     def is_networked(self, sender: int, receiver: int) -> bool:
         return self._topology.nodes[sender].box != self._topology.nodes[receiver].box
 
-    def price(self, errand: Errand) -> tuple[Path, float]:
+    def price(self, task: Task) -> tuple[Path, float]:
         """Its path, and its delay before it starts. Raises InfeasibleError if there is no route."""
-        return self._prices(Errand("", errand.rank, 0, *errand[3:]))
+        return self._prices(task._replace(name="", scale=0))
 
-    def _find_price(self, errand: Errand) -> tuple[Path, float]:
-        rank, loads = errand.rank, self._nvls_loads(errand) if errand.nvls else self._loads(errand)
+    def _find_price(self, task: Task) -> tuple[Path, float]:
+        rank, loads = task.rank, self._nvls_loads(task) if task.nvls else self._loads(task)
         # A block's rate is that of a step that has up to two sources and two destinations.
-        most = self._timing.block_rate / max(errand.operands / 2, 1) if errand.operands else inf
-        networked = any(self.is_networked(rank, peer) for peer in errand.writes)
+        rate = self._timing.block_rate / max(task.operands / 2, 1) if task.operands else inf
+        networked = any(self.is_networked(rank, peer) for peer in task.writes)
         path = Path(
             tuple(self._numbers[ends] for ends in loads),
             tuple(loads.values()),
-            most,
+            rate,
             Cause.NETWORK_LINKS if networked else Cause.BOX_LINKS,
         )
-        delay = self.operation * (errand.operands and not errand.continues)
-        delay += max((2 * self.latency(peer, rank) for peer in errand.reads), default=0)
+        delay = self.operation * (task.operands and not task.continues)
+        delay += max((2 * self.latency(peer, rank) for peer in task.reads), default=0)
         return path, delay
 
     def _find_latency(self, sender: int, receiver: int, protocol: str = "LL") -> int:
@@ -107,22 +115,22 @@ class Costs:
     def _find_route(self, sender: int, receiver: int) -> Loads:
         return self._routing.loads(Traffic({(sender, receiver): 1}))
 
-    def _loads(self, errand: Errand) -> Loads:
-        pairs = [(peer, errand.rank) for peer in errand.reads]
-        pairs += [(errand.rank, peer) for peer in errand.writes]
+    def _loads(self, task: Task) -> Loads:
+        pairs = [(peer, task.rank) for peer in task.reads]
+        pairs += [(task.rank, peer) for peer in task.writes]
         loads: Loads = defaultdict(float)
         for pair in pairs:
             for ends, part in self._route(*pair).items():
                 loads[ends] += part
         return loads
 
-    def _nvls_loads(self, errand: Errand) -> Loads:
+    def _nvls_loads(self, task: Task) -> Loads:
         """A sum comes to the issuing GPU and leaves it again; a multicast echoes to its sender."""
         traffic = Traffic({}, defaultdict(float), defaultdict(float))
         weight = 1 / self._timing.nvls_efficiency
-        for sender in (*errand.reads, errand.rank):
+        for sender in (*task.reads, task.rank):
             traffic.to_switch[sender] += weight
-        for receiver in (*errand.writes, *[errand.rank] * bool(errand.reads)):
+        for receiver in (*task.writes, *[task.rank] * bool(task.reads)):
             traffic.from_switch[receiver] += weight
         return self._routing.loads(traffic)
 
@@ -131,19 +139,3 @@ class Costs:
 def costs_on(topology: Topology) -> Costs:
     """Tuning simulates hundreds of programs on one cluster, and they take the same routes."""
     return Costs(topology)
-
-
-def pools_of(paths: list[Path]) -> list[int]:
-    """For each path, the first of those joined to it by a chain of shared links."""
-    users: dict[int, list[int]] = defaultdict(list)
-    for number, path in enumerate(paths):
-        for link in path.links:
-            users[link].append(number)
-    pools = [-1] * len(paths)
-    for first in range(len(paths)):
-        reached = [first]
-        for number in reached:
-            if pools[number] < 0:
-                pools[number] = first
-                reached += [other for link in paths[number].links for other in users.pop(link, ())]
-    return pools

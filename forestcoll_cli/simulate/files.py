@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import suppress
 from copy import copy
 from pathlib import Path
 
@@ -11,19 +10,25 @@ from forestcoll_cli.simulate.prediction import Prediction
 from forestcoll_cli.simulate.simulator import DeadlockError, Simulator
 from forestcoll_cli.simulate.trace import trace_text
 from forestcoll_cli.support.errors import InfeasibleError, InputError, did_you_mean
-from forestcoll_cli.targets.findings import Kind
-from forestcoll_cli.targets.hardware import usable_by
-from forestcoll_cli.targets.runtimes import RUNTIMES, PlanRuntime, Runtime
+from forestcoll_cli.targets.loading import load_runtime_file
+from forestcoll_cli.targets.runtimes import RUNTIMES, Runtime
+from forestcoll_cli.targets.sniffing import is_forest
+from forestcoll_cli.targets.target import target_of
 from forestcoll_cli.topology.model import Topology
-from forestcoll_cli.verify.report import is_forest
-from forestcoll_cli.verify.runtime_file import verify_runtime_file
+
+
+class FileDeadlockError(DeadlockError):
+    """Has what the verifier needs to name each wait of the cycle."""
+
+    def __init__(self, message: str, path: str = "", target: str = "", size: int = 0) -> None:
+        super().__init__(message)
+        self.path, self.target, self.size = path, target, size
 
 
 def simulator_for(program: Program, topology: Topology, runtime: Runtime) -> Simulator:
-    usable = usable_by(runtime, topology)
-    if isinstance(runtime, PlanRuntime):
-        return Simulator(program, usable, put_flushes=runtime.put_flushes)
-    return Simulator(program, usable, runtime.slot_bytes[program.header.protocol])
+    target = target_of(runtime)
+    slot_bytes = target.slot_bytes(program.header.protocol)
+    return Simulator(program, target.usable(topology), slot_bytes, put_flushes=target.put_flushes)
 
 
 class FileSimulator:
@@ -36,30 +41,27 @@ class FileSimulator:
     def __init__(
         self, path: str | os.PathLike[str], topology: Topology, target: str | None = None
     ) -> None:
-        self._path, self.name = Path(path), os.fspath(path)
+        self.name = os.fspath(path)
         if target not in (None, *RUNTIMES):
             raise InputError(f"unknown target '{target}'{did_you_mean(target or '', RUNTIMES)}")
-        if is_forest(self._path):
+        if is_forest(Path(path)):
             raise InputError("a forest has no timing; compile it for a runtime first", self.name)
-        verdict = verify_runtime_file(
+        review = load_runtime_file(
             path,
             RUNTIMES.get(target or ""),
             box_of=topology.box_numbers,
             max_blocks=topology.multiprocessors,
             root=0,
-            execute=False,
         )
-        self.target, self.collective, self.gpus = verdict.runtime, verdict.collective, verdict.gpus
-        if verdict.findings:
-            raise InfeasibleError(
-                f"{self.name} would not run on {self.target}: {verdict.findings[0]}"
-            )
-        if not verdict.program:
+        self.target = review.runtime.name
+        if finding := next(iter(review.findings), None):
+            raise InfeasibleError(f"{self.name} would not run on {self.target}: {finding}")
+        if not (program := review.program):
             message = "a simulation needs the plan of every rank; compile with --ranks all"
             raise InputError(message, self.name)
-        assert verdict.sizes
-        self.sizes, self._program = verdict.sizes, verdict.program
-        self.protocol = verdict.program.header.protocol
+        assert review.sizes
+        self.program, self.sizes, self.protocol = program, review.sizes, program.header.protocol
+        self.collective, self.gpus = program.shape.collective, program.shape.gpus
         self._simulator = self._simulator_on(topology)
 
     def on(self, topology: Topology) -> "FileSimulator":
@@ -75,7 +77,7 @@ class FileSimulator:
         try:
             return self._simulator.run(size)
         except DeadlockError as error:
-            raise DeadlockError(f"{self.name}: {self._cycle(size) or error}") from None
+            raise FileDeadlockError(f"{self.name}: {error}", self.name, self.target, size) from None
         except InfeasibleError as error:
             raise InfeasibleError(f"{self.name}: {error}") from None
 
@@ -84,11 +86,4 @@ class FileSimulator:
         return trace_text(self._simulator, size)
 
     def _simulator_on(self, topology: Topology) -> Simulator:
-        return simulator_for(self._program, topology, RUNTIMES[self.target])
-
-    def _cycle(self, size: int) -> str | None:
-        """The verifier can name each wait of a deadlock, unless the launch is too large for it."""
-        with suppress(InputError):
-            findings = verify_runtime_file(self._path, RUNTIMES[self.target], size=size).findings
-            return next((str(each) for each in findings if each.kind is Kind.DEADLOCK), None)
-        return None
+        return simulator_for(self.program, topology, RUNTIMES[self.target])

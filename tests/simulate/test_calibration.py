@@ -65,7 +65,7 @@ def test_the_parameters_of_a_simulated_log_are_recovered(text, truth):
     assert {name: getattr(fit.timing, name) for name in fit.fitted} == pytest.approx(
         truth, rel=0.02
     )
-    assert not fit.warnings and not fit.fitted.keys() & fit.open.keys()
+    assert not fit.warnings and not fit.fitted.keys() & fit.not_fitted.keys()
 
 
 def test_a_closed_form_gives_its_rate_and_delay():
@@ -83,7 +83,7 @@ def test_a_closed_form_gives_its_rate_and_delay():
 )
 def test_what_the_sizes_cannot_tell_is_left_alone(sizes, fitted, left, reason):
     fit = fit_to(CLUSTER, times(CLUSTER, sizes, network_efficiency=0.8, network_latency=9e-6))
-    assert (list(fit.fitted), fit.open[left]) == ([fitted], reason)
+    assert (list(fit.fitted), fit.not_fitted[left]) == ([fitted], reason)
     assert getattr(fit.timing, left) == getattr(parse_topology(CLUSTER).timing, left)
 
 

@@ -9,7 +9,7 @@ from baselines.judges import one_switch, schedule_of
 
 from forestcoll_cli import parse_topology
 from forestcoll_cli.baselines import hierarchical, ring, themis
-from forestcoll_cli.baselines.request import Job
+from forestcoll_cli.baselines.request import Request
 from forestcoll_cli.ir.collectives import Collective
 from forestcoll_cli.ir.program import (
     Blocks,
@@ -80,7 +80,9 @@ def literally(schedule, flows_apart=False):
 @pytest.mark.parametrize(("pieces", "ms"), [(1, 30), (10, 12), (100, 10.2)])
 def test_ring_broadcast(pieces, ms):
     topology, order = one_switch(4), [(0, 1, 2, 3)]
-    schedule = ring.pipelined(Job(topology, Collective.BROADCAST, 0, None, pieces), order, pieces)
+    schedule = ring.pipelined(
+        Request(topology, Collective.BROADCAST, 0, None, pieces), order, pieces
+    )
     assert seconds(literally(schedule), topology, GB) == pytest.approx(ms / 1e3, rel=1e-3)
     # A fused ring is cut into pieces by its FIFO. The last GPU starts one more step, to receive.
     fused, alpha = ring_program(Collective.BROADCAST, order, 0, "LL", 3), 1e-4
@@ -112,6 +114,6 @@ def test_the_pipelined_tree_tends_to_twice_the_buffer_over_the_bandwidth():
     [(hierarchical, 1, 1440), (hierarchical, 4, 960), (themis, 4, 840)],
 )
 def test_torus_allreduce(algorithm, slices, microseconds):
-    schedule = algorithm.build(Job(TORUS, Collective.ALLREDUCE, 0, None, 2048), slices)
+    schedule = algorithm.build(Request(TORUS, Collective.ALLREDUCE, 0, None, 2048), slices)
     found = seconds(literally(schedule), TORUS, 64 * 10**6)
     assert found == pytest.approx(microseconds / 1e6, rel=1e-3)

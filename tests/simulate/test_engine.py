@@ -1,4 +1,4 @@
-"""The engine against a naive fluid model, and its two twins against each other."""
+"""The engine against a naive fluid model, and the C++ one against its reference implementation."""
 
 from array import array
 from math import inf
@@ -7,16 +7,18 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from forestcoll_cli.simulate import simulator
-from forestcoll_cli.simulate.costs import pools_of
-from forestcoll_cli.simulate.engine.bytecode import Cause, Code, Job, Loop, Path, Tape, instruction
+from forestcoll_cli.simulate.engine.assembler import components_of, instructions
+from forestcoll_cli.simulate.engine.bytecode import Bytecode, Cause, Code, Loop, Path, PricedTask
 from forestcoll_cli.simulate.engine.reference import engine
+from forestcoll_cli.simulate.engine.run import NATIVE
 
 CHUNK = 1e6
 LINKS = 4
 quick = settings(max_examples=60, deadline=None, derandomize=True)
 paths = st.builds(
-    lambda weights, most: Path(tuple(weights), tuple(weights.values()), most, Cause.BOX_LINKS),
+    lambda weights, max_rate: Path(
+        tuple(weights), tuple(weights.values()), max_rate, Cause.BOX_LINKS
+    ),
     st.dictionaries(st.integers(0, LINKS - 1), st.sampled_from([0.5, 1, 2]), min_size=1),
     st.sampled_from([3, 20, inf]),
 )
@@ -28,11 +30,13 @@ flows = st.lists(
 capacities = st.lists(st.sampled_from([5, 12, 40]), min_size=LINKS, max_size=LINKS)
 
 
-def tape_of(strands, flows=(), capacities=(), counters=(), delays=(0,)):
+def bytecode_of(threads, flows=(), capacities=(), counters=(), delays=(0,)):
     routes = list(dict.fromkeys(path for path, _, _ in flows))
-    jobs = [Job(routes.index(path), scale, delay) for path, scale, delay in flows]
-    words = [instruction(*each) for strand in strands for each in (*strand, (Code.STOP,))]
-    return Tape(array("q", words), counters, delays, jobs, routes, capacities, pools_of(routes))
+    tasks = [PricedTask(routes.index(path), scale, delay) for path, scale, delay in flows]
+    code = [instructions(*each) for thread in threads for each in (*thread, (Code.STOP,))]
+    return Bytecode(
+        array("q", code), counters, delays, tasks, routes, capacities, components_of(routes)
+    )
 
 
 def fair_rates(routes, capacities):
@@ -46,7 +50,7 @@ def fair_rates(routes, capacities):
                 loads[link] += weight * rate
         full = {link for link in range(LINKS) if loads[link] > capacities[link]}
         return [
-            r <= p.most and full.isdisjoint(p.links) for p, r in zip(routes, trial, strict=True)
+            r <= p.max_rate and full.isdisjoint(p.links) for p, r in zip(routes, trial, strict=True)
         ]
 
     rising = set(range(len(routes)))
@@ -82,41 +86,43 @@ def fluid_ends(flows, capacities):
 @quick
 @given(flows, capacities)
 def test_links_are_shared_with_max_min_fairness(flows, capacities):
-    tape = tape_of([[(Code.WORK, job)] for job in range(len(flows))], flows, capacities)
-    ends = [end for _, _, _, end in sorted(engine.run_tape(tape, CHUNK, [], len(flows)).spans)]
+    bytecode = bytecode_of([[(Code.WORK, task)] for task in range(len(flows))], flows, capacities)
+    ends = [
+        end for _, _, _, end in sorted(engine.run_bytecode(bytecode, CHUNK, [], len(flows)).spans)
+    ]
     assert ends == pytest.approx(fluid_ends(flows, capacities), rel=1e-3)
 
 
 @st.composite
-def tapes(draw):
-    jobs = [*draw(flows), (Path((), (), 7, Cause.BLOCKS), 0.1, 300)]
-    words = st.one_of(
-        st.tuples(st.just(Code.WORK), st.integers(0, len(jobs) - 1)),
+def bytecodes(draw):
+    tasks = [*draw(flows), (Path((), (), 7, Cause.BLOCKS), 0.1, 300)]
+    code = st.one_of(
+        st.tuples(st.just(Code.WORK), st.integers(0, len(tasks) - 1)),
         st.tuples(st.just(Code.POST), st.integers(0, 1), st.integers(0, 1)),
-        st.tuples(st.just(Code.TAKE), st.integers(0, 1)),
-        st.just((Code.MEET, 2, 2)),
+        st.tuples(st.just(Code.WAIT), st.integers(0, 1)),
+        st.just((Code.BARRIER, 2, 2)),
     )
-    bodies = draw(st.lists(st.lists(words, max_size=6), min_size=1, max_size=6))
-    strands = [[(Code.LOOP, 0), *body, (Code.REPEAT,), *body[:1]] for body in bodies]
-    return tape_of(strands, jobs, draw(capacities), [0, 5, 0], [0, 2400])
+    bodies = draw(st.lists(st.lists(code, max_size=6), min_size=1, max_size=6))
+    threads = [[(Code.LOOP, 0), *body, (Code.REPEAT,), *body[:1]] for body in bodies]
+    return bytecode_of(threads, tasks, draw(capacities), [0, 5, 0], [0, 2400])
 
 
-@pytest.mark.skipif(not simulator.NATIVE, reason="the native module was not built")
+@pytest.mark.skipif(not NATIVE, reason="the native module was not built")
 @settings(quick, max_examples=200)
-@given(tapes())
-def test_the_native_engine_is_its_twin(tape):
-    arguments = tape, CHUNK, [Loop(CHUNK, 0.3 * CHUNK)], 4
-    assert simulator.NATIVE.run_tape(*arguments) == tuple(engine.run_tape(*arguments))
+@given(bytecodes())
+def test_the_native_engine_agrees_with_the_reference(bytecode):
+    arguments = bytecode, CHUNK, [Loop(CHUNK, 0.3 * CHUNK)], 4
+    assert NATIVE.run_bytecode(*arguments) == tuple(engine.run_bytecode(*arguments))
 
 
 def test_a_quick_post_does_not_overtake_a_slow_one():
-    strands = [[(Code.POST, 0, 1), (Code.POST, 0, 0)], [(Code.TAKE, 0)]]
-    outcome = engine.run_tape(tape_of(strands, counters=[0], delays=[0, 900]), CHUNK, [], 0)
-    assert (outcome.causes[Cause.LATENCY], outcome.stuck) == (900, [])
+    threads = [[(Code.POST, 0, 1), (Code.POST, 0, 0)], [(Code.WAIT, 0)]]
+    outcome = engine.run_bytecode(bytecode_of(threads, counters=[0], delays=[0, 900]), CHUNK, [], 0)
+    assert (outcome.causes[Cause.LATENCY], outcome.blocked) == (900, [])
 
 
 def test_the_last_pass_of_a_loop_moves_only_what_is_left():
     copy = Path((), (), 10, Cause.BLOCKS), 1, 50
-    tape = tape_of([[(Code.LOOP, 0), (Code.WORK, 0), (Code.REPEAT,)]], [copy])
-    outcome = engine.run_tape(tape, CHUNK, [Loop(2500, 1000)], 0)
+    bytecode = bytecode_of([[(Code.LOOP, 0), (Code.WORK, 0), (Code.REPEAT,)]], [copy])
+    outcome = engine.run_bytecode(bytecode, CHUNK, [Loop(2500, 1000)], 0)
     assert (outcome.moved, outcome.causes) == ([2500], [150, 250, 0, 0])

@@ -9,9 +9,8 @@ from clusters import preset
 from verify.algorithms import algorithm, block, step, swap_allgather
 from verify.plans import NOP, acquire, barrier, meet, move, on, pipeline, plan, port, release
 
-from forestcoll_cli import FileSimulator, parse_topology
+from forestcoll_cli import FileSimulator, InfeasibleError, parse_topology
 from forestcoll_cli.cli.main import run
-from forestcoll_cli.simulate import simulator
 
 MB, MIB, US = 10**6, 1 << 20, 1e-6
 TIMING = """simulation: {box_efficiency: 0.5, network_efficiency: 1, nvls_efficiency: 0.8,
@@ -174,7 +173,7 @@ def test_extrapolation_and_the_python_engine_agree_with_a_full_run(target, monke
     assert (full.extrapolated, short.extrapolated) == (False, True)
     assert short.seconds == pytest.approx(full.seconds, rel=0.01)
     small = engine.run(MIB)
-    monkeypatch.setattr(simulator, "NATIVE", None)
+    monkeypatch.setattr("forestcoll_cli.simulate.engine.run.NATIVE", None)
     assert engine.run(MIB) == small
 
 
@@ -210,6 +209,11 @@ def test_a_range_rounds_down_and_leaves_out_what_is_not_served(capsys):
     ]
 
 
+def test_without_the_verifier_a_deadlock_names_a_block_and_its_wait():
+    with pytest.raises(InfeasibleError, match=r"^file: deadlock: 2 .* rank 0 .*a free FIFO slot"):
+        predict(swap_allgather(cnt=3), two_gpus(), 96 * MIB)
+
+
 ONE_WAY = """nodes: [{id: g0..2, kind: gpu}]
 links: [{between: [g0, g2], bandwidth: 1 GB/s}, {between: [g1, g2], bandwidth: 1 GB/s}]"""
 THREE = algorithm(
@@ -220,7 +224,7 @@ THREE = algorithm(
 
 
 @pytest.mark.parametrize(
-    ("file", "topology", "size", "status", "words"),
+    ("file", "topology", "size", "status", "message"),
     [
         (swap_allgather(), two_gpus(gpus=4), "1M", 2, "for 2 GPUs, but the topology has 4"),
         (
@@ -239,8 +243,8 @@ THREE = algorithm(
         ("", two_gpus(), "1M", 2, "is empty"),
     ],
 )
-def test_bad_input_is_named(file, topology, size, status, words, capsys):
+def test_bad_input_is_named(file, topology, size, status, message, capsys):
     Path("file").write_text(file)
     Path("t.yaml").write_text(topology)
     assert run(["simulate", "file", "--topology", "t.yaml", "--size", size]) == status
-    assert words in capsys.readouterr().err
+    assert message in capsys.readouterr().err

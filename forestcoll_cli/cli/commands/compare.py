@@ -11,14 +11,10 @@ from forestcoll_cli.cli.options.topology import ChangeFlags, load_changed, topol
 from forestcoll_cli.cli.output import tables
 from forestcoll_cli.compiler.options import Options
 from forestcoll_cli.ir.collectives import Collective
-from forestcoll_cli.support.units import format_bandwidth
 from forestcoll_cli.targets.runtimes import RUNTIMES
-from forestcoll_cli.tools import json_keys as figures
 
 if TYPE_CHECKING:
     from forestcoll_cli.tools.compare.comparison import Comparison
-    from forestcoll_cli.tools.compare.results import Contender
-    from forestcoll_cli.tools.compare.verdict import Verdict
 
 _OPTIONS = (
     common.topology_argument,
@@ -45,7 +41,7 @@ _OPTIONS = (
 )
 
 
-class Question(NamedTuple):
+class ComparisonArguments(NamedTuple):
     """The arguments that `compare` and `report` share."""
 
     topology_path: str
@@ -56,7 +52,7 @@ class Question(NamedTuple):
     zero_copy: bool
     changes: ChangeFlags
 
-    def answer(self) -> "Comparison":
+    def compare(self) -> "Comparison":
         from forestcoll_cli.tools.compare.comparison import compare
 
         options = Options(target=self.target, zero_copy=self.zero_copy)
@@ -64,25 +60,25 @@ class Question(NamedTuple):
         return compare(topology, self.collective, options, self.sizes, self.root)
 
 
-def question_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Adds a Question's arguments, and passes them on as `question`."""
+def comparison_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Adds the shared arguments to a command, and passes them on as `arguments`."""
 
     @wraps(command)
-    def asked(**flags: Any) -> Any:
-        question = Question(*map(flags.pop, Question._fields))
-        if not Collective.parse(question.collective).has_root and question.root is not None:
+    def wrapper(**flags: Any) -> Any:
+        arguments = ComparisonArguments(*map(flags.pop, ComparisonArguments._fields))
+        if not Collective.parse(arguments.collective).has_root and arguments.root is not None:
             click.echo("Note: --root has no effect, since this collective has no root.", err=True)
-        return command(question=question, **flags)
+        return command(arguments=arguments, **flags)
 
     for option in reversed(_OPTIONS):
-        asked = option(asked)
-    return asked
+        wrapper = option(wrapper)
+    return wrapper
 
 
 @click.command()
-@question_options
+@comparison_options
 @common.json_option
-def compare(question: Question, as_json: bool) -> None:
+def compare(arguments: ComparisonArguments, as_json: bool) -> None:
     """Predict our file, stock NCCL and the baselines by size, and say whether to switch.
 
     \b
@@ -91,77 +87,14 @@ def compare(question: Question, as_json: bool) -> None:
       forestcoll compare topologies/mi250-2.yaml -c allreduce --target rccl --size 64MiB
       forestcoll compare topologies/dgx-a100-2.yaml --dead box1/nic2 --json
     """
-    from forestcoll_cli.tools.compare.rows import (
-        ALLOWED,
-        PREDICTED,
-        allowed_table,
-        notes,
-        predicted_table,
-    )
+    from forestcoll_cli.cli.output.compare import comparison_fields, print_comparison
     from forestcoll_cli.tools.compare.verdict import judge
 
     with common.progress("reading the topology"):
-        comparison = question.answer()
+        comparison = arguments.compare()
         verdict = judge(comparison)
     common.notice_slow_solver()
     if as_json:
         common.print_json(comparison_fields(comparison, verdict))
-        return
-    rows = list(common.bound_rows(comparison.bound))
-    if delivered := comparison.delivered_bound.algbw:
-        rows.insert(1, ("Bound", f"{format_bandwidth(delivered)} algbw at what the links deliver"))
-    common.print_rows(title(comparison), rows)
-    for heading, table, text_columns in (
-        (PREDICTED, predicted_table(comparison, verdict), int(bool(verdict.duels))),
-        (ALLOWED, allowed_table(comparison), 1),
-    ):
-        if table:
-            click.echo(f"\n{heading}")
-            tables.print_table(table, text_columns)
-    click.echo("\n  ".join(["\nNotes", *notes(comparison)]))
-    click.echo("\n  ".join([f"\n{verdict.headline}", *verdict.reasons]))
-
-
-def title(comparison: "Comparison") -> str:
-    subject = common.subject(comparison.bound)
-    return f"{comparison.topology.name}: {subject}, for {comparison.options.target}"
-
-
-def comparison_fields(comparison: "Comparison", verdict: "Verdict") -> dict[str, Any]:
-    from forestcoll_cli.tools.compare.rows import notes
-    from forestcoll_cli.tools.compare.verdict import margin
-
-    delivered = comparison.delivered_bound.algbw
-    return figures.bound_fields(comparison.bound) | {
-        "bound_delivered": delivered and float(delivered),
-        "target": comparison.options.target,
-        "sizes": comparison.sizes,
-        "contenders": list(map(_contender_fields, comparison.contenders)),
-        "left_out": dict(comparison.absentees),
-        "against_nccl": [
-            duel._asdict() | {"needed": margin(size), "outcome": duel.outcome}
-            for size, duel in verdict.duels.items()
-        ],
-        "wins": verdict.wins,
-        "advice": verdict.advice,
-        "verdict": verdict.headline,
-        "reasons": verdict.reasons,
-        "notes": list(notes(comparison)),
-    }
-
-
-def _contender_fields(contender: "Contender") -> dict[str, Any]:
-    shown = ("size", "seconds", "algbw", "busbw", "limit")
-    predicted = [
-        {name: getattr(point.prediction, name) for name in shown}
-        | {name: value for name, value in point._asdict().items() if name != "prediction"}
-        for point in contender.points.values()
-    ]
-    return {
-        "name": contender.name,
-        "kind": contender.kind,
-        "links_allow": contender.footprint.allowed,
-        "links_allow_delivered": contender.footprint.delivered,
-        "inter_box": contender.footprint.inter_box,
-        "predicted": predicted,
-    }
+    else:
+        print_comparison(comparison, verdict)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from forestcoll_cli.cli import common
-from forestcoll_cli.cli.commands.compare import Question, comparison_fields, question_options, title
+from forestcoll_cli.cli.commands.compare import ComparisonArguments, comparison_options
 from forestcoll_cli.support.files import check_output, write_atomically
 
 if TYPE_CHECKING:
@@ -14,10 +14,10 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@question_options
+@comparison_options
 @click.option("-o", "--output", metavar="FILE", required=True, help="The page to write.")
 @common.json_option
-def report(question: Question, output: str, as_json: bool) -> None:
+def report(arguments: ComparisonArguments, output: str, as_json: bool) -> None:
     """Write one HTML page: the cluster, its trees, the comparison, and how to deploy.
 
     \b
@@ -25,14 +25,15 @@ def report(question: Question, output: str, as_json: bool) -> None:
       forestcoll report topologies/dgx-a100-2.yaml -o report.html
       forestcoll report topologies/mi250-2.yaml -c allreduce --target rccl -o report.html
     """
+    from forestcoll_cli.cli.output.compare import comparison_fields, title
     from forestcoll_cli.tools.compare.verdict import judge
     from forestcoll_cli.tools.report.document import report_page
 
-    check_output(output, [question.topology_path])
+    check_output(output, [arguments.topology_path])
     with common.progress("reading the topology"):
-        comparison = question.answer()
+        comparison = arguments.compare()
         verdict = judge(comparison)
-        job = list(_compile_arguments(question, comparison.bound))
+        job = list(_compile_arguments(arguments, comparison.bound))
         page = report_page(comparison, verdict, title(comparison), job)
         write_atomically(output, [page], lambda _: None)
     common.notice_slow_solver()
@@ -42,11 +43,11 @@ def report(question: Question, output: str, as_json: bool) -> None:
         common.print_rows(title(comparison), [("Verdict", verdict.headline), ("Wrote", output)])
 
 
-def _compile_arguments(question: Question, bound: "Bound") -> Iterator[str]:
-    yield from (question.topology_path, "-c", bound.collective, "--target", question.target)
+def _compile_arguments(arguments: ComparisonArguments, bound: "Bound") -> Iterator[str]:
+    yield from (arguments.topology_path, "-c", bound.collective, "--target", arguments.target)
     if bound.root is not None:
         yield from ("--root", str(bound.root))
-    if question.zero_copy:
+    if arguments.zero_copy:
         yield "--zero-copy"
-    for flag, texts in question.changes.items():
+    for flag, texts in arguments.changes.items():
         yield from (f"--{flag}={text}" for text in texts)

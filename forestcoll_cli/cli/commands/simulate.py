@@ -1,6 +1,7 @@
 """`forestcoll simulate`: how long would this file take?"""
 
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,15 +12,18 @@ from forestcoll_cli.cli.options.requirement import Requirement, require_option
 from forestcoll_cli.cli.options.topology import ChangeFlags, load_changed, topology_options
 from forestcoll_cli.cli.output import tables
 from forestcoll_cli.cli.stdin import check_one_reader, seekable
-from forestcoll_cli.support.errors import InputError
+from forestcoll_cli.ir.collectives import Collective
+from forestcoll_cli.support.errors import InfeasibleError, InputError
 from forestcoll_cli.support.files import check_output, write_atomically
 from forestcoll_cli.support.units import counted, format_bandwidth, format_size, format_time
+from forestcoll_cli.targets.findings import Kind
 from forestcoll_cli.targets.runtimes import RUNTIMES
-from forestcoll_cli.tools import json_keys as figures
+from forestcoll_cli.tools import json_keys
 
 if TYPE_CHECKING:
     from forestcoll_cli.simulate.files import FileSimulator
     from forestcoll_cli.simulate.prediction import Prediction
+    from forestcoll_cli.topology.model import Topology
 
 _BUSIEST_LINKS = 3
 _EXTRAPOLATED = "extrapolated from the first passes of its pipeline"
@@ -74,17 +78,18 @@ def simulate(
       forestcoll simulate allgather.xml --topology cluster.yaml --size 8MiB --trace trace.json
       forestcoll simulate --topology cluster.yaml --measured all_reduce_perf.log
     """
-    from forestcoll_cli.simulate.library import Library
+    from forestcoll_cli.simulate.file_set import FileSet
 
     if measured is not None:
         if sizes or trace or required.amount:
             raise InputError(
                 "--measured takes its sizes from the log; leave out --size, --trace and --require"
             )
-        from forestcoll_cli.cli.output.measured import show_measured
-
-        topology = load_changed(topology_path, changes)
-        show_measured(measured, topology, path, target, collective, as_json)
+        if path is None and target is not None:
+            raise InputError("--target applies to a FILE; without one, the log is of stock NCCL")
+        _compare_with_log(
+            measured, load_changed(topology_path, changes), path, target, collective, as_json
+        )
         return
     if path is None:
         raise click.UsageError("give a FILE and --size, or an nccl-tests log with --measured")
@@ -96,9 +101,9 @@ def simulate(
             raise InputError("--trace needs one --size, not a range")
         check_output(trace, [path, topology_path], "--trace")
     check_one_reader(path, topology_path)
-    with common.progress("reading the file"), seekable(path) as source:
+    with common.progress("reading the file"), seekable(path) as source, _deadlocks_explained():
         topology = load_changed(topology_path, changes)
-        results = list(Library(source, topology, target).predict(sizes))
+        results = list(FileSet(source, topology, target).predict(sizes))
         for _, each in results:
             required.enforce(f"at {format_size(each.size)} it is predicted", each.algbw, None)
         file, last = results[-1]
@@ -110,7 +115,7 @@ def simulate(
     if as_json:
         subject = {"gpus": file.gpus, "collective": file.collective, "target": file.target}
         by_size = [
-            {"file": each.name.replace(source, path), **figures.prediction_fields(result)}
+            {"file": each.name.replace(source, path), **json_keys.prediction_fields(result)}
             for each, result in results
         ]
         written = {"trace": trace, "traced_ranks": traced}
@@ -126,6 +131,43 @@ def simulate(
     if trace is not None:
         rows.append(("Trace", f"{trace}, of {traced} of {file.gpus} ranks; open it in Perfetto"))
     common.print_rows(title, rows)
+
+
+def _compare_with_log(
+    log: str,
+    topology: "Topology",
+    path: str | None,
+    target: str | None,
+    collective: str | None,
+    as_json: bool,
+) -> None:
+    from forestcoll_cli.cli.output.measured import measured_fields, print_measured
+    from forestcoll_cli.simulate.measured.comparison import compare_with_log
+
+    wanted = None if collective is None else Collective.parse(collective)
+    with common.progress("reading the log"), _deadlocks_explained():
+        result = compare_with_log(log, topology, path, target, wanted)
+    if as_json:
+        common.print_json({"log": log, "file": path} | measured_fields(result))
+    else:
+        print_measured(result, log, path)
+
+
+@contextmanager
+def _deadlocks_explained() -> Iterator[None]:
+    """The verifier can name each wait of a deadlock, unless the launch is too large for it."""
+    from forestcoll_cli.simulate.files import FileDeadlockError
+    from forestcoll_cli.verify.runtime_file import verify_runtime_file
+
+    try:
+        yield
+    except FileDeadlockError as error:
+        with suppress(InputError):
+            verdict = verify_runtime_file(error.path, RUNTIMES[error.target], size=error.size)
+            for finding in verdict.findings:
+                if finding.kind is Kind.DEADLOCK:
+                    raise InfeasibleError(f"{error.path}: {finding}") from None
+        raise
 
 
 def _rows(prediction: "Prediction") -> Iterator[common.Row]:

@@ -1,20 +1,30 @@
-"""Builds a Tape from columns, and remembers what its strands, jobs and counters stand for."""
+"""Builds bytecode from columns, and remembers what its threads, tasks and counters stand for."""
 
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable
 from itertools import count
+from math import inf
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from forestcoll_cli.simulate.costs import Costs, Errand, pools_of
-from forestcoll_cli.simulate.engine.bytecode import CODE_BITS, X_BITS, Code, Job, Path, Tape
+from forestcoll_cli.simulate.costs import Costs, Task
+from forestcoll_cli.simulate.engine.bytecode import (
+    CODE_BITS,
+    X_BITS,
+    Bytecode,
+    Code,
+    Path,
+    PricedTask,
+)
 from forestcoll_cli.support.columns import Column, Mask, packed, sort_order
 
 Key = TypeVar("Key")
 ABSENT = -1
 """In a column of instructions or of ranks, none."""
+_WIDEST_RATIO = 128
+"""Of the passes that two loops make, for both to make whole passes in a shortened run."""
 
 
 def instructions(code: Code, x: Column | int = 0, y: Column | int = 0) -> Column:
@@ -28,7 +38,7 @@ def _distinct(*keys: Column | Mask) -> tuple[Column, Column]:
     return firsts, numbers
 
 
-class Strand(NamedTuple):
+class Thread(NamedTuple):
     rank: int
     block: int
     peer: int
@@ -38,44 +48,59 @@ class Strand(NamedTuple):
         return f"block {self.block}" + f", to rank {self.peer}" * (self.peer != ABSENT)
 
 
-class Recording(NamedTuple):
-    tape: Tape
-    strands: Column
-    """A row of a Strand's fields for each."""
-    errands: list[Errand]
+class Assembly(NamedTuple):
+    """Bytecode, and what its numbers stand for."""
+
+    bytecode: Bytecode
+    threads: Column
+    """A row of a Thread's fields for each."""
+    tasks: list[Task]
     loops: list[tuple[int, int]]
     """Their length in chunks, and their unit in bytes."""
     loop_lengths: list[float]
-    """How many instructions of the tape each repeats."""
+    """How many instructions of the bytecode each repeats."""
     counter_names: list[tuple[int, str, Column]]
     """For each kind: its first counter, a name, and what fills the name's braces for each."""
 
-    def strand(self, number: int) -> Strand:
-        return Strand(*self.strands[number].tolist())
+    def thread(self, number: int) -> Thread:
+        return Thread(*self.threads[number].tolist())
 
     def counter_name(self, counter: int) -> str:
         kind = bisect_right(self.counter_names, counter, key=lambda names: names[0]) - 1
         first, name, subjects = self.counter_names[kind]
         return name.format(subjects[counter - first])
 
+    def stride(self, unit: int | None = None) -> tuple[float, float]:
+        """The bytes of a chunk in a pass of the slowest loop, and the instructions that they take.
 
-class Recorder:
-    """A strand runs its instructions in order of their places, and then in order of adding."""
+        A loop over m chunks makes m passes in that time. Shorter runs would show the slow loops
+        only a part of one pass, and so nothing of how their passes overlap.
+        """
+        strides = [(unit or own) / length for length, own in self.loops]
+        widest = _WIDEST_RATIO * min(strides, default=0)
+        stride = max((each for each in strides if each <= widest), default=inf)
+        loops = zip(strides, self.loop_lengths, strict=True)
+        again = sum(max(stride / each - 1, 0) * length for each, length in loops)
+        return stride, max(len(self.bytecode.code), 1) + again
+
+
+class Assembler:
+    """A thread runs its instructions in order of their places, and then in order of adding."""
 
     def __init__(self, costs: Costs) -> None:
         self.costs = costs
         self._parts: list[tuple[Column, Column, Column]] = []
-        self._errands: dict[Errand, int] = defaultdict(count().__next__)
+        self._tasks: dict[Task, int] = defaultdict(count().__next__)
         self._loops: dict[tuple[int, int], int] = defaultdict(count().__next__)
         self._delays: dict[int, int] = defaultdict(count(1).__next__, {0: 0})
         self.delay_of_operation = self._delays[costs.operation]
         self._initial: list[int] = []
         self._counter_names: list[tuple[int, str, Column]] = []
 
-    def open_strands(
+    def add_threads(
         self, ranks: Column, ids: Column, senders: Column, peers: Column, channels: Column
     ) -> tuple[Column, Column]:
-        """A strand for each block, of a rank and an id, and for the proxy of each send it makes.
+        """A thread for each block, of a rank and an id, and for the proxy of each send it makes.
 
         A send is a row of its block, peer and channel. Blocks and sends are both in order.
         """
@@ -83,13 +108,13 @@ class Recorder:
         blocks = np.append(np.arange(len(ranks)), senders[firsts])
         order = sort_order(blocks, np.append(np.full(len(ranks), -1), firsts))
         all_peers = np.append(np.full(len(ranks), ABSENT), peers[firsts])
-        self._strands = np.column_stack([ranks[blocks], ids[blocks], all_peers])[order]
+        self._threads = np.column_stack([ranks[blocks], ids[blocks], all_peers])[order]
         own, proxies = np.split(np.argsort(order), [len(ranks)])
         return own, proxies[kinds]
 
-    def work(self, errand_of: Callable[..., Errand], *columns: Column | Mask) -> Column:
-        """An instruction for each row. `errand_of` is asked once for each distinct one."""
-        return instructions(Code.WORK, _number(self._errands, errand_of, *columns))
+    def work(self, task_of: Callable[..., Task], *columns: Column | Mask) -> Column:
+        """An instruction for each row. `task_of` is asked once for each distinct one."""
+        return instructions(Code.WORK, _number(self._tasks, task_of, *columns))
 
     def loops(self, chunks: Column, units: Column) -> Column:
         return instructions(Code.LOOP, _number(self._loops, lambda *loop: loop, chunks, units))
@@ -107,34 +132,36 @@ class Recorder:
         self._initial += np.broadcast_to(initial, len(subjects))[firsts].tolist()
         return numbers + first
 
-    def add(self, strands: Column, places: Column | int, *columns: Column) -> None:
+    def add(self, threads: Column, places: Column | int, *columns: Column) -> None:
         """Each row's instructions, from left to right."""
-        words = np.empty((len(strands), len(columns)), np.int64)
+        code = np.empty((len(threads), len(columns)), np.int64)
         for number, column in enumerate(columns):
-            words[:, number] = column
-        counts = (present := words != ABSENT).sum(axis=1)
-        places = np.broadcast_to(places, len(strands))
-        self._parts.append((strands.repeat(counts), places.repeat(counts), words[present]))
+            code[:, number] = column
+        counts = (present := code != ABSENT).sum(axis=1)
+        places = np.broadcast_to(places, len(threads))
+        self._parts.append((threads.repeat(counts), places.repeat(counts), code[present]))
 
-    def finish(self) -> Recording:
+    def finish(self) -> Assembly:
         """Raises InfeasibleError if a transfer has no route."""
         last = max(int(places.max(initial=0)) for _, places, _ in self._parts)
-        self.add(np.arange(len(self._strands)), last, instructions(Code.STOP))
-        strands, places, words = map(np.concatenate, zip(*self._parts, strict=True))
+        self.add(np.arange(len(self._threads)), last, instructions(Code.STOP))
+        threads, places, code = map(np.concatenate, zip(*self._parts, strict=True))
         self._parts.clear()
-        words = words[sort_order(strands, places)]
-        codes = words & (1 << CODE_BITS) - 1
-        starts, ends = (np.flatnonzero(codes == code.value) for code in (Code.LOOP, Code.REPEAT))
-        opened = words[starts] >> CODE_BITS
+        code = code[sort_order(threads, places)]
+        kinds = code & (1 << CODE_BITS) - 1
+        starts, ends = (np.flatnonzero(kinds == each.value) for each in (Code.LOOP, Code.REPEAT))
+        opened = code[starts] >> CODE_BITS
         lengths = np.bincount(opened, ends + 1 - starts, len(self._loops)).tolist()
 
         numbers: dict[Path, int] = defaultdict(count().__next__)
-        prices = zip(self._errands, map(self.costs.price, self._errands), strict=True)
-        jobs = [Job(numbers[path], errand.scale, delay) for errand, (path, delay) in prices]
+        prices = zip(self._tasks, map(self.costs.price, self._tasks), strict=True)
+        tasks = [PricedTask(numbers[path], task.scale, delay) for task, (path, delay) in prices]
         paths, delays, capacities = list(numbers), list(self._delays), self.costs.capacities
-        tape = Tape(words.data, self._initial, delays, jobs, paths, capacities, pools_of(paths))
-        errands, loops = list(self._errands), list(self._loops)
-        return Recording(tape, self._strands, errands, loops, lengths, self._counter_names)
+        bytecode = Bytecode(
+            code.data, self._initial, delays, tasks, paths, capacities, components_of(paths)
+        )
+        tasks, loops = list(self._tasks), list(self._loops)
+        return Assembly(bytecode, self._threads, tasks, loops, lengths, self._counter_names)
 
 
 def _number(known: dict[Key, int], key_of: Callable[..., Key], *columns: Column | Mask) -> Column:
@@ -143,3 +170,19 @@ def _number(known: dict[Key, int], key_of: Callable[..., Key], *columns: Column 
     firsts, kinds = _distinct(*columns)
     keys = map(key_of, *(column[firsts].tolist() for column in columns))
     return np.array([known[key] for key in keys], np.int64)[kinds]
+
+
+def components_of(paths: list[Path]) -> list[int]:
+    """For each path, the first of those joined to it by a chain of shared links."""
+    users: dict[int, list[int]] = defaultdict(list)
+    for number, path in enumerate(paths):
+        for link in path.links:
+            users[link].append(number)
+    components = [-1] * len(paths)
+    for first in range(len(paths)):
+        reached = [first]
+        for number in reached:
+            if components[number] < 0:
+                components[number] = first
+                reached += [other for link in paths[number].links for other in users.pop(link, ())]
+    return components

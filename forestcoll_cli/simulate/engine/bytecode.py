@@ -1,4 +1,7 @@
-"""What the engine runs: strands of simple instructions, and the links that they compete for.
+"""What the engine runs: threads of simple instructions, and the links that they compete for.
+
+A thread stands for a GPU's thread block, or for the proxy that sends for it over the network.
+Threads synchronise through counters, which are counting semaphores whose posts take time to arrive.
 
 Times are in whole nanoseconds, so a rate in GB/s is also one in bytes per unit of time.
 """
@@ -10,13 +13,13 @@ from typing import NamedTuple
 
 class Code(IntEnum):
     WORK = 0
-    """Do job x."""
+    """Do task x."""
     POST = 1
     """Add one to counter x, after delay y. Posts to one counter arrive in order."""
-    TAKE = 2
-    """Wait until one can be taken from counter x."""
-    MEET = 3
-    """Wait until y strands have come to counter x."""
+    WAIT = 2
+    """Wait until counter x is above zero, and subtract one."""
+    BARRIER = 3
+    """Wait until y threads have come to counter x."""
     LOOP = 4
     """Repeat what follows, up to REPEAT, for each pass of loop x."""
     REPEAT = 5
@@ -26,11 +29,8 @@ class Code(IntEnum):
 CODE_BITS, X_BITS = 3, 32
 
 
-def instruction(code: Code, x: int = 0, y: int = 0) -> int:
-    return code | x << CODE_BITS | y << CODE_BITS + X_BITS
-
-
 def unpack(word: int) -> tuple[int, int, int]:
+    """An instruction's Code, x and y."""
     return word % (1 << CODE_BITS), (word >> CODE_BITS) % (1 << X_BITS), word >> CODE_BITS + X_BITS
 
 
@@ -44,18 +44,18 @@ class Cause(IntEnum):
 
 
 class Path(NamedTuple):
-    """Where a job's bytes go. Jobs on one path all run at the same rate."""
+    """Where a task's bytes go. Tasks on one path all run at the same rate."""
 
     links: tuple[int, ...]
     weights: tuple[float, ...]
-    """What each link carries for each byte of the job."""
-    most: float
+    """What each link carries for each byte of the task."""
+    max_rate: float
     """The rate of the thread block that drives it; infinite for a NIC."""
     cause: int
     """What to blame when its links hold it below that."""
 
 
-class Job(NamedTuple):
+class PricedTask(NamedTuple):
     path: int
     scale: float
     """Its bytes, as a multiple of a chunk, or in a loop of the pass's."""
@@ -69,16 +69,16 @@ class Loop(NamedTuple):
     unit: float
 
 
-class Tape(NamedTuple):
+class Bytecode(NamedTuple):
     code: Sequence[int]
-    """The strands one after another, each ending in STOP, in a buffer of 64-bit words."""
+    """The threads one after another, each ending in STOP, in a buffer of 64-bit integers."""
     counters: Sequence[int]
     """Their initial values."""
     delays: Sequence[float]
-    jobs: Sequence[Job]
+    tasks: Sequence[PricedTask]
     paths: Sequence[Path]
     capacities: Sequence[float]
-    pools: Sequence[int]
+    components: Sequence[int]
     """For each path, a number shared by all the paths that can affect its rate."""
 
 
@@ -86,8 +86,8 @@ class Outcome(NamedTuple):
     causes: list[float]
     """The time along the chain of waits that ended last, by Cause. Its sum is the whole time."""
     moved: list[float]
-    """The bytes of each job."""
-    stuck: list[tuple[int, int]]
-    """Each strand that never finishes, and the position of its instruction."""
+    """The bytes of each task."""
+    blocked: list[tuple[int, int]]
+    """Each thread that never finishes, and the position of its instruction."""
     spans: list[tuple[int, int, float, float]]
-    """Of the traced strands: strand, position, start and end of each job and each wait."""
+    """Of the traced threads: thread, position, start and end of each task and each wait."""

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from statistics import fmean
 
-from forestcoll_cli.simulate.costs import delivering
+from forestcoll_cli.simulate.costs import is_box_link
 from forestcoll_cli.simulate.prediction import Prediction
 from forestcoll_cli.topology.model import Topology
 from forestcoll_cli.topology.timing import Timing
@@ -31,8 +31,7 @@ _RANGES = {
     "launch_latency": (0.0, 0.01),
 }
 
-Predictor = Callable[[int], Prediction]
-Model = Callable[[Topology], Predictor]
+Model = Callable[[Topology], Callable[[int], Prediction]]
 """Given the cluster with some Timing, predicts each size."""
 
 
@@ -41,7 +40,7 @@ class Calibration:
     timing: Timing
     fitted: dict[str, list[int]]
     """Each parameter that the log pins down, with the sizes that do."""
-    open: dict[str, str]
+    not_fitted: dict[str, str]
     """The others, each with the reason."""
     too_fast: list[int]
     """Sizes measured faster than the nominal links allow the algorithm."""
@@ -104,9 +103,8 @@ class _Fit:
             return "block_rate"
         ids = [node.id for node in self._topology.nodes]
         source, target = map(ids.index, prediction.links[0][:2])
-        probe = replace(self._topology, timing=Timing(box_efficiency=1, network_efficiency=0.5))
-        kept = delivering(probe).bandwidths[source, target] == probe.bandwidths[source, target]
-        return "box_efficiency" if kept else "network_efficiency"
+        in_box = is_box_link(self._topology, (source, target))
+        return "box_efficiency" if in_box else "network_efficiency"
 
     def first_to_explain(self, names: list[str], sizes: list[int]) -> str | None:
         """Set the first of these parameters that can make the prediction meet the log."""

@@ -14,21 +14,21 @@ void forestcoll::stop_if_interrupted() {
 }
 
 template <class T>
-static std::vector<T> list_of(nb::handle tape, const char* name) {
-  return nb::cast<std::vector<T>>(tape.attr(name));
+static std::vector<T> list_of(nb::handle bytecode, const char* name) {
+  return nb::cast<std::vector<T>>(bytecode.attr(name));
 }
 
 NB_MODULE(_native, module) {
-  module.def("run_tape", [](nb::handle given, double chunk, const Loops& loops, int traced) {
+  module.def("run_bytecode", [](nb::handle given, double chunk, const Loops& loops, int traced) {
     auto code = nb::cast<nb::ndarray<const std::int64_t, nb::c_contig>>(given.attr("code"));
-    Tape tape{code.data(), code.size(), list_of<int>(given, "counters"),
-              list_of<double>(given, "delays"), {}, {}, list_of<double>(given, "capacities"),
-              list_of<int>(given, "pools")};
-    for (auto& [path, scale, delay] : list_of<std::tuple<int, double, double>>(given, "jobs"))
-      tape.jobs.push_back({path, scale, delay});
+    Bytecode bytecode{code.data(), code.size(), list_of<int>(given, "counters"),
+                      list_of<double>(given, "delays"), {}, {},
+                      list_of<double>(given, "capacities"), list_of<int>(given, "components")};
+    for (auto& [path, scale, delay] : list_of<std::tuple<int, double, double>>(given, "tasks"))
+      bytecode.tasks.push_back({path, scale, delay});
     using PathFields = std::tuple<std::vector<int>, std::vector<double>, double, int>;
-    for (auto& [links, weights, most, cause] : list_of<PathFields>(given, "paths"))
-      tape.paths.push_back({links, weights, most, cause});
-    return Engine(tape, chunk, loops, traced).run();
+    for (auto& [links, weights, max_rate, cause] : list_of<PathFields>(given, "paths"))
+      bytecode.paths.push_back({links, weights, max_rate, cause});
+    return Engine(bytecode, chunk, loops, traced).run();
   });
 }

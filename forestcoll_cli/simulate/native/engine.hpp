@@ -1,4 +1,4 @@
-// The twin of ../twins/engine.py, which documents the algorithm.
+// Must agree bit for bit with ../engine/reference/engine.py, which documents the algorithm.
 #pragma once
 
 #include <array>
@@ -28,7 +28,7 @@ struct Clock {
   }
 };
 
-// Many short queues in one store, since a tape can have a million counters.
+// Many short queues in one store, since bytecode can have a million counters.
 template <class T>
 class Queues {
  public:
@@ -72,46 +72,47 @@ class Queues {
 
 class Engine {
  public:
-  Engine(const Tape& tape, double chunk, const Loops& loops, int traced)
-      : tape_(tape),
+  Engine(const Bytecode& bytecode, double chunk, const Loops& loops, int traced)
+      : bytecode_(bytecode),
         chunk_(chunk),
         loops_(loops),
         traced_(traced),
-        initial_(tape.counters),
-        posted_(tape.counters.size()),
-        last_post_(tape.counters.size()),
-        waiting_(tape.counters.size()),
-        sharing_(tape),
-        due_(tape.paths.size(), kNever),
-        is_changed_(tape.paths.size()),
-        moved_(tape.jobs.size()) {
-    for (std::size_t start = 0, place = 0; place < tape.length; ++place)
-      if (tape.code[place] == kStop) {
-        ready_.push_back(int(strands_.size()));
-        strands_.push_back({start, chunk});
+        initial_(bytecode.counters),
+        posted_(bytecode.counters.size()),
+        last_post_(bytecode.counters.size()),
+        waiting_(bytecode.counters.size()),
+        sharing_(bytecode),
+        due_(bytecode.paths.size(), kNever),
+        is_changed_(bytecode.paths.size()),
+        moved_(bytecode.tasks.size()) {
+    for (std::size_t start = 0, place = 0; place < bytecode.length; ++place)
+      if (bytecode.code[place] == kStop) {
+        ready_.push_back(int(threads_.size()));
+        threads_.push_back({start, chunk});
         start = place + 1;
       }
   }
 
   Outcome run() {
     run_ready();
-    for (unsigned instants = 0; !agenda_.empty(); ++instants) {
+    for (unsigned instants = 0; !events_.empty(); ++instants) {
       if (instants % 4096 == 0) stop_if_interrupted();
-      run_instant(std::get<0>(agenda_.top()));
+      run_instant(std::get<0>(events_.top()));
     }
     Clock last;
-    std::vector<std::pair<int, std::size_t>> stuck;
-    for (std::size_t number = 0; number < strands_.size(); ++number) {
-      const Strand& strand = strands_[number];
-      if (strand.clock.time() > last.time()) last = strand.clock;
-      if (tape_.code[strand.position] != kStop) stuck.emplace_back(int(number), strand.position);
+    std::vector<std::pair<int, std::size_t>> blocked;
+    for (std::size_t number = 0; number < threads_.size(); ++number) {
+      const Thread& thread = threads_[number];
+      if (thread.clock.time() > last.time()) last = thread.clock;
+      if (bytecode_.code[thread.position] != kStop)
+        blocked.emplace_back(int(number), thread.position);
     }
-    return {{last.parts.begin(), last.parts.end()}, moved_, stuck, spans_};
+    return {{last.parts.begin(), last.parts.end()}, moved_, blocked, spans_};
   }
 
  private:
   enum Event { kFinish, kStart };
-  struct Strand {
+  struct Thread {
     std::size_t position;
     double size;
     Clock clock{};
@@ -120,13 +121,13 @@ class Engine {
   };
 
   void run_instant(double now) {
-    while (!agenda_.empty() && std::get<0>(agenda_.top()) == now) {
-      auto [time, event, subject] = agenda_.top();
-      agenda_.pop();
+    while (!events_.empty() && std::get<0>(events_.top()) == now) {
+      auto [time, event, subject] = events_.top();
+      events_.pop();
       if (event == kStart) {
-        const Job& job = job_of(subject);
-        sharing_.start(now, job.path, strands_[subject].size * job.scale, subject);
-        note_change(tape_.pools[job.path]);
+        const PricedTask& task = task_of(subject);
+        sharing_.start(now, task.path, threads_[subject].size * task.scale, subject);
+        note_change(bytecode_.components[task.path]);
       } else if (due_[subject] == now) {
         due_[subject] = kNever;
         note_change(subject);
@@ -134,47 +135,47 @@ class Engine {
         run_ready();
       }
     }
-    for (int pool : changed_) {
-      is_changed_[pool] = false;
-      due_[pool] = sharing_.reshare(pool);
-      if (due_[pool] < kNever) agenda_.emplace(due_[pool], kFinish, pool);
+    for (int component : changed_) {
+      is_changed_[component] = false;
+      due_[component] = sharing_.reshare(component);
+      if (due_[component] < kNever) events_.emplace(due_[component], kFinish, component);
     }
     changed_.clear();
   }
 
-  void note_change(int pool) {
-    if (!is_changed_[pool]) changed_.push_back(pool);
-    is_changed_[pool] = true;
+  void note_change(int component) {
+    if (!is_changed_[component]) changed_.push_back(component);
+    is_changed_[component] = true;
   }
 
   void run_ready() {
     for (; !ready_.empty(); ready_.pop_front())
-      for (int number = ready_.front(); step(number);) ++strands_[number].position;
+      for (int number = ready_.front(); step(number);) ++threads_[number].position;
   }
 
   bool step(int number) {
-    Strand& strand = strands_[number];
-    auto [code, x, y] = Instruction(tape_.code[strand.position]);
+    Thread& thread = threads_[number];
+    auto [code, x, y] = Instruction(bytecode_.code[thread.position]);
     switch (code) {
       case kWork:
         return work(number, x);
       case kPost:
-        post(x, strand.clock.later(kLatency, tape_.delays[y]));
+        post(x, thread.clock.later(kLatency, bytecode_.delays[y]));
         return true;
-      case kTake:
-        return take(number, x);
-      case kMeet:
-        meet(number, x, int(y));
+      case kWait:
+        return wait(number, x);
+      case kBarrier:
+        barrier(number, x, int(y));
         return false;
       case kLoop:
-        strand.loop_start = strand.position;
-        strand.left = loops_[x].first;
-        strand.size = std::min(strand.left, loops_[x].second);
+        thread.loop_start = thread.position;
+        thread.left = loops_[x].first;
+        thread.size = std::min(thread.left, loops_[x].second);
         return true;
       case kRepeat:
-        strand.left -= strand.size;
-        if (strand.left > 0) strand.position = strand.loop_start;
-        strand.size = strand.left > 0 ? std::min(strand.left, strand.size) : chunk_;
+        thread.left -= thread.size;
+        if (thread.left > 0) thread.position = thread.loop_start;
+        thread.size = thread.left > 0 ? std::min(thread.left, thread.size) : chunk_;
         return true;
       default:
         return false;
@@ -182,30 +183,30 @@ class Engine {
   }
 
   bool work(int number, std::size_t index) {
-    Strand& strand = strands_[number];
-    const Job& job = tape_.jobs[index];
-    const Path& path = tape_.paths[job.path];
-    double size = strand.size * job.scale;
+    Thread& thread = threads_[number];
+    const PricedTask& task = bytecode_.tasks[index];
+    const Path& path = bytecode_.paths[task.path];
+    double size = thread.size * task.scale;
     moved_[index] += size;
-    strand.clock = strand.clock.later(kLatency, job.delay);
+    thread.clock = thread.clock.later(kLatency, task.delay);
     if (path.links.empty())
-      wait_until(number, strand.clock.later(kBlocks, std::ceil(size / path.most)));
+      wait_until(number, thread.clock.later(kBlocks, std::ceil(size / path.max_rate)));
     else
-      agenda_.emplace(strand.clock.time(), kStart, number);
+      events_.emplace(thread.clock.time(), kStart, number);
     return path.links.empty();
   }
 
-  const Job& job_of(int number) const {
-    return tape_.jobs[Instruction(tape_.code[strands_[number].position]).x];
+  const PricedTask& task_of(int number) const {
+    return bytecode_.tasks[Instruction(bytecode_.code[threads_[number].position]).x];
   }
 
   void finish_flow(double now, int number) {
-    const Strand& strand = strands_[number];
-    const Job& job = job_of(number);
-    const Path& path = tape_.paths[job.path];
-    double elapsed = now - strand.clock.time();
-    bool held_back = elapsed > strand.size * job.scale / path.most + 1;
-    wake(number, strand.clock.later(held_back ? path.cause : kBlocks, elapsed));
+    const Thread& thread = threads_[number];
+    const PricedTask& task = task_of(number);
+    const Path& path = bytecode_.paths[task.path];
+    double elapsed = now - thread.clock.time();
+    bool held_back = elapsed > thread.size * task.scale / path.max_rate + 1;
+    wake(number, thread.clock.later(held_back ? path.cause : kBlocks, elapsed));
   }
 
   void post(std::size_t counter, const Clock& arrival) {
@@ -217,7 +218,7 @@ class Engine {
       posted_.push(counter, last);
   }
 
-  bool take(int number, std::size_t counter) {
+  bool wait(int number, std::size_t counter) {
     if (initial_[counter])
       --initial_[counter];
     else if (posted_.size(counter))
@@ -227,43 +228,43 @@ class Engine {
     return true;
   }
 
-  void meet(int number, std::size_t counter, int count) {
+  void barrier(int number, std::size_t counter, int count) {
     waiting_.push(counter, number);
     if (waiting_.size(counter) < count) return;
     std::vector<int> members;
     while (waiting_.size(counter)) members.push_back(waiting_.pop(counter));
-    Clock last = strands_[members[0]].clock;
+    Clock last = threads_[members[0]].clock;
     for (int member : members)
-      if (strands_[member].clock.time() > last.time()) last = strands_[member].clock;
+      if (threads_[member].clock.time() > last.time()) last = threads_[member].clock;
     for (int member : members) wake(member, last);
   }
 
   void wake(int number, const Clock& clock) {
     wait_until(number, clock);
-    ++strands_[number].position;
+    ++threads_[number].position;
     ready_.push_back(number);
   }
 
   void wait_until(int number, const Clock& clock) {
-    Strand& strand = strands_[number];
-    if (clock.time() <= strand.clock.time()) return;
+    Thread& thread = threads_[number];
+    if (clock.time() <= thread.clock.time()) return;
     if (number < traced_)
-      spans_.emplace_back(number, strand.position, strand.clock.time(), clock.time());
-    strand.clock = clock;
+      spans_.emplace_back(number, thread.position, thread.clock.time(), clock.time());
+    thread.clock = clock;
   }
 
-  const Tape& tape_;
+  const Bytecode& bytecode_;
   double chunk_;
   const Loops& loops_;
   int traced_;
-  std::vector<Strand> strands_;
+  std::vector<Thread> threads_;
   std::vector<int> initial_;
   Queues<Clock> posted_;
   std::vector<Clock> last_post_;
   Queues<int> waiting_;
   std::deque<int> ready_;
-  MinHeap<std::tuple<double, Event, int>> agenda_;
-  Sharing sharing_;
+  MinHeap<std::tuple<double, Event, int>> events_;
+  FairSharing sharing_;
   std::vector<double> due_;
   std::vector<int> changed_;
   std::vector<bool> is_changed_;

@@ -1,4 +1,4 @@
-// The twin of ../twins/sharing.py, which documents the algorithm.
+// Must agree bit for bit with ../engine/reference/sharing.py, which documents the algorithm.
 #pragma once
 
 #include <algorithm>
@@ -7,7 +7,7 @@
 #include <limits>
 #include <queue>
 
-#include "tape.hpp"
+#include "bytecode.hpp"
 
 namespace forestcoll {
 
@@ -16,74 +16,74 @@ constexpr double kNever = std::numeric_limits<double>::infinity();
 template <class T>
 using MinHeap = std::priority_queue<T, std::vector<T>, std::greater<T>>;
 
-class Sharing {
+class FairSharing {
  public:
-  explicit Sharing(const Tape& tape)
-      : tape_(tape),
-        flows_(tape.paths.size()),
-        pools_(tape.paths.size()),
-        room_(tape.capacities.size()),
-        demand_(tape.capacities.size()),
-        share_(tape.capacities.size()),
-        least_(tape.capacities.size()) {}
+  explicit FairSharing(const Bytecode& bytecode)
+      : bytecode_(bytecode),
+        flows_(bytecode.paths.size()),
+        components_(bytecode.paths.size()),
+        room_(bytecode.capacities.size()),
+        demand_(bytecode.capacities.size()),
+        share_(bytecode.capacities.size()),
+        least_(bytecode.capacities.size()) {}
 
-  void start(double now, int path, double size, int strand) {
-    Pool& pool = pools_[tape_.pools[path]];
-    advance(now, pool);
+  void start(double now, int path, double size, int thread) {
+    Component& component = components_[bytecode_.components[path]];
+    advance(now, component);
     Flows& flows = flows_[path];
-    if (flows.marks.empty()) {
-      pool.busy.push_back(path);
-      flows.odometer = 0;
+    if (flows.ends.empty()) {
+      component.busy.push_back(path);
+      flows.progress = 0;
     }
-    flows.marks.emplace(flows.odometer + size, strand);
+    flows.ends.emplace(flows.progress + size, thread);
   }
 
   template <class Over>
   void finish(double now, int number, Over over) {
-    Pool& pool = pools_[number];
-    advance(now, pool);
+    Component& component = components_[number];
+    advance(now, component);
     std::size_t kept = 0;
-    for (int path : pool.busy) {
-      auto& [marks, odometer, rate] = flows_[path];
-      for (; !marks.empty() && marks.top().first <= odometer + rate / 2; marks.pop())
-        over(marks.top().second);
-      if (!marks.empty()) pool.busy[kept++] = path;
+    for (int path : component.busy) {
+      auto& [ends, progress, rate] = flows_[path];
+      for (; !ends.empty() && ends.top().first <= progress + rate / 2; ends.pop())
+        over(ends.top().second);
+      if (!ends.empty()) component.busy[kept++] = path;
     }
-    pool.busy.resize(kept);
+    component.busy.resize(kept);
   }
 
   double reshare(int number) {
-    const Pool& pool = pools_[number];
-    fill(pool.busy);
+    const Component& component = components_[number];
+    fill(component.busy);
     double left = kNever;
-    for (int path : pool.busy) {
-      const auto& [marks, odometer, rate] = flows_[path];
-      left = std::min(left, (marks.top().first - odometer) / rate);
+    for (int path : component.busy) {
+      const auto& [ends, progress, rate] = flows_[path];
+      left = std::min(left, (ends.top().first - progress) / rate);
     }
-    return pool.clock + std::max(std::ceil(left - 0.25), 1.0);
+    return component.clock + std::max(std::ceil(left - 0.25), 1.0);
   }
 
  private:
   struct Flows {
-    MinHeap<std::pair<double, int>> marks;
-    double odometer = 0, rate = 0;
+    MinHeap<std::pair<double, int>> ends;
+    double progress = 0, rate = 0;
   };
-  struct Pool {
+  struct Component {
     std::vector<int> busy;
     double clock = 0;
   };
 
-  void advance(double now, Pool& pool) {
-    if (double elapsed = now - pool.clock) {
-      pool.clock = now;
-      for (int path : pool.busy) flows_[path].odometer += flows_[path].rate * elapsed;
+  void advance(double now, Component& component) {
+    if (double elapsed = now - component.clock) {
+      component.clock = now;
+      for (int path : component.busy) flows_[path].progress += flows_[path].rate * elapsed;
     }
   }
 
   template <class Use>
   void for_each_use(int path, Use use) const {
-    const Path& route = tape_.paths[path];
-    double flows = double(flows_[path].marks.size());
+    const Path& route = bytecode_.paths[path];
+    double flows = double(flows_[path].ends.size());
     for (std::size_t i = 0; i < route.links.size(); ++i)
       use(route.links[i], flows * route.weights[i]);
   }
@@ -93,14 +93,14 @@ class Sharing {
     for (int path : rising_)
       for_each_use(path, [&](int link, double weight) {
         if (!demand_[link]) links_.push_back(link);
-        room_[link] = tape_.capacities[link];
+        room_[link] = bytecode_.capacities[link];
         demand_[link] += weight;
       });
     while (!rising_.empty()) {
       for (int link : links_) least_[link] = share_[link] = room_[link] / demand_[link];
       for (int path : rising_) {
-        const Path& route = tape_.paths[path];
-        double rate = route.most;
+        const Path& route = bytecode_.paths[path];
+        double rate = route.max_rate;
         for (int link : route.links) rate = std::min(rate, share_[link]);
         for (int link : route.links) least_[link] = std::min(least_[link], rate);
         flows_[path].rate = rate;
@@ -108,8 +108,8 @@ class Sharing {
       std::size_t kept = 0;
       for (int path : rising_) {
         double rate = flows_[path].rate;
-        bool is_final = rate == tape_.paths[path].most;
-        for (int link : tape_.paths[path].links)
+        bool is_final = rate == bytecode_.paths[path].max_rate;
+        for (int link : bytecode_.paths[path].links)
           is_final |= share_[link] <= least_[link] * (1 + 1e-9);
         if (!is_final) {
           rising_[kept++] = path;
@@ -126,9 +126,9 @@ class Sharing {
     links_.clear();
   }
 
-  const Tape& tape_;
+  const Bytecode& bytecode_;
   std::vector<Flows> flows_;
-  std::vector<Pool> pools_;
+  std::vector<Component> components_;
   std::vector<double> room_, demand_, share_, least_;
   std::vector<int> rising_, links_;
 };

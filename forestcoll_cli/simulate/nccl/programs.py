@@ -34,14 +34,6 @@ _ROLES = {
 _S, _CS, _R, _RCS, _RRS, _RRC, _RRCS = range(len(_ROLES))
 _CODES = np.array([Opcode["S" if name == "cs" else name.upper()] for name in _ROLES], np.uint8)
 _COUNTS = np.array([[role in roles for role in Role] for roles in _ROLES.values()], np.int8)
-_RING_STEPS = {
-    Collective.ALLGATHER: (_CS, _RCS, _R),
-    Collective.REDUCESCATTER: (_S, _RRS, _RRC),
-    Collective.ALLREDUCE: (_S, _RRS, _R),
-    Collective.BROADCAST: (_CS, _RCS, _R),
-    Collective.REDUCE: (_S, _RRS, _RRC),
-}
-"""What a chunk meets at its first GPU, on its way, and at its last."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,16 +62,19 @@ def ring_program(
     channels drift apart, so that some send while others take that step. Simulated ones would take
     it all at once and idle the links, a loss that a link's efficiency already includes.
     """
-    first, middle, last = _RING_STEPS[collective]
+    reduces_then_copies = len(collective.flows) > 1
+    # The step that a chunk meets at its first GPU, on its way, and at its last.
+    first, middle = (_S, _RRS) if collective.reduces else (_CS, _RCS)
+    last = _RRC if collective.reduces and not reduces_then_copies else _R
     ranks, channels = np.array(rings)[..., None], np.arange(len(rings))[:, None, None]
     gpus = ranks.shape[1]
     if collective.has_root:
-        start = np.argmax(ranks == root, axis=1)[:, None] + (collective is Collective.REDUCE)
+        start = np.argmax(ranks == root, axis=1)[:, None] + collective.to_root
         hop = (np.arange(gpus)[:, None] - start) % gpus
         kinds = np.select([hop == 0, hop == hops], [first, last], middle)
         blocks = inward = outward = channels
     else:
-        second_half = [_RRCS, *[_RCS] * (hops - 1)] * (collective is Collective.ALLREDUCE)
+        second_half = [_RRCS, *[_RCS] * (hops - 1)] * reduces_then_copies
         kinds = np.array([first, *[middle] * (hops - 1), *second_half, last])
         is_last = np.arange(len(kinds)) == len(kinds) - 1
         blocks = inward = 2 * channels + is_last
@@ -135,7 +130,7 @@ def _program(collective: Collective, protocol: str, chunks: int, steps: _Steps) 
         ranks[rows], indices[rows] = peers[ops[rows]], numbers[ops[rows]] + positions[rows]
     firsts = np.flatnonzero(run_starts(steps.rank, steps.block))
     blocks = np.bincount(steps.rank[firsts])
-    shape = Shape(collective.value, len(blocks), chunks, chunks)
+    shape = Shape(collective, len(blocks), chunks, chunks)
     return Program(
         Header("stock", shape, protocol, in_place=False, out_of_place=True),
         Gpus(blocks, 0 * blocks, 0 * blocks),

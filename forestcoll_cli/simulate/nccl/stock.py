@@ -7,7 +7,7 @@ from itertools import cycle, islice
 from math import ceil, inf
 
 from forestcoll_cli.baselines.catalogue import require_applicable
-from forestcoll_cli.baselines.request import Job
+from forestcoll_cli.baselines.request import Request
 from forestcoll_cli.baselines.rings.search import find_rings
 from forestcoll_cli.baselines.rings.tours import hops_of
 from forestcoll_cli.baselines.tree import chained_trees
@@ -50,34 +50,44 @@ class Stock:
         require_applicable(algorithm, self.collective)
         if not 1 < (gpus := topology.gpu_count) <= MOST_GPUS:
             raise InfeasibleError(f"stock NCCL is simulated on 2 to {MOST_GPUS} GPUs, not {gpus}")
-        job = Job(topology, self.collective, root, None, 1)
+        request = Request(topology, self.collective, root, None, 1)
         self._root = root
         if algorithm == "ring":
             self._rings = find_rings(topology).rings
             # A broadcast leaves out the hop into the root, and a reduce the hop out of it.
-            idle = {Collective.BROADCAST: 1, Collective.REDUCE: 0}.get(self.collective)
+            idle_receiver = root if self.collective.from_root else None
+            idle_sender = root if self.collective.to_root else None
             self._hops = [
-                [hop for hop in hops_of(ring) if idle is None or hop[idle] != root]
+                [(a, b) for a, b in hops_of(ring) if a != idle_sender and b != idle_receiver]
                 for ring in self._rings
             ]
         else:
-            self._trees = chained_trees(job)
+            self._trees = chained_trees(request)
             edges = [[edge[1:] for edge in tree] for tree in self._trees]
             self._hops = [each + [(child, parent) for parent, child in each] for each in edges]
-        self._loads = [job.routing.loads(Traffic(dict.fromkeys(h, 1.0))) for h in self._hops]
-        self._turns = float(self.collective.bus_factor(gpus)) if algorithm == "ring" else 1
-        bandwidth = len(self._hops) * job.routing.algbw(self._summed(len(self._hops)))
-        self.ceiling = bandwidth / self._turns
+        self._loads = [request.routing.loads(Traffic(dict.fromkeys(h, 1.0))) for h in self._hops]
+        # How many times a channel's share of the buffer crosses each of its hops.
+        self._crossings = float(self.collective.bus_factor(gpus)) if algorithm == "ring" else 1
+        bandwidth = len(self._hops) * request.routing.algbw(self._link_loads(len(self._hops)))
+        self.ceiling = bandwidth / self._crossings
         """The algbw in GB/s that the links allow at their nominal bandwidths."""
         self.channels = self._count_channels(topology, bandwidth)
         """The most that any size uses."""
-        self._use(topology)
+        self._set_topology(topology)
 
     def on(self, topology: Topology) -> "Stock":
         """The same channels on a cluster that differs only in its Timing."""
         other = copy(self)
-        other._use(topology)
+        other._set_topology(topology)
         return other
+
+    def traffic(self) -> Traffic:
+        """What each pair of ranks sends, in full buffers, when all channels are used alike."""
+        traffic = Traffic(defaultdict(float))
+        for hops in self._hops:
+            for hop in hops:
+                traffic.pairs[hop] += self._crossings / len(self._hops)
+        return traffic
 
     def run(self, size: int) -> Prediction:
         """`size` is in bytes of the full buffer."""
@@ -87,10 +97,10 @@ class Stock:
         """The protocol that wins, and its prediction."""
         if size < 1:
             raise InputError(f"a size is at least one byte, not {size}")
-        floors = {protocol: self._floors(size, protocol) for protocol in _BUFFER_BYTES}
+        bounds = {protocol: self._lower_bounds(size, protocol) for protocol in _BUFFER_BYTES}
         tried: dict[str, Prediction] = {}
-        for protocol in sorted(floors, key=lambda protocol: sum(floors[protocol])):
-            if max(floors[protocol]) < min((each.seconds for each in tried.values()), default=inf):
+        for protocol in sorted(bounds, key=lambda protocol: sum(bounds[protocol])):
+            if max(bounds[protocol]) < min((each.seconds for each in tried.values()), default=inf):
                 tried[protocol] = self.run_with(size, protocol)
         return min(tried.items(), key=lambda each: each[1].seconds)
 
@@ -101,9 +111,9 @@ class Stock:
         unit = self._tree_slot(size // channels) if protocol == "LL128" else None
         runs = {n: each.run(size, unit, _BUDGET) for n, each in self._built[protocol][1].items()}
         hops = self._topology.gpu_count - 1
-        return runs.get(hops) or _lengthened(runs, hops)
+        return runs.get(hops) or _extrapolated(runs, hops)
 
-    def _use(self, topology: Topology) -> None:
+    def _set_topology(self, topology: Topology) -> None:
         self._topology, self._delivered = topology, Routing(delivering(topology))
         self._built: dict[str, tuple[int, dict[int, Simulator]]] = {}
         costs, self._latencies = costs_on(topology), dict.fromkeys(_BUFFER_BYTES, 0.0)
@@ -113,16 +123,16 @@ class Stock:
 
     def _count_channels(self, topology: Topology, bandwidth: float) -> int:
         """NCCL doubles the rings that it finds, and finds several along each fast one in a box."""
-        lanes, in_one_box = len(self._hops), len(topology.boxes) == 1
+        graphs, in_one_box = len(self._hops), len(topology.boxes) == 1
         if self.algorithm == "tree":
             bandwidth *= 2
-        wanted = 2 * lanes if in_one_box or self.algorithm == "ring" else lanes
+        wanted = 2 * graphs if in_one_box or self.algorithm == "ring" else graphs
         if in_one_box:
             wanted = max(wanted, min(round(bandwidth / 12.5), 24 if bandwidth <= 450 else 32))
-        # Blocks that are slower than NCCL's own figures must not make it a weak opponent.
+        # Blocks that are slower than NCCL's own figures must not make it look worse than it is.
         needed = bandwidth / topology.timing.block_rate if self.algorithm == "ring" else 0
-        each = max(wanted // lanes, ceil(needed / lanes))
-        return lanes * max(min(each, _MOST_CHANNELS // lanes), 1)
+        each = max(wanted // graphs, ceil(needed / graphs))
+        return graphs * max(min(each, _MOST_CHANNELS // graphs), 1)
 
     def _channels_at(self, size: int, protocol: str) -> int:
         least = _LEAST_PER_CHANNEL[protocol]
@@ -142,20 +152,20 @@ class Stock:
                 slot //= 2
         return slot
 
-    def _floors(self, size: int, protocol: str) -> tuple[float, float]:
+    def _lower_bounds(self, size: int, protocol: str) -> tuple[float, float]:
         """Two times that it cannot beat: that of its hops, and that of its busiest link."""
         channels = self._channels_at(size, protocol)
-        rate = channels * self._delivered.algbw(self._summed(channels)) * PAYLOAD[protocol]
-        wire = size * self._turns / rate / NANOSECONDS
+        rate = channels * self._delivered.algbw(self._link_loads(channels)) * PAYLOAD[protocol]
+        wire = size * self._crossings / rate / NANOSECONDS
         launch = self._topology.timing.launch_latency
         return launch + self._latencies[protocol], launch + wire
 
-    def _summed(self, channels: int) -> Loads:
+    def _link_loads(self, channels: int) -> Loads:
         """What each link carries when each channel carries one."""
         total: Loads = defaultdict(float)
-        for lane, loads in enumerate(self._loads[:channels]):
+        for first, loads in enumerate(self._loads[:channels]):
             for ends, load in loads.items():
-                total[ends] += load * len(range(lane, channels, len(self._loads)))
+                total[ends] += load * len(range(first, channels, len(self._loads)))
         return total
 
     def _build(self, channels: int, protocol: str) -> dict[int, Simulator]:
@@ -186,7 +196,7 @@ class Stock:
         return dict(zip(lengths, simulators, strict=True))
 
 
-def _lengthened(runs: dict[int, Prediction], hops: int) -> Prediction:
+def _extrapolated(runs: dict[int, Prediction], hops: int) -> Prediction:
     """Each further hop of a ring takes as long as those between its two shortened runs."""
     (few, first), (more, second) = runs.items()
     launch = second.critical_path["launch"]

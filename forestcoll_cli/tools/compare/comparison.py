@@ -1,16 +1,16 @@
 """Gathers the figures of our file, of stock NCCL and of each baseline that applies."""
 
 import logging
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import get_args
 
 from forestcoll_cli.baselines.catalogue import ALGORITHMS
 from forestcoll_cli.compiler.backend import Backend
 from forestcoll_cli.compiler.candidates import Candidate, Candidates
-from forestcoll_cli.compiler.compilation import deployment_of
 from forestcoll_cli.compiler.deployment import Deployment
 from forestcoll_cli.compiler.options import Options
+from forestcoll_cli.compiler.runtime_file import deployment_of
 from forestcoll_cli.compiler.selection import default_build
 from forestcoll_cli.compiler.tuning.trials import Trials
 from forestcoll_cli.compiler.tuning.tuner import divisible_size, is_tunable
@@ -20,15 +20,17 @@ from forestcoll_cli.simulate.nccl.stock import STOCK_ALGORITHMS
 from forestcoll_cli.solve.bound import Bound
 from forestcoll_cli.solve.problem import Problem
 from forestcoll_cli.solve.solvers import solver_for
-from forestcoll_cli.support.errors import InfeasibleError, InputError
-from forestcoll_cli.tools.compare.algorithms import entrants
-from forestcoll_cli.tools.compare.nccl import stock_contenders
-from forestcoll_cli.tools.compare.results import OURS, Absentee, Contender, Footprint, Kind
-from forestcoll_cli.tools.compare.runs import Run, fastest, run_files
+from forestcoll_cli.support.errors import InfeasibleError
+from forestcoll_cli.tools.compare.baselines import FEW_GPUS, plan_baselines
+from forestcoll_cli.tools.compare.nccl import stock_results
+from forestcoll_cli.tools.compare.results import OURS, AlgorithmResult, Kind, LinkUsage
+from forestcoll_cli.tools.compare.runs import Run, TuningPlan, fastest, run_files
 from forestcoll_cli.topology.model import Topology
 
 _log = logging.getLogger(__name__)
 _MOST_GPUS_SIMULATED = 256
+_EFFORT = 0.3
+"""The share of `compile`'s search that each of our files gets, if there are several."""
 
 
 @dataclass(frozen=True)
@@ -39,12 +41,13 @@ class Comparison:
     """The bound at the simulator's link efficiencies."""
     sizes: tuple[int, ...] = ()
     """Those asked for, each rounded down until a file can cut it into chunks."""
-    contenders: tuple[Contender, ...] = ()
-    absentees: tuple[Absentee, ...] = ()
+    results: tuple[AlgorithmResult, ...] = ()
+    left_out: Mapping[str, str] = field(default_factory=dict)
+    """The algorithms that have no result, each with the reason."""
     candidate: Candidate | None = None
     """Our schedule for the largest size that we serve."""
     deployment: Deployment | None = None
-    """Its file's; None past what can be simulated, where no file is laid out."""
+    """Of that schedule's file. None if the cluster is too large to simulate."""
     is_rounded: bool = False
 
     @property
@@ -56,18 +59,19 @@ class Comparison:
         return self.problem.bound
 
     @property
-    def ours(self) -> Contender | None:
+    def ours(self) -> AlgorithmResult | None:
         return next(iter(self.of_kind("ours")), None)
 
-    def of_kind(self, kind: Kind) -> list[Contender]:
-        return [each for each in self.contenders if each.kind == kind]
+    def of_kind(self, kind: Kind) -> list[AlgorithmResult]:
+        return [each for each in self.results if each.kind == kind]
 
-    def joined(self, *entries: Contender | Absentee) -> "Comparison":
+    def including(self, *results: AlgorithmResult) -> "Comparison":
         """With these as well: ours first, then stock NCCL, then the baselines."""
-        contenders = [*self.contenders, *(e for e in entries if isinstance(e, Contender))]
-        contenders.sort(key=lambda each: get_args(Kind).index(each.kind))
-        absentees = *self.absentees, *(e for e in entries if isinstance(e, Absentee))
-        return replace(self, contenders=tuple(contenders), absentees=absentees)
+        ordered = sorted([*self.results, *results], key=lambda r: get_args(Kind).index(r.kind))
+        return replace(self, results=tuple(ordered))
+
+    def leaving_out(self, reasons: Mapping[str, str]) -> "Comparison":
+        return replace(self, left_out={**self.left_out, **reasons})
 
 
 def compare(
@@ -77,9 +81,9 @@ def compare(
     sizes: Sequence[int],
     root: int | None = None,
 ) -> Comparison:
-    """Whatever cannot be built or simulated is an absentee, with the reason, and not an error."""
-    if not (runtime := options.runtime):
-        raise InputError("a forest cannot be simulated; choose a runtime as --target")
+    """Whatever cannot be built or simulated is left out, with the reason, and is no error."""
+    runtime = options.runtime
+    assert runtime, "a forest cannot be simulated"
     problem = solver_for(topology, make_job(topology.gpu_count, collective, root=root), True)
     _log.info("finding the bound")
     comparison = Comparison(problem, options, solver_for(delivering(topology), problem.job).bound)
@@ -89,29 +93,32 @@ def compare(
     try:
         comparison = _with_files(comparison, Backend(problem, runtime, options))
     except InfeasibleError as error:
-        comparison = comparison.joined(Absentee(OURS, str(error)))
-    return comparison.joined(*stock_contenders(problem, comparison.sizes))
+        comparison = comparison.leaving_out({OURS: str(error)})
+    results, reasons = stock_results(problem, comparison.sizes)
+    return comparison.including(*results).leaving_out(reasons)
 
 
-def can_simulate(backend: Backend) -> bool:
+def _can_simulate(backend: Backend) -> bool:
     return backend.topology.gpu_count <= _MOST_GPUS_SIMULATED and is_tunable(backend)
 
 
 def _with_files(comparison: Comparison, backend: Backend) -> Comparison:
     """Adds ours, and the baselines that are written for the same runtime."""
-    absent = {
+    job = backend.whole.job
+    reasons = {
         name: "too large to simulate"
         for name, algorithm in ALGORITHMS.items()
-        if backend.whole.job.collective in algorithm.collectives and name not in STOCK_ALGORITHMS
+        if job.collective in algorithm.collectives and name not in STOCK_ALGORITHMS
     }
     runs = []
-    if can_simulate(backend):
-        trials = Trials(backend)
-        sizes = tuple(
-            dict.fromkeys(divisible_size(backend.whole.job, size) for size in comparison.sizes)
-        )
+    if _can_simulate(backend):
+        sizes = tuple(dict.fromkeys(divisible_size(job, size) for size in comparison.sizes))
         comparison = replace(comparison, sizes=sizes, is_rounded=sizes != comparison.sizes)
-        runs = run_files(list(entrants(trials, sizes, absent)))
+        files, effort = 6 if job.gpus <= FEW_GPUS else 4, _EFFORT if sizes[1:] else 1
+        our_plan = TuningPlan(Trials(backend), sizes, files, effort)
+        plans, closer_reasons = plan_baselines(backend, list(reasons), sizes)
+        reasons |= closer_reasons
+        runs = run_files([our_plan, *plans])
 
     def best(algorithm: str) -> dict[int, Run]:
         return fastest(run for run in runs if run.trials.backend.options.algorithm == algorithm)
@@ -120,9 +127,12 @@ def _with_files(comparison: Comparison, backend: Backend) -> Comparison:
     comparison = (
         _with_ours(comparison, backend, ours) if ours else _unsimulated(comparison, backend)
     )
-    return comparison.joined(
-        *(_baseline(n, found) if (found := best(n)) else Absentee(n, absent[n]) for n in absent)
-    )
+    for name, reason in reasons.items():
+        if found := best(name):
+            comparison = comparison.including(_baseline(name, found))
+        else:
+            comparison = comparison.leaving_out({name: reason})
+    return comparison
 
 
 def _with_ours(comparison: Comparison, backend: Backend, runs: dict[int, Run]) -> Comparison:
@@ -131,31 +141,31 @@ def _with_ours(comparison: Comparison, backend: Backend, runs: dict[int, Run]) -
     deployment = deployment_of(backend, build)
     points = {size: run.point for size, run in runs.items()}
     description = f"the fastest file found for {backend.runtime.name}"
-    ours = Contender(OURS, "ours", description, _footprint(backend, build.candidate), points)
-    return replace(comparison, candidate=build.candidate, deployment=deployment).joined(ours)
+    ours = AlgorithmResult(OURS, "ours", description, _usage(backend, build.candidate), points)
+    return replace(comparison, candidate=build.candidate, deployment=deployment).including(ours)
 
 
 def _unsimulated(comparison: Comparison, backend: Backend) -> Comparison:
     """One schedule, with no search and no file: at this size either would take minutes."""
-    if can_simulate(backend):
+    if _can_simulate(backend):
         # Raises the reason, if the trouble is that no file serves these sizes.
         sized = replace(backend.options, size=comparison.sizes[-1])
         default_build(Backend(backend.whole, backend.runtime, sized))
     candidate = next(Candidates(backend.problem, backend.options, backend.nominal).in_order())
     description = f"one likely schedule, not checked to fit {backend.runtime.name}"
-    ours = Contender(OURS, "ours", description, _footprint(backend, candidate), {})
-    return replace(comparison, candidate=candidate).joined(ours)
+    ours = AlgorithmResult(OURS, "ours", description, _usage(backend, candidate), {})
+    return replace(comparison, candidate=candidate).including(ours)
 
 
-def _baseline(name: str, runs: dict[int, Run]) -> Contender:
+def _baseline(name: str, runs: dict[int, Run]) -> AlgorithmResult:
     trials, file, _ = runs[max(runs)]
     candidate, _ = trials.written(file.choice, file.size, file.unit)
     description = ALGORITHMS[name].description
     if factors := trials.backend.options.factors:
         description += f", with --factors {'x'.join(map(str, factors))}"
     points = {size: run.point for size, run in runs.items()}
-    return Contender(name, "baseline", description, _footprint(trials.backend, candidate), points)
+    return AlgorithmResult(name, "baseline", description, _usage(trials.backend, candidate), points)
 
 
-def _footprint(backend: Backend, candidate: Candidate) -> Footprint:
-    return Footprint.of(candidate.schedule.traffic, backend.nominal, backend.delivered)
+def _usage(backend: Backend, candidate: Candidate) -> LinkUsage:
+    return LinkUsage.of(candidate.schedule.traffic, backend.nominal, backend.delivered)

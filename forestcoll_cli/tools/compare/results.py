@@ -1,4 +1,4 @@
-"""One way of doing a collective, and its figures."""
+"""The figures of one algorithm in a comparison."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,6 +10,7 @@ from forestcoll_cli.topology.traffic import Traffic
 
 OURS = "ours"
 Kind = Literal["ours", "stock", "baseline"]
+"""In the order in which they are listed."""
 
 
 class Point(NamedTuple):
@@ -22,7 +23,7 @@ class Point(NamedTuple):
     factors: tuple[int, ...] | None = None
 
 
-class Footprint(NamedTuple):
+class LinkUsage(NamedTuple):
     """What a schedule puts on the links. It takes no simulation."""
 
     loads: Loads
@@ -34,7 +35,7 @@ class Footprint(NamedTuple):
     """What the average box sends to the others, in full buffers."""
 
     @classmethod
-    def of(cls, traffic: Traffic, nominal: Routing, delivered: Routing) -> "Footprint":
+    def of(cls, traffic: Traffic, nominal: Routing, delivered: Routing) -> "LinkUsage":
         loads, box = nominal.loads(traffic), nominal.topology.box_numbers
         crossing = sum(share for (a, b), share in traffic.pairs.items() if box[a] != box[b])
         inter_box = crossing / len(nominal.topology.boxes)
@@ -42,16 +43,11 @@ class Footprint(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Contender:
+class AlgorithmResult:
     name: str
     kind: Kind
     description: str
-    footprint: Footprint
+    usage: LinkUsage
     """Of its schedule for the largest size."""
     points: Mapping[int, Point]
     """By size. It lacks those that it cannot serve, or at which it is too large to simulate."""
-
-
-class Absentee(NamedTuple):
-    name: str
-    reason: str

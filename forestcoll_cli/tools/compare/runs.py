@@ -1,6 +1,5 @@
-"""Files at many sizes for the price of a few: each is tuned at one, and run at those around it."""
+"""Tunes a file at a few of the sizes, and simulates each at the sizes around it too."""
 
-import gc
 import logging
 from collections.abc import Iterable, Sequence
 from math import ceil
@@ -15,12 +14,14 @@ from forestcoll_cli.tools.compare.results import Point
 _log = logging.getLogger(__name__)
 
 
-class Entrant(NamedTuple):
+class TuningPlan(NamedTuple):
+    """How much tuning one algorithm gets."""
+
     trials: Trials
     sizes: Sequence[int]
     files: int
     """At how many of the sizes a file is tuned."""
-    thrift: float
+    effort: float
     """The share of `compile`'s search that each gets. With none, the first that fits is taken."""
 
 
@@ -41,20 +42,20 @@ class Run(NamedTuple):
 class _Task(NamedTuple):
     trials: Trials
     size: int
-    thrift: float
+    effort: float
     neighbours: Sequence[int] = ()
 
 
-def run_files(entrants: Sequence[Entrant]) -> list[Run]:
+def run_files(plans: Sequence[TuningPlan]) -> list[Run]:
     """Every file that was tuned, at every size that it was tried at."""
-    runs = _run_tasks(task for entrant in entrants for task in _spread(entrant))
+    runs = _run_tasks(task for plan in plans for task in _spread(plan))
     served = {(run.trials, run.prediction.size) for run in runs}
     # A size that its neighbours' files cannot serve gets one of its own.
     return runs + _run_tasks(
-        _Task(entrant.trials, size, 0)
-        for entrant in entrants
-        for size in entrant.sizes
-        if (entrant.trials, size) not in served
+        _Task(plan.trials, size, 0)
+        for plan in plans
+        for size in plan.sizes
+        if (plan.trials, size) not in served
     )
 
 
@@ -64,13 +65,13 @@ def fastest(runs: Iterable[Run]) -> dict[int, Run]:
     return {run.prediction.size: run for run in in_order}
 
 
-def _spread(entrant: Entrant) -> Iterable[_Task]:
+def _spread(plan: TuningPlan) -> Iterable[_Task]:
     """From the largest size down, in even steps."""
-    trials, sizes, files, thrift = entrant
+    trials, sizes, files, effort = plan
     step = ceil(len(sizes) / files)
     for place in range(len(sizes) - 1, -1, -step):
         near = sizes[max(place - step + 1, 0) : place + step]
-        yield _Task(trials, sizes[place], thrift, [s for s in near if s != sizes[place]])
+        yield _Task(trials, sizes[place], effort, [s for s in near if s != sizes[place]])
 
 
 def _run_tasks(waiting: Iterable[_Task]) -> list[Run]:
@@ -84,8 +85,7 @@ def _run_tasks(waiting: Iterable[_Task]) -> list[Run]:
 
 
 def _tune(task: _Task) -> list[tuple[Result, Prediction]]:
-    gc.collect()  # What the last task left, since the collector is paused.
-    if not (file := Search(task.trials, task.size, task.thrift).run()):
+    if not (file := Search(task.trials, task.size, task.effort).run()):
         return []
     served = [size for size in task.neighbours if file.sizes.least <= size <= file.sizes.largest]
     others = task.trials.predictions(file, served).values() if served else ()

@@ -1,4 +1,4 @@
-"""At which sizes our file wins, by more than the simulator is known to err, and what to do."""
+"""Finds the sizes at which our file wins by more than the simulator's error, and gives advice."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
@@ -11,38 +11,39 @@ from forestcoll_cli.ir.collectives import Collective
 from forestcoll_cli.support.units import format_bandwidth, format_size
 from forestcoll_cli.targets.runtimes import GIB, MIB
 from forestcoll_cli.tools.compare.comparison import Comparison
-from forestcoll_cli.tools.compare.results import OURS, Contender
+from forestcoll_cli.tools.compare.results import OURS, AlgorithmResult
 
 TYPICAL_ERRORS = {MIB: 0.5, 32 * MIB: 0.2, GIB: 0.1}
 """The mean error of time in the held-out rows of docs/accuracy.md, rounded up, by size."""
-_AS_MUCH = 0.97
+_SAME_BANDWIDTH = 0.97
 
 Advice = Literal["switch", "measure", "keep", "none"]
 
 
-class Duel(NamedTuple):
-    """Ours against the fastest of some opponents, at one size."""
+class Speedup(NamedTuple):
+    """Of ours over the fastest of some other algorithms, at one size."""
 
     size: int
-    opponent: str
-    speedup: float
+    over: str
+    """The name of that algorithm."""
+    ratio: float
 
     @property
     def outcome(self) -> Literal["win", "close", "loss"]:
         needed = margin(self.size)
-        return "win" if self.speedup > needed else "loss" if self.speedup < 1 / needed else "close"
+        return "win" if self.ratio > needed else "loss" if self.ratio < 1 / needed else "close"
 
 
 class Verdict(NamedTuple):
     advice: Advice
     headline: str
     reasons: list[str]
-    duels: dict[int, Duel]
+    speedups: dict[int, Speedup]
     """Against stock NCCL, by size."""
 
     @property
     def wins(self) -> list[int]:
-        return [size for size, duel in self.duels.items() if duel.outcome == "win"]
+        return [size for size, speedup in self.ratios.items() if speedup.outcome == "win"]
 
 
 def margin(size: int) -> float:
@@ -56,44 +57,46 @@ def judge(comparison: Comparison) -> Verdict:
     if not comparison.bound.algbw:
         return Verdict("none", "Nothing to compare: no data moves.", [], {})
     if not ours:
-        reason = dict(comparison.absentees)[OURS]
+        reason = comparison.left_out[OURS]
         return Verdict(
             "keep", "Keep NCCL: we have no file for this job and runtime.", [_sentence(reason)], {}
         )
-    duels = _duels(ours, stock)
+    speedups = _speedups(ours, stock)
     if not stock:
         advice: Advice = "none"
         headline = "No verdict: there is no model of what NCCL would run here."
         reasons = ["Time NCCL on the cluster, and set its figures beside these."]
-    elif not duels:
+    elif not speedups:
         advice, headline, reasons = _by_links(comparison, ours)
     else:
-        advice, headline, reasons = _by_predictions(comparison, list(duels.values()))
+        advice, headline, reasons = _by_predictions(comparison, list(speedups.values()))
     if comparison.is_rounded:
         reasons.append("Sizes were rounded down to ones that cut evenly into a file's chunks.")
-    return Verdict(advice, headline, [*reasons, *_better_baselines(comparison, ours)], duels)
+    return Verdict(advice, headline, [*reasons, *_better_baselines(comparison, ours)], speedups)
 
 
-def _by_predictions(comparison: Comparison, duels: list[Duel]) -> tuple[Advice, str, list[str]]:
-    wins = [duel for duel in duels if duel.outcome == "win"]
-    reasons = [_room(comparison)]
-    if losses := [duel for duel in duels if duel.outcome == "loss"]:
-        reasons.append(f"NCCL is predicted to be faster at {_spans(comparison, losses)}.")
+def _by_predictions(
+    comparison: Comparison, speedups: list[Speedup]
+) -> tuple[Advice, str, list[str]]:
+    wins = [speedup for speedup in speedups if speedup.outcome == "win"]
+    reasons = [_share_of_bound(comparison)]
+    if losses := [speedup for speedup in speedups if speedup.outcome == "loss"]:
+        reasons.append(f"NCCL is predicted to be faster at {_size_ranges(comparison, losses)}.")
     if not wins:
-        best = max(duels, key=lambda duel: duel.speedup)
+        best = max(speedups, key=lambda speedup: speedup.ratio)
         reasons.append(
-            f"At best ours is predicted at {best.speedup:.2f}x NCCL's speed, at "
+            f"At best ours is predicted at {best.ratio:.2f}x NCCL's speed, at "
             f"{format_size(best.size)}, where a win takes {margin(best.size):.2f}x."
         )
         return "keep", "Keep NCCL: no gain is larger than the simulator's error.", reasons
-    where, gain = _spans(comparison, wins), _gain(wins)
+    where, gain = _size_ranges(comparison, wins), _gain(wins)
     if _has_own_nvls(comparison):
         reasons.append(
             f"Ours is predicted at {gain} the speed of NCCL's ring and tree at {where}. But on "
             "these switches NCCL can sum with NVLS, which is faster and is not modelled."
         )
         return "measure", "Keep NCCL, unless a measurement shows ours ahead of its NVLS.", reasons
-    if all(_leaves_no_room(comparison, duel.opponent) for duel in wins):
+    if all(_has_our_bandwidth(comparison, speedup.over) for speedup in wins):
         reasons.append(
             f"Ours is predicted at {gain} NCCL's speed at {where}, but only by cutting latency and "
             "idle time, not traffic. That is what the simulator is least sure of."
@@ -104,12 +107,12 @@ def _by_predictions(comparison: Comparison, duels: list[Duel]) -> tuple[Advice, 
     return "switch", f"Worth trying at {where}: predicted at {gain} NCCL's speed.", reasons
 
 
-def _by_links(comparison: Comparison, ours: Contender) -> tuple[Advice, str, list[str]]:
-    size, allowed = comparison.sizes[-1], ours.footprint.delivered
+def _by_links(comparison: Comparison, ours: AlgorithmResult) -> tuple[Advice, str, list[str]]:
+    size, allowed = comparison.sizes[-1], ours.usage.delivered
     predicted = max(each.points[size].prediction.algbw for each in comparison.of_kind("stock"))
     gain, at = allowed / predicted, f"at {format_size(size)}"
     reasons = [
-        _room(comparison),
+        _share_of_bound(comparison),
         f"Ours is too large to simulate. The links allow it {format_bandwidth(allowed)}, which is "
         f"a limit and no prediction; NCCL is predicted at {format_bandwidth(predicted)} {at}.",
     ]
@@ -119,20 +122,20 @@ def _by_links(comparison: Comparison, ours: Contender) -> tuple[Advice, str, lis
     return "measure", headline, reasons
 
 
-def _room(comparison: Comparison) -> str:
+def _share_of_bound(comparison: Comparison) -> str:
     bound, stock = comparison.delivered_bound.algbw, comparison.of_kind("stock")
     assert bound
-    shares = (f"the {each.name} {each.footprint.delivered / float(bound):.0%}" for each in stock)
-    is_full = all(_leaves_no_room(comparison, each.name) for each in stock)
+    shares = (f"the {each.name} {each.usage.delivered / float(bound):.0%}" for each in stock)
+    is_full = all(_has_our_bandwidth(comparison, each.name) for each in stock)
     conclusion = ", so ours has no more bandwidth to draw on" * is_full
     allowed = f"{' and '.join(shares)} of the bound"
     return f"At the speeds that they deliver, the links allow {allowed}{conclusion}."
 
 
-def _leaves_no_room(comparison: Comparison, name: str) -> bool:
-    """Whether the links allow this contender as much as they allow ours."""
-    delivered = {each.name: each.footprint.delivered for each in comparison.contenders}
-    return delivered[name] >= _AS_MUCH * delivered[OURS]
+def _has_our_bandwidth(comparison: Comparison, name: str) -> bool:
+    """Whether the links allow this algorithm as much as they allow ours."""
+    delivered = {each.name: each.usage.delivered for each in comparison.results}
+    return delivered[name] >= _SAME_BANDWIDTH * delivered[OURS]
 
 
 def _has_own_nvls(comparison: Comparison) -> bool:
@@ -140,35 +143,35 @@ def _has_own_nvls(comparison: Comparison) -> bool:
     return multicasts and comparison.bound.collective is Collective.ALLREDUCE
 
 
-def _better_baselines(comparison: Comparison, ours: Contender) -> Iterator[str]:
+def _better_baselines(comparison: Comparison, ours: AlgorithmResult) -> Iterator[str]:
     for baseline in comparison.of_kind("baseline"):
-        duels = _duels(ours, [baseline]).values()
-        if losses := [duel for duel in duels if duel.outcome == "loss"]:
-            where = _spans(comparison, losses)
+        speedups = _speedups(ours, [baseline]).values()
+        if losses := [speedup for speedup in speedups if speedup.outcome == "loss"]:
+            where = _size_ranges(comparison, losses)
             yield f"`compile --algorithm {baseline.name}` is predicted to beat ours at {where}."
 
 
-def _duels(ours: Contender, opponents: Sequence[Contender]) -> dict[int, Duel]:
-    duels = {}
+def _speedups(ours: AlgorithmResult, others: Sequence[AlgorithmResult]) -> dict[int, Speedup]:
+    speedups = {}
     for size, point in ours.points.items():
-        times = [(o.points[size].prediction.seconds, o.name) for o in opponents if size in o.points]
+        times = [(o.points[size].prediction.seconds, o.name) for o in others if size in o.points]
         if times:
             seconds, name = min(times)
-            duels[size] = Duel(size, name, seconds / point.prediction.seconds)
-    return duels
+            speedups[size] = Speedup(size, name, seconds / point.prediction.seconds)
+    return speedups
 
 
-def _spans(comparison: Comparison, duels: Iterable[Duel]) -> str:
+def _size_ranges(comparison: Comparison, speedups: Iterable[Speedup]) -> str:
     """Such as "1 MiB and 8 MiB to 1 GiB"."""
-    chosen = {duel.size for duel in duels}
+    chosen = {speedup.size for speedup in speedups}
     runs = [list(run) for is_in, run in groupby(comparison.sizes, chosen.__contains__) if is_in]
     *rest, last = (" to ".join(map(format_size, sorted({run[0], run[-1]}))) for run in runs)
     return f"{', '.join(rest)} and {last}" if rest else last
 
 
-def _gain(duels: Sequence[Duel]) -> str:
-    ends = (end(duel.speedup for duel in duels) for end in (min, max))
-    return " to ".join(dict.fromkeys(f"{speedup:.2f}x" for speedup in ends))
+def _gain(speedups: Sequence[Speedup]) -> str:
+    ends = (end(speedup.ratio for speedup in speedups) for end in (min, max))
+    return " to ".join(dict.fromkeys(f"{ratio:.2f}x" for ratio in ends))
 
 
 def _sentence(clause: str) -> str:

@@ -5,11 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from forestcoll_cli.simulate.costs import NANOSECONDS, Errand, costs_on
-from forestcoll_cli.simulate.engine.assembler import Recorder, instructions
-from forestcoll_cli.simulate.engine.bytecode import Code, Outcome
-from forestcoll_cli.simulate.engine.reference import engine
-from forestcoll_cli.simulate.simulator import NATIVE
+from forestcoll_cli.simulate.costs import NANOSECONDS, Task, costs_on
+from forestcoll_cli.simulate.engine.assembler import Assembler, instructions
+from forestcoll_cli.simulate.engine.bytecode import Code
+from forestcoll_cli.simulate.engine.run import run_bytecode
 from forestcoll_cli.support.columns import Column
 from forestcoll_cli.support.errors import InfeasibleError
 from forestcoll_cli.tools.execute.rounds import LAG, Round, Traffic, rounds_of
@@ -32,27 +31,27 @@ def predict_seconds(traffic: Traffic, topology: Topology) -> float:
         for action in _actions(rounds)
     )
     ranks, kinds, peers, lengths = np.fromiter(actions, (np.int64, 4)).T
-    recorder, sends, receives = Recorder(costs_on(topology)), kinds == _SEND, kinds == _AWAIT_DATA
+    assembler, sends, receives = Assembler(costs_on(topology)), kinds == _SEND, kinds == _AWAIT_DATA
     gpus, pairs = np.arange(topology.gpu_count), (ranks[sends], peers[sends])
-    own, connections = recorder.open_strands(gpus, 0 * gpus, *pairs, kinds[sends])
+    own, connections = assembler.add_threads(gpus, 0 * gpus, *pairs, kinds[sends])
     ends: Column = np.where(receives, [peers, ranks], [ranks, peers])
-    queued, data, sent = (recorder.counters(name, *ends) for name in ("queued", "data", "sent"))
-    waits = instructions(Code.TAKE, np.where(receives, data, sent))
-    recorder.add(own[ranks], 0, np.where(sends, instructions(Code.POST, queued), waits))
-    recorder.add(
+    queued, data, sent = (assembler.counters(name, *ends) for name in ("queued", "data", "sent"))
+    waits = instructions(Code.WAIT, np.where(receives, data, sent))
+    assembler.add(own[ranks], 0, np.where(sends, instructions(Code.POST, queued), waits))
+    assembler.add(
         connections,
         0,
-        instructions(Code.TAKE, queued[sends]),
-        recorder.work(_sending, *pairs, lengths[sends] * traffic.itemsize),
+        instructions(Code.WAIT, queued[sends]),
+        assembler.work(_sending, *pairs, lengths[sends] * traffic.itemsize),
         instructions(Code.POST, sent[sends]),
-        instructions(Code.POST, data[sends], recorder.delays(recorder.costs.latency, *pairs)),
+        instructions(Code.POST, data[sends], assembler.delays(assembler.costs.latency, *pairs)),
     )
-    outcome = Outcome(*(NATIVE or engine).run_tape(recorder.finish().tape, 1, [], 0))
+    outcome = run_bytecode(assembler.finish().bytecode, chunk=1)
     return topology.timing.launch_latency + sum(outcome.causes) / NANOSECONDS
 
 
-def _sending(rank: int, peer: int, size: int) -> Errand:
-    return Errand("send", rank, size, 0, writes=(peer,))
+def _sending(rank: int, peer: int, size: int) -> Task:
+    return Task("send", rank, size, 0, writes=(peer,))
 
 
 def _actions(rounds: list[Round]) -> Iterator[tuple[int, int, int]]:

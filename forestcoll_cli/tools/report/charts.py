@@ -96,9 +96,9 @@ def line_chart(description: str, x: Axis, y: Axis, series: Sequence[Series]) -> 
 
 
 def _runs(series: Series, x: Axis, y: Axis) -> Iterator[list[tuple[float, float]]]:
-    """The stretches between its gaps."""
-    for shown, run in groupby(series.points, lambda p: _shows(x, p[0]) and _shows(y, p[1])):
-        if shown:
+    """The unbroken parts of a series."""
+    for is_shown, run in groupby(series.points, lambda p: _shows(x, p[0]) and _shows(y, p[1])):
+        if is_shown:
             yield [(a, b) for a, b in run if b is not None]
 
 

@@ -7,11 +7,11 @@ from statistics import fmean
 from typing import Any
 
 from forestcoll_cli.tools.compare.comparison import Comparison
-from forestcoll_cli.tools.report.drawing import LOAD_STEPS, Marks, draw, name_of
+from forestcoll_cli.tools.report.drawing import LOAD_STEPS, Highlights, draw, name_of
 from forestcoll_cli.tools.report.html import Content, Html, data_block, section, table, tag
 from forestcoll_cli.tools.report.layout import WIDTH, Layout, box_name
-from forestcoll_cli.tools.report.placing import Cluster
-from forestcoll_cli.tools.report.schedules import Shown, busy, packed
+from forestcoll_cli.tools.report.placement import Placer
+from forestcoll_cli.tools.report.schedules import ScheduleView, pack_trees, utilisation
 from forestcoll_cli.topology.model import Topology
 from forestcoll_cli.topology.summary import link_kind
 
@@ -19,29 +19,29 @@ _FULL = 0.99
 _MOST_KINDS = 12
 
 
-def picture_section(comparison: Comparison, shown: Shown | None) -> Html:
-    topology, cluster = comparison.topology, Cluster(comparison.topology)
-    layout, (marks, words) = cluster.layout(), _bottleneck(comparison, shown)
-    views = [tag("p", words, class_="for-bottleneck"), shown and _views(comparison, shown, layout)]
+def picture_section(comparison: Comparison, view: ScheduleView | None) -> Html:
+    topology, placer = comparison.topology, Placer(comparison.topology)
+    layout, (highlights, text) = placer.layout(), _bottleneck(comparison, view)
+    views = [tag("p", text, class_="for-bottleneck"), view and _views(comparison, view, layout)]
     description = f"{topology.name}. The bottleneck is {comparison.bound.explanation}"
-    parts: list[Content] = [draw(topology, layout, marks, description), _key(layout)]
+    parts: list[Content] = [draw(topology, layout, highlights, description), _legend(layout)]
     if layout.shows_boxes:
-        box = topology.nodes[min(marks.nodes, default=0)].box
+        box = topology.nodes[min(highlights.nodes, default=0)].box
         heading = f"Inside {box_name(box)}"
-        if marks.nodes >= set(topology.boxes[box]):
-            marks = marks._replace(nodes=set())
-        inside = draw(topology, cluster.inside(box), marks, heading)
+        if highlights.nodes >= set(topology.boxes[box]):
+            highlights = highlights._replace(nodes=set())
+        inside = draw(topology, placer.inside(box), highlights, heading)
         parts.append(tag("div", tag("h3", heading), inside, class_="for-bottleneck for-loads"))
-    if shown:
+    if view:
         edges = tag("summary", "This tree's edges"), tag("ol", id="edges")
         parts.append(tag("details", edges, class_="for-tree"))
-    return section("Cluster", shown and _switch(), views, parts)
+    return section("Cluster", view and _view_buttons(), views, parts)
 
 
-def loads_section(comparison: Comparison, shown: Shown) -> Html:
+def loads_section(comparison: Comparison, view: ScheduleView) -> Html:
     topology = comparison.topology
-    columns = {"ours": shown.busy} | {
-        each.name: busy(comparison, each.footprint.loads) for each in comparison.of_kind("stock")
+    columns = {"ours": view.utilisation} | {
+        each.name: utilisation(comparison, each.usage.loads) for each in comparison.of_kind("stock")
     }
     kinds: dict[tuple[str, Fraction | None], list[tuple[int, int]]] = defaultdict(list)
     for by_speed in (True, False):
@@ -60,7 +60,7 @@ def loads_section(comparison: Comparison, shown: Shown) -> Html:
         for (kind, speed), links in kinds.items()
     ]
     caption = (
-        f"How busy the links are in {shown.subject}, were its busiest link always full: the mean, "
+        f"How busy the links are in {view.subject}, were its busiest link always full: the mean, "
         "and the most. Each direction counts as a link. These are sums of traffic, not predictions."
     )
     header = ["Kind", "GB/s", "Links", *columns]
@@ -73,26 +73,26 @@ def _bar(loads: list[float]) -> Content:
     return tag("span", bar, f"{mean:.0%}, {most:.0%}", class_="load")
 
 
-def _bottleneck(comparison: Comparison, shown: Shown | None) -> tuple[Marks, Content]:
+def _bottleneck(comparison: Comparison, view: ScheduleView | None) -> tuple[Highlights, Content]:
     topology, bound = comparison.topology, comparison.bound
-    loads = shown.busy if shown else {}
+    loads = view.utilisation if view else {}
     if not bound.algbw:
-        return Marks(set(), set(), loads), "No data moves, so no link is a bottleneck."
-    words = tag("strong", "Bottleneck: "), f"{bound.explanation}. "
+        return Highlights(set(), set(), loads), "No data moves, so no link is a bottleneck."
+    text = tag("strong", "Bottleneck: "), f"{bound.explanation}. "
     # An allreduce that passes the simple bound is held by a partition, of which this is one set.
     if not bound.bottleneck or bound.simple_algbw not in (None, bound.algbw):
         full = {link for link, load in loads.items() if load >= _FULL}
-        marked = f"Marked are the links that {shown.subject} fills." if shown else ""
-        return Marks(full, set(), loads), (words, f"No one cut sets the bound. {marked}")
+        marked = f"Marked are the links that {view.subject} fills." if view else ""
+        return Highlights(full, set(), loads), (text, f"No one cut sets the bound. {marked}")
     inside = set(bound.bottleneck)
     cut = {number for number, node in enumerate(topology.nodes) if node.id in inside}
     crossing = {(a, b) for a, b in topology.bandwidths if (a in cut) != (b in cut)}
     ranks = set(range(topology.gpu_count))
     fewer = min(ranks - cut, ranks & cut, key=len)
-    return Marks(crossing, fewer, loads), (words, "This cut is marked; others may be as tight.")
+    return Highlights(crossing, fewer, loads), (text, "This cut is marked; others may be as tight.")
 
 
-def _switch() -> Html:
+def _view_buttons() -> Html:
     """Style rules follow these buttons, so only the trees need a script."""
     names = {"bottleneck": "Bottleneck", "loads": "Link loads", "tree": "Trees"}
     buttons = (
@@ -106,34 +106,34 @@ def _switch() -> Html:
     )
 
 
-def _views(comparison: Comparison, shown: Shown, layout: Layout) -> Iterator[Html]:
+def _views(comparison: Comparison, view: ScheduleView, layout: Layout) -> Iterator[Html]:
     steps = (
-        tag("li", tag("span", class_=f"stroke load-{place}"), words)
-        for place, (_, words) in enumerate(LOAD_STEPS)
+        tag("li", tag("span", class_=f"stroke load-{place}"), text)
+        for place, (_, text) in enumerate(LOAD_STEPS)
     )
-    lead = tag("li", f"The busiest link of each line, in {shown.subject}:")
+    lead = tag("li", f"The busiest link of each line, in {view.subject}:")
     yield tag("ul", lead, steps, class_="legend for-loads")
     controls = (
         tag("label", "Root", tag("select", id="root")),
         tag("label", "Tree", tag("select", id="choice")),
         tag("label", "Hops", tag("input", type="range", id="hops", min=0, max=0)),
     )
-    data = _tree_data(comparison.topology, shown, layout)
-    about = f"The trees of {shown.subject}. Arrows follow the data"
+    data = _tree_data(comparison.topology, view, layout)
+    about = f"The trees of {view.subject}. Arrows follow the data"
     about += " from box to box." if layout.shows_boxes else ", and leave out the switches."
     if comparison.bound.collective.is_personal:
         about += " All the paths from one sender are shown as one tree."
     if comparison.candidate and comparison.candidate.nvls_flows:
         about += " With NVLS, a switch does the work of a star inside a box."
-    if len(kept := data["trees"]) < len(shown.trees):
-        about += f" To keep the page small, it has {len(kept):,} of {len(shown.trees):,}."
+    if len(kept := data["trees"]) < len(view.trees):
+        about += f" To keep the page small, it has {len(kept):,} of {len(view.trees):,}."
     status = tag("p", "Showing a tree needs JavaScript.", id="status", aria_live="polite")
     about_them = tag("p", about, class_="faint")
     yield tag("div", tag("div", controls, class_="controls"), status, about_them, class_="for-tree")
     yield data_block("forest", data)
 
 
-def _tree_data(topology: Topology, shown: Shown, layout: Layout) -> dict[str, Any]:
+def _tree_data(topology: Topology, view: ScheduleView, layout: Layout) -> dict[str, Any]:
     spots = [
         [
             *(round(figure, 1) for figure in (spot.at.real, spot.at.imag, spot.radius)),
@@ -146,21 +146,21 @@ def _tree_data(topology: Topology, shown: Shown, layout: Layout) -> dict[str, An
     unit = "box-to-box hop" if layout.shows_boxes else "hop"
     facts: dict[str, Any] = {"spots": spots, "ranks": ranks, "unit": unit, "shape": layout.shape}
     facts["near"] = round(min(layout.longest_step, WIDTH * 2))
-    return facts | packed(shown.trees, layout, topology.gpu_count)
+    return facts | pack_trees(view.trees, layout, topology.gpu_count)
 
 
-def _key(layout: Layout) -> Html:
+def _legend(layout: Layout) -> Html:
     shapes = {
         "gpu": "circles are GPUs",
         "box": "squares are boxes",
         "switch": "diamonds are switches or NICs",
     }
     present = {spot.kind for spot in layout.spots}
-    words = [text for kind, text in shapes.items() if kind in present]
-    words.append("wider lines have more bandwidth")
-    words += ["any stubs are links that wrap round"] * (layout.shape == "grid")
-    words += ["links between layers are drawn only at the bottleneck"] * bool(layout.layer_of)
-    sentence = "; ".join(words)
+    clauses = [text for kind, text in shapes.items() if kind in present]
+    clauses.append("wider lines have more bandwidth")
+    clauses += ["any stubs are links that wrap round"] * (layout.shape == "grid")
+    clauses += ["links between layers are drawn only at the bottleneck"] * bool(layout.layer_of)
+    sentence = "; ".join(clauses)
     return tag(
         "p", f"{sentence[0].upper()}{sentence[1:]}. Hover over a node for its name.", class_="faint"
     )

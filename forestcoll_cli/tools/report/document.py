@@ -8,13 +8,13 @@ from dataclasses import replace
 from typing import Literal
 
 from forestcoll_cli.support.units import format_exact_size, format_size
-from forestcoll_cli.tools.compare import rows as tables
+from forestcoll_cli.tools.compare import tables
 from forestcoll_cli.tools.compare.comparison import Comparison
 from forestcoll_cli.tools.compare.verdict import Verdict
 from forestcoll_cli.tools.report.charts import Axis, Series, line_chart
 from forestcoll_cli.tools.report.cluster import loads_section, picture_section
 from forestcoll_cli.tools.report.html import Content, Html, asset, page, section, table, tag
-from forestcoll_cli.tools.report.schedules import schedule_shown
+from forestcoll_cli.tools.report.schedules import schedule_view
 
 _log = logging.getLogger(__name__)
 _GREY = 7
@@ -31,18 +31,18 @@ _STEPS = {
 
 def report_page(comparison: Comparison, verdict: Verdict, title: str, job: Sequence[str]) -> bytes:
     """`job` is the arguments that tell `forestcoll compile` the same cluster and collective."""
-    shown = schedule_shown(comparison)
+    view = schedule_view(comparison)
     _log.info("drawing the page")
     body = (
         tag("p", "Bounds and predictions only. Nothing here was measured on GPUs.", class_="faint"),
         _summary(comparison, verdict),
-        picture_section(comparison, shown),
+        picture_section(comparison, view),
         _throughput(comparison, verdict) if comparison.bound.algbw else None,
-        shown and loads_section(comparison, shown),
+        view and loads_section(comparison, view),
         _deployment(comparison, verdict, job),
         section("Notes", _list(tables.notes(comparison)), tag("p", _CREDIT, class_="faint")),
     )
-    return page(title, body, style=asset("report.css"), script=asset("report.js") if shown else "")
+    return page(title, body, style=asset("report.css"), script=asset("report.js") if view else "")
 
 
 def _summary(comparison: Comparison, verdict: Verdict) -> Html:
@@ -50,8 +50,8 @@ def _summary(comparison: Comparison, verdict: Verdict) -> Html:
         tag("div", tag("dt", label), tag("dd", tag("b", tables.figure(algbw)), " GB/s"))
         for label, algbw in _headline_figures(comparison)
     )
-    words = tag("p", tag("strong", verdict.headline)), _list(verdict.reasons)
-    verdict_box = tag("div", words, class_=f"verdict {verdict.advice}")
+    text = tag("p", tag("strong", verdict.headline)), _list(verdict.reasons)
+    verdict_box = tag("div", text, class_=f"verdict {verdict.advice}")
     return tag("div", verdict_box, tag("dl", tiles, class_="tiles"))
 
 
@@ -66,7 +66,7 @@ def _headline_figures(comparison: Comparison) -> Iterator[tuple[str, float]]:
         if ours.points:
             yield f"Ours, predicted at {format_size(size)}", ours.points[size].prediction.algbw
         else:
-            yield "Ours, as links allow", ours.footprint.delivered
+            yield "Ours, as links allow", ours.usage.delivered
     if stock := [each.points[size].prediction.algbw for each in comparison.of_kind("stock")]:
         yield f"NCCL, predicted at {format_size(size)}", max(stock)
 
@@ -79,8 +79,10 @@ def _throughput(comparison: Comparison, verdict: Verdict) -> Html:
         )
         description = "Predicted throughput against size. The table below has its figures"
         parts.append(line_chart(description, sizes, Axis("algbw, GB/s"), list(_series(comparison))))
-        rows = [[*row[:-1], _outcome(row[-1])] if verdict.duels else row for row in predicted[1:]]
-        parts.append(table(tables.PREDICTED, predicted[0], rows, int(bool(verdict.duels))))
+        rows = [
+            [*row[:-1], _outcome(row[-1])] if verdict.speedups else row for row in predicted[1:]
+        ]
+        parts.append(table(tables.PREDICTED, predicted[0], rows, int(bool(verdict.speedups))))
     header, *allowed = tables.allowed_table(comparison)
     parts.append(table(tables.ALLOWED, header, allowed, 1))
     if assumptions := comparison.bound.assumptions:
@@ -96,10 +98,10 @@ def _series(comparison: Comparison) -> Iterator[Series]:
     def level(algbw: float) -> list[tuple[float, float | None]]:
         return [(size, algbw) for size in comparison.sizes]
 
-    for colour, each in enumerate(comparison.contenders, start=comparison.ours is None):
+    for colour, each in enumerate(comparison.results, start=comparison.ours is None):
         if not each.points:
             name = f"{each.name}: what the links allow, not a prediction"
-            yield Series(name, level(each.footprint.delivered), "limit", colour)
+            yield Series(name, level(each.usage.delivered), "limit", colour)
             continue
         runs = [(size, each.points.get(size)) for size in comparison.sizes]
         points = [(size, point.prediction.algbw if point else None) for size, point in runs]

@@ -17,19 +17,19 @@ _LONGEST_LABEL = 16
 _MANY_LINES = 400
 
 
-class Marks(NamedTuple):
+class Highlights(NamedTuple):
     links: Set[tuple[int, int]]
     nodes: Set[int]
-    busy: Loads
+    utilisation: Loads
 
 
-def draw(topology: Topology, layout: Layout, marks: Marks, description: str) -> Html:
+def draw(topology: Topology, layout: Layout, highlights: Highlights, description: str) -> Html:
     parts = (
         map(_frame, layout.frames),
-        _links(topology, layout, marks),
+        _links(topology, layout, highlights),
         tag("g", class_="tree"),
-        tag("g", (_spot(topology, spot, marks) for spot in layout.spots), class_="spots"),
-        _labels(topology, layout, marks),
+        tag("g", (_spot(topology, spot, highlights) for spot in layout.spots), class_="spots"),
+        _labels(topology, layout, highlights),
     )
     box = f"0 0 {WIDTH} {layout.height:.0f}"
     picture = tag("svg", parts, viewBox=box, role="img", aria_label=description, class_="map")
@@ -50,7 +50,7 @@ def _frame(frame: Frame) -> Html:
     return tag("g", tag("title", name), outline, label, class_="frame")
 
 
-def _links(topology: Topology, layout: Layout, marks: Marks) -> Iterator[Html]:
+def _links(topology: Topology, layout: Layout, highlights: Highlights) -> Iterator[Html]:
     """Links between two spots are one line, and lines that look alike are one path."""
     bundles = defaultdict(list)
     for link in topology.bandwidths:
@@ -64,10 +64,10 @@ def _links(topology: Topology, layout: Layout, marks: Marks) -> Iterator[Html]:
     widest = 3.5 if len(bundles) < _MANY_LINES / 4 else 2 if len(bundles) < _MANY_LINES else 0.8
     paths = defaultdict(list)
     for (a, b), links in bundles.items():
-        load = max(marks.busy.get(link, 0) for link in links)
+        load = max(highlights.utilisation.get(link, 0) for link in links)
         step = next(place for place, (least, _) in enumerate(LOAD_STEPS) if load >= least)
         width = round(max(widest * sqrt(speeds[a, b] / fastest), 0.6), 1)
-        is_marked = not marks.links.isdisjoint(links)
+        is_marked = not highlights.links.isdisjoint(links)
         if layout.layer_of and layout.layer_of[a] != layout.layer_of[b] and not is_marked:
             continue
         paths[is_marked, -step, width].append(_segment(layout, layout.spots[a], layout.spots[b]))
@@ -88,13 +88,13 @@ def _segment(layout: Layout, one: Spot, other: Spot) -> str:
     return f"M{_point(start)}l{_point(span)}"
 
 
-def _spot(topology: Topology, spot: Spot, marks: Marks) -> Html:
+def _spot(topology: Topology, spot: Spot, highlights: Highlights) -> Html:
     name, size, at = name_of(topology, spot), spot.radius, spot.at
     if spot.kind == "gpu":
         name += f", rank {spot.nodes[0]}"
     elif spot.kind == "box":
         name += f", {sum(node < topology.gpu_count for node in spot.nodes)} GPUs"
-    kind = spot.kind + " marked" * (not marks.nodes.isdisjoint(spot.nodes))
+    kind = spot.kind + " marked" * (not highlights.nodes.isdisjoint(spot.nodes))
     title = tag("title", name)
     if spot.kind == "gpu":
         return tag("circle", title, cx=at.real, cy=at.imag, r=size, class_=kind)
@@ -114,12 +114,12 @@ def _spot(topology: Topology, spot: Spot, marks: Marks) -> Html:
     return tag("path", title, d=f"M{'L'.join(map(_point, corners))}z", class_=kind)
 
 
-def _labels(topology: Topology, layout: Layout, marks: Marks) -> Iterator[Html]:
+def _labels(topology: Topology, layout: Layout, highlights: Highlights) -> Iterator[Html]:
     """Ranks inside the GPUs that have room, and names round a wheel or over a row's fabric."""
     gpus = [spot for spot in layout.spots if spot.kind == "gpu"]
     if all(spot.radius >= 3.5 + 2.7 * len(str(spot.nodes[0])) for spot in gpus):
         for at, _, _, (rank,) in gpus:
-            yield _text(str(rank), at, "middle", "rank" + " marked" * (rank in marks.nodes))
+            yield _text(str(rank), at, "middle", "rank" + " marked" * (rank in highlights.nodes))
     switches = [spot for spot in layout.spots if spot.kind == "switch"]
     if len(switches) <= 4:
         for spot in switches:

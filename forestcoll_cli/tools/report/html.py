@@ -49,7 +49,7 @@ def table(
     rows: Iterable[Sequence[Content]],
     text_columns: int = 0,
 ) -> Html:
-    """The first column names the rows. Figures follow, and then `text_columns` of words."""
+    """The first column names the rows. Figures follow, and then `text_columns` of text."""
     kinds = ["text", *[None] * (len(header) - text_columns - 1), *["text"] * text_columns]
 
     def line(cells: Sequence[Content]) -> Html:

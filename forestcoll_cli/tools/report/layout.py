@@ -13,6 +13,8 @@ Group = tuple[int, ...]
 
 
 class Spot(NamedTuple):
+    """One circle, square or diamond of the picture. Points are complex numbers, x + yj."""
+
     at: complex
     radius: float
     kind: Kind
@@ -20,6 +22,8 @@ class Spot(NamedTuple):
 
 
 class Frame(NamedTuple):
+    """The outline of a box, or of a layer of a grid."""
+
     label: str
     corner: complex
     size: complex

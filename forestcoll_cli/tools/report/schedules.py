@@ -36,20 +36,20 @@ class Tree(NamedTuple):
     """Two rows: the rank nearer the root, and the one further from it."""
 
 
-class Shown(NamedTuple):
+class ScheduleView(NamedTuple):
     subject: str
     """Such as "our file for 1 GiB"."""
     trees: list[Tree]
-    busy: Loads
+    utilisation: Loads
     """Each link's load over what it delivers, where the busiest has 1."""
 
 
-def schedule_shown(comparison: Comparison) -> Shown | None:
+def schedule_view(comparison: Comparison) -> ScheduleView | None:
     """None if no data moves, or if there is no file and the forest is too large."""
     topology, candidate, ours = comparison.topology, comparison.candidate, comparison.ours
     if candidate and ours:
         subject = f"our file for {format_size(max(ours.points))}" if ours.points else "our schedule"
-        loads = ours.footprint.loads
+        loads = ours.usage.loads
         trees = list(_trees_of(candidate.plain if candidate.nvls_flows else candidate.schedule))
     elif comparison.bound.algbw and topology.gpu_count <= MOST_GPUS_WITH_TREES:
         _log.info("finding the forest")
@@ -66,10 +66,12 @@ def schedule_shown(comparison: Comparison) -> Shown | None:
         ]
     else:
         return None
-    return Shown(subject, sorted(trees, key=lambda tree: tree.root), busy(comparison, loads))
+    return ScheduleView(
+        subject, sorted(trees, key=lambda tree: tree.root), utilisation(comparison, loads)
+    )
 
 
-def busy(comparison: Comparison, loads: Loads) -> Loads:
+def utilisation(comparison: Comparison, loads: Loads) -> Loads:
     speeds = delivering(comparison.topology).bandwidths
     times = {link: load / float(speeds[link]) for link, load in loads.items()}
     longest = max(times.values())
@@ -98,7 +100,7 @@ def _trees_of(schedule: Schedule) -> Iterator[Tree]:
         yield Tree(root, flow, Fraction(count, schedule.chunks), ends)
 
 
-def packed(trees: Sequence[Tree], layout: Layout, gpus: int) -> dict[str, Any]:
+def pack_trees(trees: Sequence[Tree], layout: Layout, gpus: int) -> dict[str, Any]:
     """For report.js. Edges join spots, and are kept as differences, which deflate well."""
     spot_of, spots = np.array([layout.spot_of[rank] for rank in range(gpus)]), len(layout.spots)
 
@@ -106,12 +108,12 @@ def packed(trees: Sequence[Tree], layout: Layout, gpus: int) -> dict[str, Any]:
         parents, children = spot_of[tree.edges]
         return np.unique((children * spots + parents)[parents != children])
 
-    listed, words = [], []
+    listed, differences = [], []
     for tree in trees[:: ceil(len(trees) * len(keys_of(trees[0])) / _MOST_EDGES) or 1]:
         children, parents = np.divmod(keys_of(tree), spots)
-        words += [np.diff(children, prepend=0), (parents - children) % spots]
+        differences += [np.diff(children, prepend=0), (parents - children) % spots]
         listed.append(
             [tree.root, int(spot_of[tree.root]), tree.flow, str(tree.share), len(parents)]
         )
-    edges = zlib.compress(np.concatenate(words).astype("<u2").tobytes())
+    edges = zlib.compress(np.concatenate(differences).astype("<u2").tobytes())
     return {"trees": listed, "edges": b64encode(edges).decode()}

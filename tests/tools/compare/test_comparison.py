@@ -11,7 +11,7 @@ from forestcoll_cli.cli.main import run
 from forestcoll_cli.compiler.tuning import search
 from forestcoll_cli.simulate.files import FileSimulator
 from forestcoll_cli.tools.compare import comparison as comparing
-from forestcoll_cli.tools.compare.algorithms import _factorings
+from forestcoll_cli.tools.compare.baselines import _factorings
 from forestcoll_cli.tools.compare.comparison import compare
 from forestcoll_cli.tools.compare.verdict import judge
 
@@ -77,9 +77,9 @@ def test_one_switch_leaves_nothing_to_gain(command):
 def test_every_baseline_runs_or_says_why_not():
     found = compare(parse_topology(PAIRS), "allreduce", Options(), [MIB // 16])
     names = ["ours", "NCCL ring", "NCCL tree", "hierarchical", "themis", "reduce-broadcast"]
-    assert [each.name for each in found.contenders if each.points] == names
+    assert [each.name for each in found.results if each.points] == names
     flat = compare(torus(3), "allreduce", Options(), [MIB // 16])
-    assert "one dimension" in dict(flat.absentees)["themis"]
+    assert "one dimension" in flat.left_out["themis"]
 
 
 def test_hiccl_is_tried_with_a_deeper_tree_too():
@@ -92,7 +92,7 @@ def test_all_are_compared_at_a_size_that_a_file_can_cut():
     (size,) = found.sizes
     assert size % 3 == 0
     assert 0.85 * MIB / 8 < size < MIB / 8
-    assert [list(each.points) for each in found.contenders] == [[size], [size]]
+    assert [list(each.points) for each in found.results] == [[size], [size]]
 
 
 @pytest.mark.usefixtures("unsimulated")
@@ -106,12 +106,12 @@ def test_past_simulation_ours_has_a_limit_and_no_prediction(command):
 @pytest.mark.usefixtures("unsimulated")
 def test_a_collective_without_a_baseline_gets_no_verdict():
     found = compare(parse_topology(PAIRS), "alltoall", Options(), [MIB])
-    assert "not modelled" in dict(found.absentees)["NCCL"]
+    assert "not modelled" in found.left_out["NCCL"]
     assert judge(found).advice == "none"
 
 
 @pytest.mark.parametrize(
-    ("arguments", "text", "words"),
+    ("arguments", "text", "message"),
     [
         (["-c", "barrier"], PAIRS, "no data moves"),
         (["--only", "0"], PAIRS, "no data moves"),
@@ -120,10 +120,10 @@ def test_a_collective_without_a_baseline_gets_no_verdict():
         (["--size", "1TiB"], PAIRS, "we have no file"),
     ],
 )
-def test_what_cannot_be_compared_is_said_and_is_no_error(command, arguments, text, words):
+def test_what_cannot_be_compared_is_said_and_is_no_error(command, arguments, text, message):
     status, out, _ = command(*arguments, text=text)
     assert status == 0
-    assert words in out
+    assert message in out
 
 
 @pytest.mark.parametrize(

@@ -12,25 +12,25 @@ from forestcoll_cli.simulate.prediction import Prediction
 from forestcoll_cli.solve.solvers import solver_for
 from forestcoll_cli.support.units import parse_size
 from forestcoll_cli.tools.compare.comparison import Comparison
-from forestcoll_cli.tools.compare.results import Contender, Footprint, Point
+from forestcoll_cli.tools.compare.results import AlgorithmResult, LinkUsage, Point
 from forestcoll_cli.tools.compare.verdict import TYPICAL_ERRORS, judge, margin
 
 SIZES = tuple(1 << power for power in (20, 25, 29, 30))
 
 
-def contender(name, kind, allowed, speeds):
+def result(name, kind, allowed, speeds):
     runs = (
         Prediction(n, n / speed / 1e9, 1, {}, ()) for n, speed in zip(SIZES, speeds, strict=True)
     )
     points = {run.size: Point(run, "Simple") for run in runs}
-    return Contender(name, kind, "", Footprint({}, allowed, allowed, 1), points)
+    return AlgorithmResult(name, kind, "", LinkUsage({}, allowed, allowed, 1), points)
 
 
 def verdict(ours, *others, ring_allowed=150, box="dgx-a100", collective="allgather"):
     problem = solver_for(preset(box, 2), make_job(16, collective))
-    ring = contender("NCCL ring", "stock", ring_allowed, [100] * 4)
+    ring = result("NCCL ring", "stock", ring_allowed, [100] * 4)
     comparison = Comparison(problem, Options(), problem.bound, SIZES)
-    return judge(comparison.joined(ring, contender("ours", "ours", 300, ours), *others))
+    return judge(comparison.including(ring, result("ours", "ours", 300, ours), *others))
 
 
 def test_the_margins_cover_the_published_errors():
@@ -59,9 +59,9 @@ def test_losses_are_told():
 
 
 def test_ours_must_beat_the_faster_of_ring_and_tree():
-    found = verdict([150] * 4, contender("NCCL tree", "stock", 200, [50, 50, 149, 149]))
+    found = verdict([150] * 4, result("NCCL tree", "stock", 200, [50, 50, 149, 149]))
     assert found.wins == [SIZES[1]]
-    assert found.duels[SIZES[3]].opponent == "NCCL tree"
+    assert found.speedups[SIZES[3]].over == "NCCL tree"
 
 
 def test_a_gain_in_latency_alone_is_no_reason_to_switch():
@@ -75,5 +75,5 @@ def test_beating_the_ring_proves_little_where_nccl_has_nvls(box, advice):
 
 
 def test_a_baseline_that_beats_ours_is_named():
-    found = verdict([150] * 4, contender("themis", "baseline", 300, [100, 100, 160, 200]))
+    found = verdict([150] * 4, result("themis", "baseline", 300, [100, 100, 160, 200]))
     assert "`compile --algorithm themis` is predicted to beat ours at 1 GiB." in found.reasons

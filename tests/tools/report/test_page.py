@@ -13,7 +13,7 @@ from forestcoll_cli import load_topology, parse_topology
 from forestcoll_cli.cli.main import run
 from forestcoll_cli.tools.report.charts import Axis, Series, line_chart
 from forestcoll_cli.tools.report.layout import WIDTH
-from forestcoll_cli.tools.report.placing import Cluster
+from forestcoll_cli.tools.report.placement import Placer
 
 TOPOLOGIES = sorted((Path(__file__).parents[3] / "topologies").glob("*.yaml"))
 OTHERS = [
@@ -48,7 +48,7 @@ def test_a_line_breaks_at_what_an_axis_cannot_show():
 @pytest.mark.parametrize("source", [*TOPOLOGIES, *OTHERS], ids=lambda each: Path(each).stem)
 def test_every_node_has_one_place_and_no_two_overlap(source):
     topology = load_topology(source) if source in TOPOLOGIES else parse_topology(source)
-    layout = Cluster(topology).layout()
+    layout = Placer(topology).layout()
     placed = sorted(node for spot in layout.spots for node in spot.nodes)
     assert placed == list(range(len(topology.nodes)))
     for at, radius, *_ in layout.spots:
@@ -58,9 +58,7 @@ def test_every_node_has_one_place_and_no_two_overlap(source):
 
 
 def test_a_thousand_gpus_are_drawn_as_their_boxes():
-    layout = Cluster(
-        parse_topology("box: dgx-h100\nboxes: 128\nfabric: {kind: rail-only}")
-    ).layout()
+    layout = Placer(parse_topology("box: dgx-h100\nboxes: 128\nfabric: {kind: rail-only}")).layout()
     assert [spot.kind for spot in layout.spots] == ["box"] * 128 + ["switch"]
 
 

@@ -1,4 +1,4 @@
-"""Records the operations of an MSCCL++ plan. Each port of a block is a strand of its own."""
+"""Assembles the operations of an MSCCL++ plan. Each port of a block is a thread of its own."""
 
 from collections.abc import Callable
 from enum import IntEnum, auto
@@ -6,8 +6,8 @@ from enum import IntEnum, auto
 import numpy as np
 
 from forestcoll_cli.ir.program import Buffer, Opcode, Program, Role, Via
-from forestcoll_cli.simulate.costs import Errand
-from forestcoll_cli.simulate.engine.assembler import ABSENT, Recorder, instructions
+from forestcoll_cli.simulate.costs import Task
+from forestcoll_cli.simulate.engine.assembler import ABSENT, Assembler, instructions
 from forestcoll_cli.simulate.engine.bytecode import Code
 from forestcoll_cli.support.columns import (
     Column,
@@ -35,8 +35,8 @@ class _Phase(IntEnum):
     REPEAT = auto()
 
 
-def record_plan(recorder: Recorder, program: Program, put_flushes: bool) -> None:
-    plan = _Plan(recorder, program)
+def assemble_plan(assembler: Assembler, program: Program, put_flushes: bool) -> None:
+    plan = _Plan(assembler, program)
     polls = plan.poll_packets()
     plan.sums()
     plan.pairs()
@@ -48,10 +48,10 @@ def record_plan(recorder: Recorder, program: Program, put_flushes: bool) -> None
 
 
 class _Plan:
-    """Each public method records one kind of instruction. `rows` are always those of operands."""
+    """Each public method assembles one kind of instruction. `rows` are always those of operands."""
 
-    def __init__(self, recorder: Recorder, program: Program) -> None:
-        self._recorder, self._latency, self._program = recorder, recorder.costs.latency, program
+    def __init__(self, assembler: Assembler, program: Program) -> None:
+        self._assembler, self._latency, self._program = assembler, assembler.costs.latency, program
         self._code, self._operands = program.ops.code, program.operands
         ranks, ids = spread(program.gpus.blocks)
         blocks = spread(program.blocks.ops)[0]
@@ -66,13 +66,13 @@ class _Plan:
 
         rows = self._rows(Role.CHANNEL, self._on_port & ~self._is(*_WAITS))
         ports = blocks[self._op[rows]], self._operands.rank[rows], self._operands.index[rows]
-        own, proxies = recorder.open_strands(ranks, ids, *ports)
+        own, proxies = assembler.add_threads(ranks, ids, *ports)
         self._own = own[blocks]
-        self._strand = self._own[self._op]
-        """For each operand, the strand that acts on it."""
-        self._strand[rows] = proxies
-        self._bell = np.zeros(len(self._op), np.int32)
-        self._bell[rows] = recorder.counters("something to send", proxies)
+        self._thread = self._own[self._op]
+        """For each operand, the thread that acts on it."""
+        self._thread[rows] = proxies
+        self._doorbell = np.zeros(len(self._op), np.int32)
+        self._doorbell[rows] = assembler.counters("something to send", proxies)
         self._pipelines(rows)
 
     def _pipelines(self, port_rows: Column) -> None:
@@ -83,14 +83,14 @@ class _Plan:
         self._loop = np.full(len(self._code), -1, np.int32)
         self._loop[heads[loops] + positions + 1] = loops
         port_rows = port_rows[self._loop[self._op[port_rows]] >= 0]
-        ports, loops = self._strand[port_rows], self._loop[self._op[port_rows]]
+        ports, loops = self._thread[port_rows], self._loop[self._op[port_rows]]
         firsts = distinct_rows(ports, loops)
-        strands = np.append(self._own[heads], ports[firsts])
+        threads = np.append(self._own[heads], ports[firsts])
         loops = np.append(np.arange(len(heads)), loops[firsts])
-        openings = self._recorder.loops(chunks, 16 * units.astype(np.int64))
-        self._recorder.add(strands, _place(heads[loops], _Phase.START), openings[loops])
+        openings = self._assembler.loops(chunks, 16 * units.astype(np.int64))
+        self._assembler.add(threads, _place(heads[loops], _Phase.START), openings[loops])
         ends = _place((heads + lengths)[loops], _Phase.REPEAT)
-        self._recorder.add(strands, ends, instructions(Code.REPEAT))
+        self._assembler.add(threads, ends, instructions(Code.REPEAT))
 
     def sums(self) -> None:
         """What all of a block's threads do at once. Before a port's `rppkt`, they poll."""
@@ -112,7 +112,7 @@ class _Plan:
             peers.append(table)
         width = np.where(is_nvls[ops], 1, np.maximum(*widths))
         work = self._work(self._program.first_operand[ops], width, *peers)
-        self._recorder.add(self._own[ops], _place(ops, _Phase.DATA), work)
+        self._assembler.add(self._own[ops], _place(ops, _Phase.DATA), work)
 
     def pairs(self) -> None:
         """Threads copy one pair after another. A port's are only queued."""
@@ -121,21 +121,21 @@ class _Plan:
         ends = ranks[self._rows(Role.SOURCE, self._is_pairwise)], ranks[rows]
         reads, writes = (np.where(end == own, ABSENT, end)[None] for end in ends)
         work = self._work(rows, np.ones_like(own), reads, writes)
-        self._recorder.add(self._strand[rows], self._places(rows, _Phase.DATA), work)
+        self._assembler.add(self._thread[rows], self._places(rows, _Phase.DATA), work)
 
         queues = self._is_data & self._on_port
         rows, port_rows = self._rows(Role.TARGET, queues), self._rows(Role.CHANNEL, queues)
-        self._strand[rows], writes = self._strand[port_rows], ranks[rows][None]
+        self._thread[rows], writes = self._thread[port_rows], ranks[rows][None]
         self._queue(port_rows, _Phase.DATA, self._work(rows, 0 * rows, writes[:0], writes))
 
     def poll_packets(self) -> tuple[Column, Column]:
         """A reader waits for each writer of a chunk. Gives the chunks, sorted, and the counters."""
         rows, chunks = self._packets(Role.SOURCE, ~(self._on_port & self._is(Opcode.PPKT)))
-        counters = self._recorder.counters("packets", np.arange(len(rows)))
+        counters = self._assembler.counters("packets", np.arange(len(rows)))
         readers = _matches(np.sort(self._packets(Role.TARGET, self._is_data)[1]), chunks)[0]
-        takes = np.maximum(np.bincount(readers, minlength=len(rows)), 1)
-        rows, words = rows.repeat(takes), instructions(Code.TAKE, counters.repeat(takes))
-        self._recorder.add(self._strand[rows], self._places(rows, _Phase.START), words)
+        waits = np.maximum(np.bincount(readers, minlength=len(rows)), 1)
+        rows, code = rows.repeat(waits), instructions(Code.WAIT, counters.repeat(waits))
+        self._assembler.add(self._thread[rows], self._places(rows, _Phase.START), code)
         order = np.argsort(chunks, kind="stable")
         return chunks[order], counters[order]
 
@@ -144,8 +144,8 @@ class _Plan:
         writers, readers = _matches(polled, chunks)
         rows = rows[writers]
         delays = self._delays(rows, lambda own, peer: (own != peer) * self._latency(own, peer))
-        words = instructions(Code.POST, counters[readers], delays)
-        self._recorder.add(self._strand[rows], self._places(rows, _Phase.DATA), words)
+        code = instructions(Code.POST, counters[readers], delays)
+        self._assembler.add(self._thread[rows], self._places(rows, _Phase.DATA), code)
 
     def signals(self) -> None:
         """A signal that publishes data is charged as Simple, and a bare one as LL."""
@@ -154,36 +154,36 @@ class _Plan:
         own, peer = self._rank[ops], self._operands.rank[rows]
         waits, on_port = self._is(*_WAITS)[ops], self._on_port[ops]
         ends = np.where(waits, peer, own), np.where(waits, own, peer)
-        counters = self._recorder.counters("signal from {}", *ends, on_port, index)
+        counters = self._assembler.counters("signal from {}", *ends, on_port, index)
         is_full = np.where(on_port, self._follows_data()[rows], self._is(Opcode.SIGNAL)[ops])
-        delays = self._recorder.delays(
+        delays = self._assembler.delays(
             lambda *pair: self._latency(*pair[:2], "Simple" if pair[2] else "LL"),
             *(column[~waits] for column in (own, peer, is_full)),
         )
-        words = instructions(Code.TAKE, counters)
-        words[~waits] = instructions(Code.POST, counters[~waits], delays)
+        code = instructions(Code.WAIT, counters)
+        code[~waits] = instructions(Code.POST, counters[~waits], delays)
         queued = on_port & ~waits
-        self._queue(rows[queued], _Phase.SIGNAL, words[queued])
+        self._queue(rows[queued], _Phase.SIGNAL, code[queued])
         places = self._places(rows[~queued], _Phase.SIGNAL)
-        self._recorder.add(self._own[ops[~queued]], places, words[~queued])
+        self._assembler.add(self._own[ops[~queued]], places, code[~queued])
 
     def _follows_data(self) -> Mask:
         """For each channel that a port signals, whether the last thing queued there was a put."""
         rows = self._rows(Role.CHANNEL, self._on_port & ~self._is(*_WAITS))
-        rows = rows[np.argsort(self._strand[rows], kind="stable")]
+        rows = rows[np.argsort(self._thread[rows], kind="stable")]
         ops = self._op[rows]
         follows = np.zeros(len(self._op), bool)
         follows[rows] = np.roll(self._is(Opcode.PUT)[ops], 1)
-        follows[rows] &= ~run_starts(self._strand[rows], self._loop[ops])
+        follows[rows] &= ~run_starts(self._thread[rows], self._loop[ops])
         return follows | self._is_data[self._op]
 
     def flushes(self, put_flushes: bool) -> None:
         rows = self._rows(Role.CHANNEL, self._is(Opcode.FLUSH, *[Opcode.PWSF] * put_flushes))
-        counters = self._recorder.counters("flush", self._strand[rows])
+        counters = self._assembler.counters("flush", self._thread[rows])
         delays = self._delays(rows, lambda own, peer: 2 * self._latency(own, peer))
         self._queue(rows, _Phase.FLUSH, instructions(Code.POST, counters, delays))
         places = self._places(rows, _Phase.FLUSHED)
-        self._recorder.add(self._own[self._op[rows]], places, instructions(Code.TAKE, counters))
+        self._assembler.add(self._own[self._op[rows]], places, instructions(Code.WAIT, counters))
 
     def semaphores(self) -> None:
         rows = np.flatnonzero(self._operands.role == Role.SEMAPHORE.value)
@@ -192,42 +192,46 @@ class _Plan:
         for rank, number, value in self._program.credits:
             initial[firsts[rank] + number] = value
         numbers = firsts[self._operands.rank[rows]] + self._operands.index[rows]
-        counters = self._recorder.counters("semaphore", numbers, initial=initial[numbers])
-        posts = instructions(Code.POST, counters, self._recorder.delay_of_operation)
+        counters = self._assembler.counters("semaphore", numbers, initial=initial[numbers])
+        posts = instructions(Code.POST, counters, self._assembler.delay_of_operation)
         releases = self._is(Opcode.SEM_RELEASE)[self._op[rows]]
-        words = np.where(releases, posts, instructions(Code.TAKE, counters))
-        self._recorder.add(self._strand[rows], self._places(rows, _Phase.SIGNAL), words)
+        code = np.where(releases, posts, instructions(Code.WAIT, counters))
+        self._assembler.add(self._thread[rows], self._places(rows, _Phase.SIGNAL), code)
 
     def barriers(self) -> None:
         ops = np.flatnonzero(self._code == Opcode.BARRIER.value)
         numbers, blocks = self._immediates(ops, 2)
-        counters = self._recorder.counters("barrier", self._rank[ops], numbers)
-        work = self._recorder.work(lambda rank: Errand("barrier", rank, 0), self._rank[ops])
-        meet = instructions(Code.MEET, counters, blocks)
-        self._recorder.add(self._own[ops], _place(ops, _Phase.DATA), work, meet)
+        counters = self._assembler.counters("barrier", self._rank[ops], numbers)
+        work = self._assembler.work(lambda rank: Task("barrier", rank, 0), self._rank[ops])
+        barrier = instructions(Code.BARRIER, counters, blocks)
+        self._assembler.add(self._own[ops], _place(ops, _Phase.DATA), work, barrier)
 
     def _work(self, rows: Column, widths: Column, reads: Column, writes: Column) -> Column:
         """Moves as long as those operands. `reads` and `writes` have a column of peers for each."""
 
-        def errand(*fields: int) -> Errand:
+        def task(*fields: int) -> Task:
             code, rank, chunks, slices, width, nvls, later, *peers = fields
             scale = (chunks / slices or 1) * (1 + _NAMES[code].endswith("pkt"))
             ends = peers[: len(reads)], peers[len(reads) :]
             read, written = (tuple(peer for peer in end if peer != ABSENT) for end in ends)
-            return Errand(_NAMES[code], rank, scale, width, read, written, bool(nvls), bool(later))
+            return Task(_NAMES[code], rank, scale, width, read, written, bool(nvls), bool(later))
 
         ops = self._op[rows]
         chunks = np.where(self._loop[ops] < 0, self._operands.chunks[rows], 0)
         is_nvls = self._program.ops.via[ops] == Via.SWITCH.value
         is_later = (self._position[rows] > 0) & (widths > 0)
         columns = self._code[ops], self._rank[ops], chunks, self._slices[ops], widths
-        return self._recorder.work(errand, *columns, is_nvls, is_later, *reads, *writes)
+        return self._assembler.work(task, *columns, is_nvls, is_later, *reads, *writes)
 
-    def _queue(self, port_rows: Column, phase: _Phase, words: Column) -> None:
+    def _queue(self, port_rows: Column, phase: _Phase, code: Column) -> None:
         """The block tells each port's proxy, which does as it is told in order."""
-        bells, places = self._bell[port_rows], self._places(port_rows, phase)
-        self._recorder.add(self._own[self._op[port_rows]], places, instructions(Code.POST, bells))
-        self._recorder.add(self._strand[port_rows], places, instructions(Code.TAKE, bells), words)
+        doorbells, places = self._doorbell[port_rows], self._places(port_rows, phase)
+        self._assembler.add(
+            self._own[self._op[port_rows]], places, instructions(Code.POST, doorbells)
+        )
+        self._assembler.add(
+            self._thread[port_rows], places, instructions(Code.WAIT, doorbells), code
+        )
 
     def _packets(self, role: Role, ops: Mask) -> tuple[Column, Column]:
         """For each chunk of packets in those operands: its operand, and its rank and index."""
@@ -238,7 +242,7 @@ class _Plan:
         return rows[runs], chunks.rank.astype(np.int64) << 32 | chunks.index + positions
 
     def _delays(self, rows: Column, delay_of: Callable[[int, int], int]) -> Column:
-        return self._recorder.delays(
+        return self._assembler.delays(
             delay_of, self._rank[self._op[rows]], self._operands.rank[rows]
         )
 

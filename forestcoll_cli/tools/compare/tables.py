@@ -19,14 +19,14 @@ def figure(value: float) -> str:
 
 def predicted_table(comparison: Comparison, verdict: Verdict) -> Table:
     """Empty if nothing was simulated."""
-    shown = [each for each in comparison.contenders if each.points]
-    judged = ["vs NCCL", "Needed", "Outcome"] * bool(verdict.duels)
+    shown = [each for each in comparison.results if each.points]
+    judged = ["vs NCCL", "Needed", "Outcome"] * bool(verdict.speedups)
     rows = [["Size", *(each.name for each in shown), *judged]]
     for size in comparison.sizes:
         points = (each.points.get(size) for each in shown)
         cells = [figure(point.prediction.algbw) if point else _NONE for point in points]
-        if duel := verdict.duels.get(size):
-            cells += [f"{duel.speedup:.2f}x", f"{margin(size):.2f}x", duel.outcome]
+        if speedup := verdict.speedups.get(size):
+            cells += [f"{speedup.ratio:.2f}x", f"{margin(size):.2f}x", speedup.outcome]
         elif judged:
             cells += [_NONE, _NONE, "no file"]
         rows.append([format_size(size), *cells])
@@ -34,7 +34,7 @@ def predicted_table(comparison: Comparison, verdict: Verdict) -> Table:
 
 
 def allowed_table(comparison: Comparison) -> Table:
-    """The last column is words. Empty if no data moves."""
+    """The last column is text. Empty if no data moves."""
     bound, delivered = comparison.bound, comparison.delivered_bound
     if not (bound.algbw and delivered.algbw):
         return []
@@ -42,8 +42,8 @@ def allowed_table(comparison: Comparison) -> Table:
         ["Schedule", "Nominal", "Delivered", "Inter-box", "What it is"],
         ["bound", figure(float(bound.algbw)), figure(float(delivered.algbw)), _NONE, "the limit"],
     ]
-    for each in comparison.contenders:
-        _, allowed, derated, inter_box = each.footprint
+    for each in comparison.results:
+        _, allowed, derated, inter_box = each.usage
         figures = figure(allowed), figure(derated), f"{inter_box:.2f}x"
         rows.append([each.name, *figures, each.description])
     return rows if len(comparison.topology.boxes) > 1 else [row[:3] + row[4:] for row in rows]
@@ -57,7 +57,7 @@ def notes(comparison: Comparison) -> Iterator[str]:
             f"Delivered is at the simulator's link efficiencies: {timing.box_efficiency:.0%} in a "
             f"box, {timing.network_efficiency:.0%} outside."
         )
-    if len(comparison.topology.boxes) > 1 and comparison.contenders:
+    if len(comparison.topology.boxes) > 1 and comparison.results:
         yield "Inter-box is what the average box sends to the others, in full buffers."
     if ours and ours.points and comparison.of_kind("stock"):
         yield "Needed is the speedup that outlasts the simulator's typical error at that size."
@@ -69,7 +69,7 @@ def notes(comparison: Comparison) -> Iterator[str]:
         yield "Ours uses NVLS at some sizes, and may then pass the bound."
     if ours and (blocks := [point.blocks for point in ours.points.values() if point.blocks]):
         yield f"Ours takes up to {max(blocks)} thread blocks on a GPU, which compute then lacks."
-    for name, reason in comparison.absentees:
+    for name, reason in comparison.left_out.items():
         yield f"Left out, {name}: {reason}."
     yield from comparison.topology.notes
     yield "Nothing here was measured on GPUs."

@@ -1,4 +1,4 @@
-// The types of ../tape.py.
+// The types of ../engine/bytecode.py.
 #pragma once
 
 #include <cstdint>
@@ -6,7 +6,7 @@
 
 namespace forestcoll {
 
-enum Code { kWork, kPost, kTake, kMeet, kLoop, kRepeat, kStop };
+enum Code { kWork, kPost, kWait, kBarrier, kLoop, kRepeat, kStop };
 enum Cause { kLatency, kBlocks, kCauses = 4 };
 
 struct Instruction {
@@ -19,24 +19,24 @@ struct Instruction {
 struct Path {
   std::vector<int> links;
   std::vector<double> weights;
-  double most;
+  double max_rate;
   int cause;
 };
 
-struct Job {
+struct PricedTask {
   int path;
   double scale, delay;
 };
 
-struct Tape {
+struct Bytecode {
   const std::int64_t* code;
   std::size_t length;
   std::vector<int> counters;
   std::vector<double> delays;
-  std::vector<Job> jobs;
+  std::vector<PricedTask> tasks;
   std::vector<Path> paths;
   std::vector<double> capacities;
-  std::vector<int> pools;
+  std::vector<int> components;
 };
 
 }  // namespace forestcoll

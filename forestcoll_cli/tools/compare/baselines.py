@@ -1,4 +1,4 @@
-"""Which files a comparison tunes, and how hard."""
+"""Decides which baselines a comparison tunes, and how hard."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -10,36 +10,35 @@ from forestcoll_cli.compiler.options import Options
 from forestcoll_cli.compiler.tuning.trials import Source, Trials
 from forestcoll_cli.support.errors import InfeasibleError
 from forestcoll_cli.targets.runtimes import MIB
-from forestcoll_cli.tools.compare.runs import Entrant
+from forestcoll_cli.tools.compare.runs import TuningPlan
 from forestcoll_cli.topology.model import Topology
 
 _log = logging.getLogger(__name__)
-_FEW_GPUS = 32
-_THRIFT = 0.3
-_MOST_SHARDS_FOR_BASELINES = 128
+FEW_GPUS = 32
+"""Up to so many, more files are tuned."""
+_MOST_SHARDS = 128
 _LARGEST_SMALL_SIZE = 16 * MIB
 """Up to here a baseline is also written with the protocols for small messages."""
 
 
-def entrants(ours: Trials, sizes: Sequence[int], absent: dict[str, str]) -> Iterator[Entrant]:
-    """Notes in `absent` why each of its baselines might have no figures."""
-    backend, job = ours.backend, ours.backend.whole.job
-    yield Entrant(ours, sizes, 6 if job.gpus <= _FEW_GPUS else 4, _THRIFT if sizes[1:] else 1)
-    for name in absent if job.units <= _MOST_SHARDS_FOR_BASELINES else ():
+def plan_baselines(
+    ours: Backend, names: Sequence[str], sizes: Sequence[int]
+) -> tuple[list[TuningPlan], dict[str, str]]:
+    """The plans, and for each baseline that was tried, the reason to give if it has no result."""
+    plans: list[TuningPlan] = []
+    reasons = {}
+    for name in names if ours.whole.job.units <= _MOST_SHARDS else ():
         _log.info("building the %s baseline", name)
+        reasons[name] = f"its files are too large to simulate, or do not fit {ours.runtime.name}"
         try:
-            for factors in _factorings(name, backend.topology):
-                options = replace(backend.options, algorithm=name, factors=factors)
-                yield from _baseline_entrants(backend, options, sizes)
+            for factors in _factorings(name, ours.topology):
+                plans += _plans(ours, replace(ours.options, algorithm=name, factors=factors), sizes)
         except InfeasibleError as error:
-            absent[name] = str(error)
-        else:
-            absent[name] = (
-                f"its files are too large to simulate, or do not fit {backend.runtime.name}"
-            )
+            reasons[name] = str(error)
+    return plans, reasons
 
 
-def _baseline_entrants(ours: Backend, options: Options, sizes: Sequence[int]) -> Iterator[Entrant]:
+def _plans(ours: Backend, options: Options, sizes: Sequence[int]) -> Iterator[TuningPlan]:
     """One for each protocol. Raises InfeasibleError where the baseline does not apply."""
     shared = Trials(Backend(ours.whole, ours.runtime, options))
     if not shared.candidate(Source(options.algorithm)):
@@ -51,9 +50,9 @@ def _baseline_entrants(ours: Backend, options: Options, sizes: Sequence[int]) ->
         return trials
 
     bulky, *quick = map(with_protocol, ours.protocols)
-    yield Entrant(bulky, sizes, 2 if ours.topology.gpu_count <= _FEW_GPUS else 1, 0)
+    yield TuningPlan(bulky, sizes, 2 if ours.topology.gpu_count <= FEW_GPUS else 1, 0)
     if small := [size for size in sizes if size <= _LARGEST_SMALL_SIZE]:
-        yield from (Entrant(trials, small, 1, 0) for trials in quick)
+        yield from (TuningPlan(trials, small, 1, 0) for trials in quick)
 
 
 def _factorings(name: str, topology: Topology) -> Iterator[tuple[int, ...] | None]:

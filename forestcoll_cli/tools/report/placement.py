@@ -5,6 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from math import pi, tau
 
+import networkx as nx
+
 from forestcoll_cli.tools.report.layout import (
     WIDTH,
     Frame,
@@ -17,7 +19,6 @@ from forestcoll_cli.tools.report.layout import (
 )
 from forestcoll_cli.tools.report.torus_layout import grid_layout
 from forestcoll_cli.topology.model import Topology
-from forestcoll_cli.topology.reach import neighbours_of
 
 _MOST_OPEN_BOXES = 4
 _MOST_GPUS_IN_AN_OPEN_BOX = 16
@@ -26,10 +27,11 @@ _MOST_ON_A_PLAIN_RIM = 16
 _TIER_HEIGHT = 84
 
 
-class Cluster:
+class Placer:
     def __init__(self, topology: Topology) -> None:
         self._topology = topology
-        self._neighbours = neighbours_of(topology)
+        self._graph: nx.Graph[int] = nx.empty_graph(len(topology.nodes))
+        self._graph.add_edges_from(topology.bandwidths)
         self._switches: dict[str | None, list[int]] = defaultdict(list)
         for number, node in list(enumerate(topology.nodes))[topology.gpu_count :]:
             self._switches[node.box if node.box in topology.boxes else None].append(number)
@@ -76,10 +78,10 @@ class Cluster:
         has_hub = bool(tiers) and len(tiers[-1]) == 1
         for depth, tier in enumerate(tiers, start=1):
             reach = radius * (1 - depth / (len(tiers) + 0.7 * (not has_hub)))
-            pulls = self._pulls(tier, spots, centre)
-            tier.sort(key=lambda nodes: round((phase(pulls[nodes]) - start) % tau, 3))
+            barycentres = self._barycentres(tier, spots, centre)
+            tier.sort(key=lambda nodes: round((phase(barycentres[nodes]) - start) % tau, 3))
             turns = [rect(1, tau * place / len(tier)) for place in range(len(tier))]
-            facing = sum(pulls[nodes] / turn for nodes, turn in zip(tier, turns, strict=True))
+            facing = sum(barycentres[nodes] / turn for nodes, turn in zip(tier, turns, strict=True))
             first = rect(reach, phase(facing) if abs(facing) > 1 else start + pi / len(tier))
             small = min(radius_for(tau * reach / len(tier)) if reach else size + 4, 8)
             spots += [
@@ -108,8 +110,8 @@ class Cluster:
             else:
                 layout.spots += self._switched_box(frame, box)
         for height, tier in enumerate(tiers, start=1):
-            pulls = self._pulls(tier, layout.spots, 0)
-            tier.sort(key=lambda nodes: pulls[nodes].real)
+            barycentres = self._barycentres(tier, layout.spots, 0)
+            tier.sort(key=lambda nodes: barycentres[nodes].real)
             layout.spots += _line(tier, "switch", complex(0, top - height * _TIER_HEIGHT), WIDTH)
         return layout
 
@@ -126,38 +128,42 @@ class Cluster:
             yield from _line([(node,) for node in members], kind, start, frame.size.real - 8)
 
     def _is_wired(self, ranks: Sequence[int]) -> bool:
-        return len(ranks) > 2 and any(not self._neighbours[r].isdisjoint(ranks) for r in ranks)
+        """Whether these GPUs have links to each other, which a straight row would hide."""
+        return len(ranks) > 2 and not nx.is_empty(self._graph.subgraph(ranks))
 
     def _tiers(
         self, rim: Sequence[Group], switches: Iterable[int], merge: bool
     ) -> list[list[Group]]:
         """By their distance from the rim. Those that join all of it go last, to be its hub."""
-        left, tiers, below = set(switches), [], rim
+        outer, inner = {node for nodes in rim for node in nodes}, set(switches)
+        _, *layers = nx.bfs_layers(self._graph.subgraph(outer | inner), outer)
+        tiers, below = [], rim
         hubs: list[Group] = []
-        while left and below:
+        for layer in layers:
             place_of = {node: place for place, nodes in enumerate(below) for node in nodes}
             alike = defaultdict(list)
-            for switch in sorted(left):
-                joined = frozenset(place_of[n] for n in self._neighbours[switch] if n in place_of)
-                if joined:
-                    alike[joined, None if merge else switch].append(switch)
+            for switch in sorted(layer):
+                joined = frozenset(place_of[n] for n in self._graph[switch] if n in place_of)
+                alike[joined, None if merge else switch].append(switch)
             tier = {tuple(nodes): len(joined) for (joined, _), nodes in alike.items()}
             if below is rim and any(2 * count <= len(rim) for count in tier.values()):
                 hubs = [nodes for nodes, count in tier.items() if count == len(rim)]
-            left.difference_update(*(below := list(tier)))
+            below = list(tier)
             tiers.append([nodes for nodes in tier if nodes not in hubs])
-        tiers += [hubs, [(switch,) for switch in sorted(left)]]
-        return list(filter(None, tiers))
+        unreached = [(switch,) for switch in sorted(inner.difference(*layers))]
+        return list(filter(None, [*tiers, hubs, unreached]))
 
-    def _pulls(self, tier: list[Group], spots: list[Spot], origin: complex) -> dict[Group, complex]:
+    def _barycentres(
+        self, tier: list[Group], spots: list[Spot], origin: complex
+    ) -> dict[Group, complex]:
         """The mean place of each group's neighbours, among those already placed."""
         at = {node: spot.at - origin for spot in spots for node in spot.nodes}
-        pulls = {}
+        barycentres = {}
         for nodes in tier:
-            near = [at[other] for other in sorted(self._neighbours[nodes[0]]) if other in at]
+            near = [at[other] for other in sorted(self._graph[nodes[0]]) if other in at]
             mean = sum(near, 0j) / max(len(near), 1)
-            pulls[nodes] = mean if abs(mean) > 1 else 0j
-        return pulls
+            barycentres[nodes] = mean if abs(mean) > 1 else 0j
+        return barycentres
 
 
 def _line(groups: Sequence[Group], kind: Kind, start: complex, width: float) -> list[Spot]:

@@ -1,35 +1,38 @@
-"""What a log can be a measurement of: stock NCCL, or a runtime's files."""
+"""Predicts what a log measured, which is stock NCCL or a runtime's files, under any Timing."""
 
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
-from math import inf
 from pathlib import Path
 
 from forestcoll_cli.ir.collectives import Collective
-from forestcoll_cli.simulate.library import Library
+from forestcoll_cli.simulate.file_set import FileSet
+from forestcoll_cli.simulate.files import FileSimulator
 from forestcoll_cli.simulate.nccl.stock import Stock
 from forestcoll_cli.simulate.prediction import Prediction
 from forestcoll_cli.support.errors import InfeasibleError
+from forestcoll_cli.targets.runtimes import RUNTIMES
+from forestcoll_cli.targets.target import target_of
+from forestcoll_cli.targets.traffic import traffic_of
 from forestcoll_cli.topology.model import Topology
-from forestcoll_cli.verify.report import verify_file
-from forestcoll_cli.verify.verdict import OUT_OF_PLACE
+from forestcoll_cli.topology.routing import Routing
 
 _HALF_IDLE = 0.5
+"""The tree is tried only where the ring's busiest link is used less than this."""
 
 Labelled = Callable[[int], tuple[str, Prediction]]
 """For a size, what would run and how long it would take."""
 
 
-class StockSubject:
+class StockPredictor:
     """The ring; but across boxes, NCCL takes the tree for an allreduce that is short."""
 
     def __init__(self, topology: Topology, collective: Collective, root: int) -> None:
         self._ring = Stock(topology, collective, "ring", root)
         self.ceiling = self._ring.ceiling
         self._tree = None
-        if collective is Collective.ALLREDUCE and len(topology.boxes) > 1:
-            with suppress(InfeasibleError):
+        if len(topology.boxes) > 1:
+            with suppress(InfeasibleError):  # The tree does only allreduce, and needs its routes.
                 self._tree = Stock(topology, collective, "tree")
 
     def serves(self, size: int) -> bool:
@@ -48,18 +51,14 @@ class StockSubject:
         return predict
 
 
-class FileSubject:
+class FilePredictor:
     """A file, or a directory of them."""
 
     def __init__(self, path: str, topology: Topology, target: str | None) -> None:
-        self._files = Library(path, topology, target).files
-        self.collective = Collective(self._files[0].collective)
-        reports = [
-            verify_file(file.name, topology, target=file.target, static=True)
-            for file in self._files
-        ]
-        self.ceiling = max(report.algbw or inf for report in reports)
-        self.in_place = not all(OUT_OF_PLACE in (report.serves or "") for report in reports)
+        self._files = FileSet(path, topology, target).files
+        self.collective = self._files[0].collective
+        self.ceiling = max(_links_allow(file, topology) for file in self._files)
+        self.in_place = not all(file.program.header.out_of_place for file in self._files)
         """Which of a log's columns the files ran in; in the others NCCL would have."""
 
     def serves(self, size: int) -> bool:
@@ -73,3 +72,12 @@ class FileSubject:
             return Path(file.name).name, moved(file).run(size)
 
         return predict
+
+
+def _links_allow(file: FileSimulator, topology: Topology) -> float:
+    """In GB/s of algbw, at nominal bandwidths."""
+    routing = Routing(target_of(RUNTIMES[file.target]).usable(topology))
+    try:
+        return routing.algbw(routing.loads(traffic_of(file.program)))
+    except InfeasibleError as error:
+        raise InfeasibleError(f"{file.name}: {error}") from None

@@ -1,21 +1,20 @@
-"""A file, or a directory of files from which the runtime chooses by size."""
+"""Simulates a file, or a directory of files from which the runtime chooses by size."""
 
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from forestcoll_cli.ir.collectives import Collective
 from forestcoll_cli.simulate.files import FileSimulator
 from forestcoll_cli.simulate.prediction import Prediction
 from forestcoll_cli.support.errors import InputError
 from forestcoll_cli.support.units import format_size
+from forestcoll_cli.targets.loading import runtime_files
 from forestcoll_cli.topology.model import Topology
-from forestcoll_cli.verify.runtime_file import runtime_files
 
 _log = logging.getLogger(__name__)
 
 
-class Library:
+class FileSet:
     def __init__(self, path: str, topology: Topology, target: str | None = None) -> None:
         self._path, paths = path, runtime_files(path)
         self.files = [FileSimulator(each, topology, target) for each in paths]
@@ -24,7 +23,7 @@ class Library:
 
     def predict(self, sizes: Sequence[int]) -> Iterator[tuple[FileSimulator, Prediction]]:
         """As in nccl-tests, a range's sizes are rounded down; those not served are left out."""
-        if (first := self.files[0]).collective == Collective.BARRIER:
+        if not (first := self.files[0]).collective.moves_data:
             yield first, replace(first.run(first.sizes.min), size=0)
             return
         if not sizes:
