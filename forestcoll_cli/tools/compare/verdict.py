@@ -43,7 +43,7 @@ class Verdict(NamedTuple):
 
     @property
     def wins(self) -> list[int]:
-        return [size for size, speedup in self.ratios.items() if speedup.outcome == "win"]
+        return [size for size, speedup in self.speedups.items() if speedup.outcome == "win"]
 
 
 def margin(size: int) -> float:
