@@ -1,7 +1,7 @@
 """A runtime file as its runtime would run it: thread blocks of operations, as columns.
 
 A Program counts in chunks, so it holds for every message size. Its operands are resolved: they name
-ranks and buffers, not positions in a file's tables. Lowering makes one, a writer spells one, and a
+ranks and buffers, not positions in a file's tables. Lowering makes one, a writer writes one, and a
 reader gives the same one back.
 """
 
@@ -12,7 +12,8 @@ from functools import cached_property
 
 import numpy as np
 
-from forestcoll_cli.support.columns import Column, Table, offsets
+from forestcoll_cli.ir.collectives import Collective
+from forestcoll_cli.support.columns import Column, Mask, Table, offsets
 
 
 class Opcode(IntEnum):
@@ -61,6 +62,22 @@ class Opcode(IntEnum):
     RRS = auto()
     RRC = auto()
     RRCS = auto()
+
+    @property
+    def step_type(self) -> str:
+        """Its name in XML."""
+        return "cpy" if self is Opcode.COPY else self.name.lower()
+
+
+def opcodes(*codes: Opcode) -> Mask:
+    """A table, indexed by opcode, of whether it is one of these."""
+    return np.array([code in codes for code in Opcode])
+
+
+PAIRWISE = opcodes(Opcode.PUT, Opcode.PWS, Opcode.PWSF, Opcode.GET, Opcode.PPKT)
+POSTS = opcodes(Opcode.SIGNAL, Opcode.RLXSIGNAL, Opcode.SEM_RELEASE, Opcode.PWS, Opcode.PWSF)
+TAKES = opcodes(Opcode.WAIT, Opcode.RLXWAIT, Opcode.SEM_ACQUIRE)
+"""These two add one to the count of a channel or a semaphore, and wait to take one from it."""
 
 
 class Via(IntEnum):
@@ -144,6 +161,16 @@ class Operands(Table):
     chunks: Column
 
 
+@dataclass(frozen=True, eq=False)
+class Pipelines(Table):
+    op: Column
+    unit: Column
+    """The bytes that one pass moves."""
+    chunks: Column
+    body: Column
+    """How many operations it repeats."""
+
+
 Sends = tuple[tuple[int, int, int], ...]
 """Each is a sender, a receiver and a number of chunks."""
 
@@ -152,7 +179,7 @@ Sends = tuple[tuple[int, int, int], ...]
 class Shape:
     """A collective and the lengths of its buffers, in chunks."""
 
-    collective: str
+    collective: Collective
     gpus: int
     input_chunks: int
     output_chunks: int
@@ -173,12 +200,18 @@ class Shape:
         return max(self.input_chunks, self.output_chunks)
 
     @property
+    def is_full(self) -> Mask:
+        """For each Buffer, whether it is as long as the full buffer."""
+        is_full: Mask = np.array([self.input_chunks, self.output_chunks, 0, 0]) == self.chunks
+        return is_full
+
+    @property
     def is_regular(self) -> bool:
         return not (self.shards or self.sends)
 
     @property
     def name(self) -> str:
-        """As a file spells it."""
+        """As a file names it."""
         return self.collective + "v" * (not self.is_regular)
 
     @property
@@ -207,6 +240,13 @@ class Header:
     """`reuse_resources`: scratch is cut into fixed slots, in which pipeline passes wrap around."""
     double_scratch: bool = False
     """Whether launches alternate between two copies of scratch."""
+
+    @property
+    def placements(self) -> dict[str, bool]:
+        """The name of each that it claims, and whether that is in place."""
+        return dict(
+            [("in place", True)] * self.in_place + [("out of place", False)] * self.out_of_place
+        )
 
 
 @dataclass(frozen=True)
@@ -257,10 +297,39 @@ class Program:
     def first_operand(self) -> Column:
         return offsets(self.ops.operands)
 
+    @cached_property
+    def rank_of_block(self) -> Column:
+        return np.repeat(np.arange(self.period), self.gpus.blocks)
+
+    def blocks_of(self, ops: Column) -> Column:
+        """The row of `blocks` that holds each of these rows of `ops`. So with `ops_of`."""
+        return np.searchsorted(self.first_op, ops, "right") - 1
+
+    def ops_of(self, operands: Column) -> Column:
+        return np.searchsorted(self.first_operand, operands, "right") - 1
+
+    def ranks_of(self, operands: Column) -> Column:
+        """The rank whose operation has each of these rows of `operands`."""
+        return self.rank_of_block[self.blocks_of(self.ops_of(operands))]
+
+    def pipelines(self) -> Pipelines:
+        op = np.flatnonzero(self.ops.code == Opcode.PIPELINE.value)
+        first = self.first_operand[op]
+        unit, chunks, body = (self.operands.index[first + n].astype(np.int64) for n in range(3))
+        return Pipelines(op, 16 * unit, chunks, body)
+
+    def scratch_slot(self, shared_bytes: int) -> int:
+        """The bytes of shared scratch that each chunk of scratch gets. Zero if it uses none."""
+        header, chunks = self.header, int(self.gpus.scratch_chunks.max())
+        if not header.shares_scratch or not chunks:
+            return 0
+        total = shared_bytes // (1 + header.double_scratch)
+        return -(-total // (chunks * header.alignment)) * header.alignment
+
     def place(self, op: int, turns: int = 0) -> str:
         """How messages point at a row of `ops`, so many periods on."""
-        block = int(np.searchsorted(self.first_op, op, "right")) - 1
-        rank = int(np.searchsorted(self.first_block, block, "right")) - 1
+        block = int(self.blocks_of(np.array(op)))
+        rank = int(self.rank_of_block[block])
         if self.labels is None:
             first = int(self.first_op[block])
             rows = first + np.flatnonzero(self.ops.code[first:op] == Opcode.PIPELINE)
@@ -268,8 +337,8 @@ class Program:
             step = step_name(op - first, zip(rows - first, bodies, strict=True))
         else:
             step = str(self.labels[op])
-        name = Opcode(self.ops.code[op]).name.lower()
-        name = "cpy" if name == "copy" and self.header.alignment == 1 else name
+        code = Opcode(self.ops.code[op])
+        name = code.name.lower() if self.labels is None else code.step_type
         return place_name(rank + turns * self.period, block - self.first_block[rank], step, name)
 
     def operands_of(self, rank: int) -> Operands:
@@ -277,6 +346,14 @@ class Program:
         turns, listed = divmod(rank, self.period)
         first, end = self.first_operand[self.first_op[self.first_block[[listed, listed + 1]]]]
         return self._translated(self.operands[first:end], turns)
+
+    def first_ranks(self, period: int) -> "Program":
+        """The program in which only so many ranks are listed, and stand for all."""
+        blocks = self.first_block[period]
+        ops = self.first_op[blocks]
+        tables = self.gpus[:period], self.blocks[:blocks], self.ops[:ops]
+        credits = tuple(credit for credit in self.credits if credit[0] < period)
+        return Program(self.header, *tables, self.operands[: self.first_operand[ops]], credits)
 
     def expanded(self) -> "Program":
         """The same program with every rank listed."""
@@ -296,8 +373,7 @@ class Program:
         if not turns:
             return operands
         shape = self.shape
-        is_full = np.array([shape.input_chunks, shape.output_chunks, 0, 0]) == shape.chunks
-        moves = (operands.role <= Role.TARGET) & is_full[operands.buffer]
+        moves = (operands.role <= Role.TARGET) & shape.is_full[operands.buffer]
         index = (operands.index + turns * self.chunk_shift) % shape.chunks
         return replace(
             operands,
@@ -318,6 +394,12 @@ class Sizes:
     def within(least: int, most: int | None, multiple: int) -> "Sizes":
         first = max(1, -(-least // multiple)) * multiple
         return Sizes(first, None if most is None else most - most % multiple, multiple)
+
+    @property
+    def largest(self) -> int:
+        """Of a plan, which always has one: where its offsets would overflow."""
+        assert self.max is not None
+        return self.max
 
     def __contains__(self, size: int) -> bool:
         below_max = self.max is None or size <= self.max

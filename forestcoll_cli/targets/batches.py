@@ -1,91 +1,46 @@
-"""A Program in pieces small enough for the cache, and the way operands are put together."""
+"""A Program in batches of whole GPUs, which stay in the cache and need little memory."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 
-from forestcoll_cli.ir.program import Operands, Ops, Program, Role
-from forestcoll_cli.support.columns import Column, Mask
-from forestcoll_cli.targets.findings import Faults, Findings
+from forestcoll_cli.ir.program import Program, Role
+from forestcoll_cli.support.columns import Column, offsets, run_starts, spread
+from forestcoll_cli.targets.faults import Faults
+from forestcoll_cli.targets.findings import Findings
 
-_BATCH_OPS = 1 << 16
-_FAR = 1 << 29
-"""Beyond any buffer, yet safe to add to and double in 32 bits."""
+_BATCH_OPS = 1 << 15
 
 
-@dataclass(frozen=True)
 class Batch:
-    """The operations of some whole GPUs. Rows count from the batch's start."""
+    """The tables of some consecutive listed ranks. Rows count from the batch's start."""
 
-    program: Program
-    start: int
-    ops: Ops
-    block: Column
-    """For each operation, its row in the Program's blocks."""
-    rank: Column
-    first: Column
-    """Where each operation's operands start."""
-    operands: Operands
-    op: Column
-    """For each operand."""
+    def __init__(self, program: Program, first: int, end: int) -> None:
+        blocks = program.first_block[[first, end]]
+        ops = program.first_op[blocks]
+        self.program, self.ranks, self._start = program, np.arange(first, end), int(ops[0])
+        self.gpus, self.blocks = program.gpus[first:end], program.blocks[slice(*blocks)]
+        self.ops = program.ops[slice(*ops)]
+        self.operands = program.operands[slice(*program.first_operand[ops])]
+        self.rank_of_block = program.rank_of_block[slice(*blocks)]
+        self.block_ids = spread(self.gpus.blocks)[1]
+        self.block_of_op = np.repeat(np.arange(len(self.blocks)), self.blocks.ops)
+        self.rank_of_op = self.rank_of_block[self.block_of_op]
+        self.op_of_operand = np.repeat(np.arange(len(self.ops)), self.ops.operands)
+        self.first_operand = offsets(self.ops.operands)[:-1]
 
     def count(self, role: Role) -> Column:
-        return np.bincount(self.op[self.operands.role == role.value], minlength=len(self.ops))
+        """How many operands of a role each operation has."""
+        ops = self.op_of_operand[self.operands.role == role.value]
+        return np.bincount(ops, minlength=len(self.ops))
 
     def faults(self, findings: Findings) -> Faults:
-        return Faults(findings, np.zeros(len(self.ops), bool), self.place)
-
-    def place(self, op: int) -> str:
-        return self.program.place(self.start + op)
+        """For checks of its operations."""
+        return Faults(findings, len(self.ops), lambda op: self.program.place(self._start + op))
 
 
 def batches(program: Program) -> Iterator[Batch]:
-    starts = program.first_op[program.first_block]
-    cuts = np.flatnonzero(np.diff(starts[:-1] // _BATCH_OPS, prepend=-1))
-    for first, end in pairwise([*cuts, program.period]):
-        ops, blocks = slice(starts[first], starts[end]), program.first_block[[first, end]]
-        bounds = program.first_operand[ops.start : ops.stop + 1]
-        yield Batch(
-            program,
-            int(ops.start),
-            program.ops[ops],
-            np.repeat(np.arange(*blocks), program.blocks.ops[slice(*blocks)]),
-            np.repeat(np.arange(first, end), np.diff(starts[first : end + 1])),
-            bounds[:-1] - bounds[0],
-            program.operands[bounds[0] : bounds[-1]],
-            np.repeat(np.arange(len(bounds) - 1), program.ops.operands[ops]),
-        )
-
-
-class Listed(NamedTuple):
-    """Operands of one role, as a reader finds them."""
-
-    op: Column
-    role: Role
-    rank: Column
-    buffer: Column | int = 0
-    position: Column | int = 0
-    chunks: Column | int = 0
-
-
-def gather_operands(parts: Sequence[Listed], dropped: Mask) -> tuple[Column, Operands]:
-    """How many each operation has, and all of them in order. `parts` go in the order of roles."""
-    op = np.concatenate([part.op for part in parts])
-    order = np.argsort(op, kind="stable")
-    if dropped.any():
-        order = order[~dropped[op[order]]]
-    columns: list[Column] = []
-    for field, kind in enumerate((np.uint8, np.int16, np.uint8, np.int32, np.int32), 1):
-        column, start = np.empty(len(op), kind), 0
-        for part in parts:
-            values = part[field]
-            if kind is np.int32 and isinstance(values, np.ndarray):
-                values = values.clip(-_FAR, _FAR)
-            column[start : start + len(part.op)] = values
-            start += len(part.op)
-        columns.append(column.take(order))
-    counts = np.bincount(op, minlength=len(dropped)) * ~dropped
-    return counts.astype(np.int32), Operands(*columns)
+    ops_before = program.first_op[program.first_block[:-1]]
+    firsts = np.flatnonzero(run_starts(ops_before // _BATCH_OPS)).tolist()
+    return (Batch(program, first, end) for first, end in pairwise([*firsts, program.period]))

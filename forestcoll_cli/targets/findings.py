@@ -1,15 +1,12 @@
 """Faults in a well-formed runtime file."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from forestcoll_cli.support.columns import Column, Mask
 
 MOST_OF_A_KIND = 5
+STALE_TOPOLOGY = "it was compiled for another topology: the fingerprints differ"
 
 
 class Kind(StrEnum):
@@ -77,51 +74,3 @@ class Findings:
 
     def __len__(self) -> int:
         return len(self._kept)
-
-
-class MalformedError(Exception):
-    """A key is missing or has the wrong type. The catcher adds the file's name."""
-
-
-@dataclass
-class Faults:
-    """Checks all the rows of a table at once. Only a row's first fault is reported."""
-
-    findings: Findings
-    bad: "Mask"
-    place: Callable[[int], str]
-
-    def add(
-        self, wrong: "Mask", kind: Kind, message: str, *values: object, of: "Column | None" = None
-    ) -> None:
-        """Each of `values` fills a `{}`: a column, a function of the row, or a constant.
-
-        If `wrong` is over another table, `of` gives the row that owns each of its rows.
-        """
-        rows = wrong.nonzero()[0]
-        if not len(rows):
-            return
-        owners = rows if of is None else of[rows]
-        for _ in range(MOST_OF_A_KIND):
-            if (fresh := ~self.bad[owners]).any():
-                row, owner = int(rows[fresh.argmax()]), int(owners[fresh.argmax()])
-                text = message.format(*(_at(value, row) for value in values))
-                self.findings.add(kind, f"{self.place(owner)}: {text}")
-                self.bad[owner] = True
-        self.bad[owners] = True
-
-    def limit(self, counts: "Column", most: int, what: object, of: "Column | None" = None) -> None:
-        message = "it has {} {}; the runtime holds {}"
-        self.add(counts > most, Kind.LIMIT, message, counts, what, most, of=of)
-
-    def require(self, missing: "Mask", key: str, of: "Column | None" = None) -> None:
-        rows = missing.nonzero()[0]
-        owners = rows if of is None else of[rows]
-        if len(owners := owners[~self.bad[owners]]):
-            raise MalformedError(f"{self.place(int(owners[0]))}: '{key}' is missing")
-
-
-def _at(value: object, row: int) -> object:
-    if callable(value):
-        return value(row)
-    return value[row] if getattr(value, "ndim", 0) else value  # type: ignore[index]

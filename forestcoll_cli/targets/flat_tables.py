@@ -8,12 +8,15 @@ from typing import NamedTuple, SupportsInt
 
 import numpy as np
 
-from forestcoll_cli.support.columns import Column
+from forestcoll_cli.ir.program import Operands, Role
+from forestcoll_cli.support.columns import Column, Mask
 from forestcoll_cli.support.native import load_native
 
 ABSENT = -(1 << 63)
 LARGEST = 10**18
 """Numbers are clipped to this, so that sums of a few do not overflow."""
+_FAR = 1 << 29
+"""Beyond any buffer, yet safe to add to and double in 32 bits."""
 
 Rows = dict[str, Column]
 """A column for each field, and `owner`, the row of the enclosing table."""
@@ -21,8 +24,8 @@ Rows = dict[str, Column]
 
 class Type(IntEnum):
     INTEGER = 0
-    WORD = 1
-    """A string, kept as its position among the words."""
+    STRING = 1
+    """A string, kept as its position among the strings."""
     OBJECT = 2
     LIST = 3
     """These two are kept as their number of rows in another table."""
@@ -39,26 +42,26 @@ class Field(NamedTuple):
 @dataclass(frozen=True)
 class Flattened:
     tables: dict[str, Rows]
-    words: Sequence[str]
+    strings: Sequence[str]
 
     def __getitem__(self, table: str) -> Rows:
         return self.tables[table]
 
-    def quote(self, word: SupportsInt) -> str:
-        return self.words[int(word)][:20]
+    def quote(self, string: SupportsInt) -> str:
+        return self.strings[int(string)][:20]
 
 
 @dataclass(frozen=True)
 class Schema:
     tables: Mapping[str, tuple[Field, ...]]
     """The outermost first."""
-    words: tuple[str, ...]
+    strings: tuple[str, ...]
 
     def scan(self, scanner: str, text: bytes, *arguments: object) -> Flattened | None:
         """None if there is no native scanner, or the text is at all unusual."""
         native = load_native("targets")
-        arrays = native and getattr(native, scanner)(text, self._layout, self.words, *arguments)
-        return self._named(arrays, self.words) if arrays else None
+        arrays = native and getattr(native, scanner)(text, self._layout, self.strings, *arguments)
+        return self._named(arrays, self.strings) if arrays else None
 
     @cached_property
     def _layout(self) -> list[list[tuple[str, int, int, bool]]]:
@@ -68,12 +71,12 @@ class Schema:
             for fields in self.tables.values()
         ]
 
-    def _named(self, arrays: Sequence[Column], words: Sequence[str]) -> Flattened:
+    def _named(self, arrays: Sequence[Column], strings: Sequence[str]) -> Flattened:
         tables = {
             name: dict(zip(("owner", *(field.key for field in fields)), array, strict=True))
             for (name, fields), array in zip(self.tables.items(), arrays, strict=True)
         }
-        return Flattened(tables, words)
+        return Flattened(tables, strings)
 
 
 class Builder:
@@ -82,18 +85,49 @@ class Builder:
     def __init__(self, schema: Schema) -> None:
         self.rows: dict[str, list[list[int]]] = {table: [] for table in schema.tables}
         self._schema = schema
-        self._words = {word: number for number, word in enumerate(schema.words)}
+        self._strings = {string: number for number, string in enumerate(schema.strings)}
 
-    def word(self, text: str) -> int:
-        return self._words.setdefault(text, len(self._words))
+    def intern(self, text: str) -> int:
+        return self._strings.setdefault(text, len(self._strings))
 
     def finish(self) -> Flattened:
         arrays = [
             np.array(self.rows[table], np.int64).reshape(-1, len(fields) + 1).T.copy()
             for table, fields in self._schema.tables.items()
         ]
-        return self._schema._named(arrays, tuple(self._words))
+        return self._schema._named(arrays, tuple(self._strings))
 
 
 def clipped(number: int) -> int:
     return number if -LARGEST < number < LARGEST else LARGEST if number > 0 else -LARGEST
+
+
+class Listed(NamedTuple):
+    """Operands of one role, as a reader finds them."""
+
+    op: Column
+    role: Role
+    rank: Column
+    buffer: Column | int = 0
+    position: Column | int = 0
+    chunks: Column | int = 0
+
+
+def gather_operands(parts: Sequence[Listed], dropped: Mask) -> tuple[Column, Operands]:
+    """How many each operation has, and all of them in order. `parts` go in the order of roles."""
+    op = np.concatenate([part.op for part in parts])
+    order = np.argsort(op, kind="stable")
+    if dropped.any():
+        order = order[~dropped[op[order]]]
+    columns: list[Column] = []
+    for field, kind in enumerate((np.uint8, np.int16, np.uint8, np.int32, np.int32), 1):
+        column, start = np.empty(len(op), kind), 0
+        for part in parts:
+            values = part[field]
+            if kind is np.int32 and isinstance(values, np.ndarray):
+                values = values.clip(-_FAR, _FAR)
+            column[start : start + len(part.op)] = values
+            start += len(part.op)
+        columns.append(column.take(order))
+    counts = np.bincount(op, minlength=len(dropped)) * ~dropped
+    return counts.astype(np.int32), Operands(*columns)

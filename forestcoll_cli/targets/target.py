@@ -1,132 +1,13 @@
-"""The one interface to a runtime. Nothing outside this package asks which it has."""
+"""Finds the Target of a runtime."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
-
-from forestcoll_cli.ir.collectives import Collective
-from forestcoll_cli.targets.findings import Finding
-from forestcoll_cli.targets.runtimes import GIB, Runtime, XmlRuntime
-
-if TYPE_CHECKING:
-    from forestcoll_cli.ir.job import Job
-    from forestcoll_cli.ir.program import Program
-    from forestcoll_cli.topology.model import Topology
-
-MORE_THAN_ANY_GPU = 288 * GIB
-
-
-class Call(NamedTuple):
-    """One use of a file, to test it with. `name` is the file's own."""
-
-    name: str
-    collective: Collective
-    is_regular: bool
-    in_place: bool
-    root: int | None
-    size: int
-
-
-class Invocation(NamedTuple):
-    """What each rank runs, and the sign that it used the file."""
-
-    environment: dict[str, str]
-    command: str
-    evidence: str
-
-
-class Target(ABC):
-    """Programs may be symmetric, and sizes are bytes of the full buffer."""
-
-    runtime: Runtime
-    version: str
-    """What to install."""
-    suffix: str
-    chunk_multiple: int
-    """The bytes of a chunk are a multiple of this."""
-    has_rank_files: bool
-    overlaps_calls: bool
-    """Whether a process can run the files of two communicators at once."""
-    nic_variable: str | None
-    """The environment variable that gives each rank its NIC."""
-    alternatives: str
-    """The targets to suggest for a cluster that this one cannot connect."""
-
-    @abstractmethod
-    def spell(self, program: "Program") -> Iterable[bytes]: ...
-
-    @abstractmethod
-    def spell_rank(self, program: "Program", rank: int) -> Iterable[bytes]:
-        """The file that one rank loads."""
-
-    @abstractmethod
-    def usable(self, topology: "Topology") -> "Topology":
-        """The topology, with the same nodes, less the links that the runtime would not drive.
-
-        Raises InfeasibleError for a cluster that the runtime cannot express at all.
-        """
-
-    @abstractmethod
-    def describe_limit(self, topology: "Topology") -> str:
-        """Why `usable` leaves links out, as a clause."""
-
-    @abstractmethod
-    def describe_nics(self, topology: "Topology") -> str:
-        """Which NIC each rank uses, as a clause."""
-
-    @abstractmethod
-    def protocols(self, job: "Job", topology: "Topology") -> list[str]:
-        """Those that are safe, the one for large messages first."""
-
-    @abstractmethod
-    def obstacle(self, job: "Job", topology: "Topology", protocol: str) -> str | None:
-        """Why no file can do the job, and what to do instead. The protocol may be `auto`."""
-
-    @abstractmethod
-    def largest_size(self, program: "Program") -> tuple[int, str]:
-        """The most that the header may claim, and what goes wrong above that, as a clause."""
-
-    @abstractmethod
-    def describe_scratch(self, program: "Program") -> str: ...
-
-    @abstractmethod
-    def faults(self, program: "Program", box_of: Sequence[int] | None) -> Iterator[Finding]:
-        """What the runtime would run out of, or get wrong. `box_of` gives each rank's box."""
-
-    @abstractmethod
-    def resource_conditions(self, program: "Program") -> Iterator[str]:
-        """What keeps the runtime within its resources, and safe between launches, as clauses."""
-
-    @abstractmethod
-    def call_conditions(self, program: "Program") -> Iterator[str]:
-        """What a call must be like for the file to serve it, as clauses."""
-
-    @abstractmethod
-    def cautions(self, program: "Program", topology: "Topology") -> Iterator[str]:
-        """What the file assumes of the runtime and the hardware, as sentences."""
-
-    @abstractmethod
-    def invocation(self, call: Call, paths: Sequence[str], per_rank: bool) -> Invocation:
-        """The first path is the file to test, or its directory of rank files."""
-
-    def exceeded(self, program: "Program", topology: "Topology") -> str | None:
-        """The first of its faults on this cluster."""
-        return next((fault.message for fault in self.faults(program, topology.box_numbers)), None)
-
-    def review(
-        self, program: "Program", box_of: Sequence[int] | None = None
-    ) -> tuple[list[Finding], list[str]]:
-        """The faults and the conditions on resources, as a verifier reports them."""
-        notes = [f"Condition: {clause}." for clause in self.resource_conditions(program)]
-        return list(self.faults(program, box_of)), notes
+from forestcoll_cli.targets.interface import Call as Call
+from forestcoll_cli.targets.interface import Target as Target
+from forestcoll_cli.targets.runtimes import Runtime, XmlRuntime
 
 
 def target_of(runtime: Runtime) -> Target:
-    # Imported on use, since both need numpy and this module.
-    if isinstance(runtime, XmlRuntime):
-        from forestcoll_cli.targets.msccl.target import XmlTarget
-
-        return XmlTarget(runtime)
+    # Imported on use, to keep numpy out of start-up.
+    from forestcoll_cli.targets.msccl.target import XmlTarget
     from forestcoll_cli.targets.mscclpp.target import PlanTarget
 
-    return PlanTarget(runtime)
+    return XmlTarget(runtime) if isinstance(runtime, XmlRuntime) else PlanTarget(runtime)

@@ -1,6 +1,5 @@
-"""Verifies a file of any kind, and weighs it against a topology."""
+"""Verifies a file of any kind, and gives its link loads on a topology."""
 
-import mmap
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,24 +9,20 @@ from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
-from forestcoll_cli.ir.collectives import Collective
-from forestcoll_cli.ir.forest.write import FORMAT
 from forestcoll_cli.ir.job import Job, make_job
 from forestcoll_cli.solve.bound import Bound
 from forestcoll_cli.solve.solvers import solver_for
 from forestcoll_cli.support.errors import InfeasibleError, InputError, did_you_mean
-from forestcoll_cli.targets.findings import Finding, Kind
+from forestcoll_cli.targets.findings import STALE_TOPOLOGY, Finding, Kind
 from forestcoll_cli.targets.runtimes import RUNTIMES
+from forestcoll_cli.targets.sniffing import is_forest as is_forest
 from forestcoll_cli.targets.target import target_of
 from forestcoll_cli.topology.fingerprint import fingerprint
 from forestcoll_cli.topology.model import Topology
 from forestcoll_cli.topology.routing import Loads, Routing
 from forestcoll_cli.verify.forests.file import Proof, proofs, verify_forest_file
-from forestcoll_cli.verify.runtime_file import verify_runtime_file
+from forestcoll_cli.verify.runtime_file import Verdict, verify_runtime_file
 from forestcoll_cli.verify.stamp import read_stamp
-from forestcoll_cli.verify.verdict import Verdict
-
-_SNIFFED_BYTES = 1 << 20
 
 
 class LinkLoad(NamedTuple):
@@ -84,11 +79,11 @@ def verify_file(
     root: int | None = None,
     static: bool = False,
 ) -> Report:
-    """Judge a forest, MSCCL XML or MSCCL++ JSON file. Raises InputError if it is none of these.
+    """Verify a forest, MSCCL XML or MSCCL++ JSON file. Raises InputError if it is none of these.
 
     Without `target`, a file passes if any runtime would run it correctly. `size` narrows the proof
     to one message size, and `root` is by default the one that the file names, or else 0. `static`
-    leaves out the execution. A directory with a plan's file for each rank is judged as one plan.
+    leaves out the execution. A directory with a plan's file for each rank is checked as one plan.
     """
     if target not in (None, "forest", *RUNTIMES):
         raise InputError(f"unknown target '{target}'{did_you_mean(target or '', RUNTIMES)}")
@@ -100,6 +95,14 @@ def verify_file(
     return replace(
         report, compiler_version=version, topology_fingerprint=recorded, topology_matches=matches
     )
+
+
+def require_same_topology(report: Report) -> Report:
+    """With one more fault, unless the file was compiled for the topology that was given."""
+    if report.topology_matches:
+        return report
+    fault = STALE_TOPOLOGY if report.topology_fingerprint else "it does not record its topology"
+    return replace(report, findings=(*report.findings, Finding(Kind.STALE, fault)))
 
 
 def _report(
@@ -126,21 +129,6 @@ def _report(
     return _report_runtime_file(verdict, topology, root)
 
 
-def is_forest(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    try:
-        with (
-            path.open("rb") as stream,
-            mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data,
-        ):
-            marks = (f'"{FORMAT}"'.encode(), f'"{FORMAT}"'.encode("utf-16-le")[:-1])
-            is_other = data[:1] == b"<" or data.find(b'"threadblocks"', 0, _SNIFFED_BYTES) >= 0
-            return not is_other and any(data.find(mark) >= 0 for mark in marks)
-    except (OSError, ValueError):
-        return False  # The other reader will say what is wrong.
-
-
 def _report_forest(path: str | os.PathLike[str], topology: Topology | None) -> Report:
     forest, findings, topology, of_group = verify_forest_file(path, topology)
     report = Report("forest", forest.collective.value, forest.gpu_count, findings)
@@ -149,16 +137,16 @@ def _report_forest(path: str | os.PathLike[str], topology: Topology | None) -> R
     report = replace(report, bound=_bound(topology, forest.job))
     if not (loads := forest.link_loads()):
         return report
-    weighed = _weighed(report, topology, loads)
+    loaded = _with_loads(report, topology, loads)
     if of_group:
         note = "it is one group's part; these figures are for the group with the links to itself"
-        return replace(weighed, notes=(note,))
+        return replace(loaded, notes=(note,))
     algbw = min(topology.bandwidths[link] / load for link, load in loads.items())
-    optimal, note = _judge(algbw, list(proofs(forest, topology)))
-    return replace(weighed, notes=(note,), optimal=optimal)
+    optimal, note = _optimality(algbw, list(proofs(forest, topology)))
+    return replace(loaded, notes=(note,), optimal=optimal)
 
 
-def _judge(algbw: Fraction, proofs: Sequence[Proof]) -> tuple[bool, str]:
+def _optimality(algbw: Fraction, proofs: Sequence[Proof]) -> tuple[bool, str]:
     if not proofs:
         return False, "the file names no bottleneck, so it carries no certificate"
     for name, limit, scope in proofs:
@@ -170,6 +158,7 @@ def _judge(algbw: Fraction, proofs: Sequence[Proof]) -> tuple[bool, str]:
 
 
 def _report_runtime_file(verdict: Verdict, topology: Topology | None, root: int | None) -> Report:
+    header, sizes = verdict.header, verdict.sizes
     report = Report(
         verdict.format,
         verdict.collective,
@@ -178,27 +167,27 @@ def _report_runtime_file(verdict: Verdict, topology: Topology | None, root: int 
         verdict.notes,
         verdict.accepted,
         verdict.refused,
-        f"{' or '.join(verdict.placements)}, {verdict.sizes}" if verdict.sizes else None,
+        f"{' or '.join(header.placements)}, {sizes}" if header and sizes else None,
         verdict.checked_sizes,
         complete=verdict.complete,
     )
     if not topology or not report.ok or not verdict.program:
         return report
-    weighed: list[tuple[Topology, Loads]] = []
+    loaded: list[tuple[Topology, Loads]] = []
     unroutable = {}
     for name in sorted(report.accepted, key=verdict.runtime.__ne__):
         try:
             usable = target_of(RUNTIMES[name]).usable(topology)
-            if not weighed or usable != weighed[0][0]:
-                weighed.append((usable, Routing(usable).loads(verdict.traffic)))
+            if not loaded or usable != loaded[0][0]:
+                loaded.append((usable, Routing(usable).loads(verdict.traffic)))
         except InfeasibleError as error:
             unroutable[name] = (Finding(Kind.ROUTE, str(error)),)
     accepted = tuple(name for name in report.accepted if name not in unroutable)
     report = replace(report, accepted=accepted, refused={**report.refused, **unroutable})
     if not accepted:
         return replace(report, findings=unroutable[verdict.runtime])
-    if report.collective in tuple(Collective) and report.gpus == topology.gpu_count:
-        shape = verdict.shape
+    if report.gpus == topology.gpu_count:
+        shape = verdict.program.shape
         root = shape.root if root is None else root
         job = make_job(
             shape.gpus, shape.collective, root, shape.shards or None, None, shape.sends or None
@@ -206,7 +195,7 @@ def _report_runtime_file(verdict: Verdict, topology: Topology | None, root: int 
         # The file gives proportions, not bytes.
         bound = _bound(topology, job)
         report = replace(report, bound=bound and replace(bound, size=None))
-    return _weighed(report, *weighed[0])
+    return _with_loads(report, *loaded[0])
 
 
 def _bound(topology: Topology, job: Job) -> Bound | None:
@@ -216,7 +205,7 @@ def _bound(topology: Topology, job: Job) -> Bound | None:
         return None  # A file is no less sound for its bound being too hard to find.
 
 
-def _weighed(
+def _with_loads(
     report: Report, topology: Topology, loads: Mapping[tuple[int, int], float | Fraction]
 ) -> Report:
     times = {link: float(load / topology.bandwidths[link]) for link, load in loads.items() if load}

@@ -1,22 +1,61 @@
 """Verifies MSCCL XML or an MSCCL++ plan, whichever tool wrote it: in files, or still in memory."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
-from forestcoll_cli.ir.program import Opcode, Program, Shape
+from forestcoll_cli.ir.program import Header, Program, Sizes
 from forestcoll_cli.support.errors import InputError
-from forestcoll_cli.targets.findings import Finding, Findings
-from forestcoll_cli.targets.loading import load, load_rank, runtimes_of
-from forestcoll_cli.targets.mscclpp.ranks import differences, rank_files
-from forestcoll_cli.targets.mscclpp.rules import Plan, unwritten_plan
-from forestcoll_cli.targets.runtimes import PlanRuntime, Runtime, XmlRuntime
-from forestcoll_cli.verify.proof.prover import Proof, TooLargeError, check_counts, prove
-from forestcoll_cli.verify.static.plan import judge_plan
-from forestcoll_cli.verify.static.xml import judge_unwritten_xml, judge_xml
-from forestcoll_cli.verify.verdict import IN_PLACE, Request, Support, Verdict
+from forestcoll_cli.targets.findings import Finding
+from forestcoll_cli.targets.loading import check_rank_file as check_rank_file
+from forestcoll_cli.targets.loading import load, load_unwritten, review_file
+from forestcoll_cli.targets.loading import runtime_files as runtime_files
+from forestcoll_cli.targets.review import Request, Review, best
+from forestcoll_cli.targets.runtimes import Runtime
+from forestcoll_cli.targets.target import target_of
+from forestcoll_cli.targets.traffic import traffic_of
+from forestcoll_cli.topology.traffic import Traffic
+from forestcoll_cli.verify.proof.execution import Semantics
+from forestcoll_cli.verify.proof.prover import Proof, TooLargeError, prove
 
-_UNKNOWN_SHAPE = Shape("unknown", 0, 0, 0)
+
+@dataclass(frozen=True)
+class Verdict:
+    """The header, sizes and notes are as `runtime` takes the file. Review explains them."""
+
+    format: str
+    runtime: str
+    """The first runtime that accepts the file, or else the one that comes nearest."""
+    findings: tuple[Finding, ...]
+    """Why `runtime` does not accept it."""
+    accepted: tuple[str, ...]
+    refused: Mapping[str, tuple[Finding, ...]]
+    notes: tuple[str, ...]
+    header: Header | None = field(repr=False, compare=False)
+    sizes: Sizes | None
+    checked_sizes: tuple[int, ...]
+    """Those at which it was executed."""
+    complete: bool
+    """Whether they stand for all that it serves."""
+    program: Program | None = field(repr=False, compare=False)
+
+    @property
+    def ok(self) -> bool:
+        return bool(self.accepted)
+
+    @property
+    def collective(self) -> str:
+        return self.header.shape.collective.value if self.header else "unknown"
+
+    @property
+    def gpus(self) -> int:
+        return self.header.shape.gpus if self.header else 0
+
+    @cached_property
+    def traffic(self) -> Traffic:
+        return traffic_of(self.program) if self.program else Traffic()
 
 
 def verify_runtime_file(
@@ -30,25 +69,13 @@ def verify_runtime_file(
     root: int | None = None,
     execute: bool = True,
 ) -> Verdict:
-    """Judges a file, or a directory of rank files, for one runtime or for all of its format.
+    """Checks a file, or a directory of rank files, for one runtime or for all of its format.
 
-    `name` stands for the path in messages. `size`, in bytes of the full buffer, narrows the proof
-    from every size the file claims to that one. `box_of` gives each rank's box. Without `execute`
-    only the static checks run. `root` is by default the one that the file names, or else 0.
-
-    Raises InputError if the file cannot be read as either format, or does not suit the arguments.
+    Request explains the options. Without `execute`, only the static checks run. Raises InputError
+    if the file cannot be read as either format, or does not suit the options.
     """
     request = Request(name or os.fspath(path), size, box_of, max_blocks, root, execute)
-    file = load(Path(path), request.name, runtime)
-    if isinstance(file, Plan):
-        versions = runtimes_of(PlanRuntime, runtime, request.name)
-        supports = [judge_plan(file, each, request) for each in versions]
-        return _verdict(
-            supports, file.program.shape if file.program else None, file.program, request
-        )
-    runtimes = runtimes_of(XmlRuntime, runtime, request.name)
-    supports = [judge_xml(file, each, request) for each in runtimes]
-    return _verdict(supports, file.shape, file.program, request)
+    return _verdict(review_file(load(Path(path), request.name, runtime), runtime, request))
 
 
 def verify_program(
@@ -58,93 +85,48 @@ def verify_program(
     box_of: Sequence[int] | None = None,
     max_blocks: int | None = None,
 ) -> Verdict:
-    """The same checks and proof as its file would get. A symmetric Program is not expanded."""
-    request = Request(program.header.name, box_of=box_of, max_blocks=max_blocks)
-    if isinstance(runtime, PlanRuntime):
-        support = judge_plan(unwritten_plan(program, runtime), runtime, request)
-    else:
-        support = judge_unwritten_xml(program, runtime, request)
-    return _verdict([support], program.shape, program, request)
+    """The same checks and proof as its file would get. A symmetric plan is not expanded."""
+    request = Request(program.header.name, box_of=box_of, max_blocks=max_blocks, execute=True)
+    return _verdict(review_file(load_unwritten(program, runtime), runtime, request))
 
 
-def check_rank_file(
-    path: str | os.PathLike[str], rank: int, program: Program, runtime: Runtime
-) -> list[Finding]:
-    """Where a written file, its views of other ranks included, departs from a Program."""
-    name = os.fspath(path)
-    file = load_rank(Path(path), name, runtimes_of(PlanRuntime, runtime, name)[0])
-    return list(Findings(differences(file, rank, program)))
-
-
-def runtime_files(path: str) -> list[str]:
-    """Those in a directory, or else the path itself. A directory of rank files counts as one."""
-    directory = Path(path)
-    if not directory.is_dir():
-        return [path]
-    ranks = set(rank_files(directory).values())
-    found = [
-        str(each)
-        for each in directory.iterdir()
-        if (each.suffix.casefold() in (".json", ".xml") and each not in ranks) or rank_files(each)
-    ]
-    if not found and not ranks:
-        raise InputError("this directory has no .json or .xml file", path)
-    return [path] * bool(ranks) + sorted(found, key=lambda name: (len(name), name))
-
-
-def _verdict(
-    supports: Sequence[Support], shape: Shape | None, program: Program | None, request: Request
-) -> Verdict:
-    proofs: dict[object, Proof] = {}
-    for support in supports:
-        if support.findings:
-            support.program = None
-        try:
-            _prove(support, request, proofs)
-        except TooLargeError as error:
-            raise InputError(str(error), request.name) from None
-    nearest = min(supports, key=lambda each: (not each.program, len(each.findings)))
+def _verdict(reviews: Sequence[Review]) -> Verdict:
+    known: dict[object, Proof] = {}
+    proofs = {review.runtime.name: _prove(review, known) for review in reviews}
+    review = best(reviews)
+    own = proofs[review.runtime.name]
     return Verdict(
-        format="mscclpp-json" if isinstance(nearest.runtime, PlanRuntime) else "msccl-xml",
-        runtime=nearest.runtime.name,
-        findings=tuple(nearest.findings),
-        accepted=tuple(each.runtime.name for each in supports if not each.findings),
-        refused={each.runtime.name: tuple(each.findings) for each in supports if each.findings},
-        notes=tuple(dict.fromkeys(nearest.notes)),
-        shape=shape or _UNKNOWN_SHAPE,
-        placements=nearest.placements,
-        sizes=nearest.sizes,
-        checked_sizes=nearest.checked_sizes,
-        complete=nearest.complete,
-        blocks=int(program.gpus.blocks.max()) if program else 0,
-        program=nearest.program,
+        format=target_of(review.runtime).format,
+        runtime=review.runtime.name,
+        findings=tuple(review.findings),
+        accepted=tuple(each.runtime.name for each in reviews if not each.findings),
+        refused={each.runtime.name: tuple(each.findings) for each in reviews if each.findings},
+        notes=tuple(dict.fromkeys(review.notes)),
+        header=review.header,
+        sizes=review.sizes,
+        checked_sizes=tuple(sorted({size for proof in own for size in proof.checked_sizes})),
+        complete=bool(own) and review.wanted == review.sizes and all(p.complete for p in own),
+        program=review.program,
     )
 
 
-def _prove(support: Support, request: Request, proofs: dict[object, Proof]) -> None:
-    """`proofs` spares runtimes that would run the file alike from executing it again."""
-    program, sizes, runtime = support.program, support.wanted, support.runtime
-    if not program or not sizes:
-        return
-    if isinstance(runtime, PlanRuntime):
-        manner: object = runtime.put_flushes or not (program.ops.code == Opcode.PWSF).any()
-        if not request.execute:
-            support.findings.extend(check_counts(program, sizes))
-    else:
-        manner = runtime.slot_bytes[program.header.protocol]
-    if not request.execute:
-        return
-    results = {}
-    for placement in support.placements:
-        if (key := (manner, sizes, placement)) not in proofs:
-            root = request.root_of(program.shape)
-            proofs[key] = prove(program, runtime, sizes, in_place=placement == IN_PLACE, root=root)
-        results[placement] = proofs[key]
-    for placement, proof in results.items():
+def _prove(review: Review, known: dict[object, Proof]) -> list[Proof]:
+    """One for each placement. `known` spares runtimes that run a file alike from repeating it."""
+    program, sizes, request = review.program, review.wanted, review.request
+    if not program or not sizes or not request.execute:
+        return []
+    semantics, root = Semantics.of(review.runtime, program), request.root_of(program.shape)
+    proofs = {}
+    for placement, in_place in program.header.placements.items():
+        if (key := (semantics, sizes, in_place)) not in known:
+            try:
+                known[key] = prove(program, semantics, sizes, in_place=in_place, root=root)
+            except TooLargeError as error:
+                raise InputError(str(error), request.name) from None
+        proofs[placement] = known[key]
+    for placement, proof in proofs.items():
         for finding in proof.findings:
-            always = all(finding in other.findings for other in results.values())
-            support.findings.add(finding.kind, f"{placement}: " * (not always) + finding.message)
-        support.notes += proof.notes
-    checked = {size for proof in results.values() for size in proof.checked_sizes}
-    support.checked_sizes = tuple(sorted(checked))
-    support.complete = sizes == support.sizes and all(each.complete for each in results.values())
+            always = all(finding in other.findings for other in proofs.values())
+            review.findings.add(finding.kind, f"{placement}: " * (not always) + finding.message)
+        review.notes += proof.notes
+    return list(proofs.values())

@@ -5,15 +5,14 @@ import shlex
 import subprocess
 import sys
 from collections import Counter
-from dataclasses import replace
 
 import pytest
 from clusters import preset
 from verify.algorithms import algorithm, block, step, swap_allgather
 from verify.plans import acquire, exchange, move, on, pipeline, plan, port, release
+from verify.programs import parse
 
 from forestcoll_cli import InfeasibleError, Options, compile_collective, parse_topology, verify_file
-from forestcoll_cli.targets.loading import parse
 from forestcoll_cli.targets.mscclpp.resources import Resources
 from forestcoll_cli.targets.runtimes import GIB, KIB, MIB, RUNTIMES
 from forestcoll_cli.targets.target import target_of
@@ -28,7 +27,8 @@ def load(content, name="mscclpp"):
 
 
 def review(content, name="mscclpp", box_of=None):
-    findings, notes = target_of(RUNTIMES[name]).review(load(content, name), box_of)
+    target, program = target_of(RUNTIMES[name]), load(content, name)
+    findings, notes = target.faults(program, box_of), target.resource_conditions(program)
     return " ".join(map(str, findings)), " ".join(notes)
 
 
@@ -150,11 +150,7 @@ def test_a_period_counts_as_the_whole_program():
         return [[port("pws", "s0 s0", f"{rank + 1}:s1 {(rank + 3) % 8}:s0")]]
 
     whole = load(plan("allreduce", blocks_of, 8, scratch=2))
-    blocks = whole.first_block[2]
-    ops = whole.first_op[blocks]
-    tables = {"gpus": whole.gpus[:2], "blocks": whole.blocks[:blocks], "ops": whole.ops[:ops]}
-    period = replace(whole, **tables, operands=whole.operands[: whole.first_operand[ops]])
-    for program in (whole, period):
+    for program in (whole, whole.first_ranks(2)):
         resources = Resources(program, RUNTIMES["mscclpp"])
         assert (resources.port_channels, resources.memory_ids, resources.sockets) == (2, 5, 4)
 

@@ -1,4 +1,4 @@
-"""What a writer spells is read back as the same Program, and means the same to other parsers."""
+"""What a writer emits is read back as the same Program, and means the same to other parsers."""
 
 import json
 from dataclasses import replace
@@ -7,10 +7,10 @@ from xml.etree import ElementTree
 import pytest
 from verify.algorithms import algorithm, block, fused_ring, split_ring, step
 from verify.plans import NOP, acquire, barrier, meet, move, on, pair, pipeline, plan, port, release
+from verify.programs import parse
 
 from forestcoll_cli.ir.program import Role
-from forestcoll_cli.targets import spelling
-from forestcoll_cli.targets.loading import parse
+from forestcoll_cli.targets import batches, templates
 from forestcoll_cli.targets.msccl import write as xml
 from forestcoll_cli.targets.mscclpp import write as plans
 from forestcoll_cli.targets.runtimes import RUNTIMES
@@ -66,30 +66,17 @@ def program_of(document):
     return parse(json.dumps(document).encode(), "plan", MSCCLPP)
 
 
-def first_ranks(program, period):
-    blocks = program.first_block[period]
-    ops = program.first_op[blocks]
-    return replace(
-        program,
-        gpus=program.gpus[:period],
-        blocks=program.blocks[:blocks],
-        ops=program.ops[:ops],
-        operands=program.operands[: program.first_operand[ops]],
-        credits=tuple(credit for credit in program.credits if credit[0] < period),
-    )
-
-
 @pytest.fixture(autouse=True, params=["as installed", "in Python, a GPU at a time"])
 def kernel(request, monkeypatch):
     if request.param != "as installed":
-        monkeypatch.setattr(spelling, "fill", spelling.fill_in_python)
-        monkeypatch.setattr(spelling, "_BATCH_OPS", 1)
+        monkeypatch.setattr(templates, "fill", templates.fill_in_python)
+        monkeypatch.setattr(batches, "_BATCH_OPS", 1)
 
 
 @pytest.mark.parametrize("name", PLANS)
 def test_a_plan_is_read_back(name):
     program = program_of(PLANS[name])
-    text = b"".join(plans.spell(program, MSCCLPP))
+    text = b"".join(plans.emit(program, MSCCLPP))
     assert parse(text, "plan", MSCCLPP).expanded() == program.expanded()
     written, given = json.loads(text), PLANS[name]
     assert text.count(b"\n") == len(given["gpus"]) + 2
@@ -100,7 +87,7 @@ def test_a_plan_is_read_back(name):
 def test_xml_is_read_back(name):
     given, runtime = ALGORITHMS[name]
     program = parse(given.encode(), "file", runtime)
-    text = b"".join(xml.spell(program, runtime))
+    text = b"".join(xml.emit(program, runtime))
     assert parse(text, "file", runtime).expanded() == program.expanded()
     before, after = ElementTree.fromstring(given), ElementTree.fromstring(text)
     assert {**after.attrib, "nchannels": "32"} == dict(before.attrib)
@@ -108,12 +95,12 @@ def test_xml_is_read_back(name):
         assert all(old.get(key) == new.get(key) for key in ("s", "type", "depid", "deps"))
 
 
-def test_a_symmetric_program_is_spelt_as_its_expansion():
+def test_a_symmetric_program_is_written_as_its_expansion():
     whole = program_of(PLANS["busy"]).expanded()
-    text = b"".join(plans.spell(whole, MSCCLPP))
-    assert b"".join(plans.spell(first_ranks(whole, 2), MSCCLPP)) == text
+    text = b"".join(plans.emit(whole, MSCCLPP))
+    assert b"".join(plans.emit(whole.first_ranks(2), MSCCLPP)) == text
     whole = parse(ALGORITHMS["split"][0].encode(), "file", MSCCL).expanded()
-    assert b"".join(xml.spell(first_ranks(whole, 1), MSCCL)) == b"".join(xml.spell(whole, MSCCL))
+    assert b"".join(xml.emit(whole.first_ranks(1), MSCCL)) == b"".join(xml.emit(whole, MSCCL))
 
 
 def used_by(rank, gpu):
@@ -125,10 +112,10 @@ def used_by(rank, gpu):
 
 @pytest.mark.parametrize("period", [2, GPUS])
 def test_a_rank_sees_in_its_own_file_what_it_would_in_the_single_one(period):
-    program = first_ranks(program_of(PLANS["busy"]).expanded(), period)
-    whole = b"".join(plans.spell(program, MSCCLPP))
+    program = program_of(PLANS["busy"]).expanded().first_ranks(period)
+    whole = b"".join(plans.emit(program, MSCCLPP))
     for rank in range(GPUS):
-        own = b"".join(plans.spell_rank(program, MSCCLPP, rank))
+        own = b"".join(plans.emit_rank(program, MSCCLPP, rank))
         assert all(own.splitlines()[n] == whole.splitlines()[n] for n in (0, rank + 1))
         for brief, full in zip(json.loads(own)["gpus"], json.loads(whole)["gpus"], strict=True):
             assert used_by(rank, brief) == used_by(rank, full)
@@ -138,9 +125,9 @@ def test_a_rank_sees_in_its_own_file_what_it_would_in_the_single_one(period):
 def test_both_ends_list_a_channel_and_all_members_a_group_that_only_one_uses():
     program = program_of(pair([move("gstore", "i0", "*:oR"), *meet("P", lane=1)]))
     # Only rank 0 keeps its operations.
-    alone = replace(first_ranks(program.expanded(), 1), gpus=program.expanded().gpus)
+    alone = replace(program.expanded().first_ranks(1), gpus=program.expanded().gpus)
     alone.gpus.blocks[1] = 0
-    idle = json.loads(b"".join(plans.spell(alone, MSCCLPP)))["gpus"][1]
+    idle = json.loads(b"".join(plans.emit(alone, MSCCLPP)))["gpus"][1]
     memory, switch = idle["channels"]
     assert (idle["threadblocks"], memory["connected_to"]) == ([], [0, 0])
     assert switch["rank_groups"] == [{"ranks": [0, 1], "size": 2}]
@@ -148,11 +135,15 @@ def test_both_ends_list_a_channel_and_all_members_a_group_that_only_one_uses():
 
 def test_what_lowering_does_not_make_is_refused():
     with pytest.raises(ValueError, match="BARRIER"):
-        plans.spell(program_of(pair([barrier(1)])), MSCCLPP)
+        plans.emit(program_of(pair([barrier(1)])), MSCCLPP)
     sliced = move("copy", "i0", "oR", tbg_info={"tb_id": 0, "tbg_size": 2})
     with pytest.raises(ValueError, match=Role.SLICE.name):
-        plans.spell(program_of(pair([sliced])), MSCCLPP)
+        plans.emit(program_of(pair([sliced])), MSCCLPP)
     with pytest.raises(ValueError, match="GSTORE"):
-        plans.spell(program_of(PLANS["switch"]), RUNTIMES["mscclpp-0.9"])
+        plans.emit(program_of(PLANS["switch"]), RUNTIMES["mscclpp-0.9"])
+    ring = parse(ALGORITHMS["fused"][0].encode(), "file", MSCCL)
+    ring.operands.rank[(ring.operands.role == Role.SEND).argmax()] = 2
+    with pytest.raises(ValueError, match="one peer in each direction"):
+        b"".join(xml.emit(ring, MSCCL))
     with pytest.raises(ValueError, match="RCS"):
-        xml.spell(parse(ALGORITHMS["fused"][0].encode(), "file", MSCCL), RCCL)
+        xml.emit(parse(ALGORITHMS["fused"][0].encode(), "file", MSCCL), RCCL)

@@ -4,7 +4,7 @@ import pytest
 from clusters import preset
 
 from forestcoll_cli import InfeasibleError, Options, compile_collective, parse_topology, verify_file
-from forestcoll_cli.targets.hardware import describe_nic_lists, usable_by
+from forestcoll_cli.targets.mscclpp.nics import describe_nic_lists
 from forestcoll_cli.targets.runtimes import RUNTIMES
 from forestcoll_cli.targets.target import target_of
 from forestcoll_cli.topology.build.box import preset_names
@@ -35,7 +35,7 @@ SMALL_RACKS = "box: gb200-nvl72\nhosts_per_box: 3\nboxes: 2\n"
 
 def route(text, sender, receiver, target="msccl"):
     """The switches that a transfer passes."""
-    topology = usable_by(RUNTIMES[target], parse_topology(text))
+    topology = target_of(RUNTIMES[target]).usable(parse_topology(text))
     ids = [node.id for node in topology.nodes]
     loads = Routing(topology).loads(Traffic({(ids.index(sender), ids.index(receiver)): 1}))
     return {ids[node] for ends in loads for node in ends} - {sender, receiver}
@@ -77,7 +77,7 @@ def test_pcie_is_used_only_between_gpus_that_nothing_else_joins():
 
 def test_a_subset_does_not_rebind_the_gpus_that_stay():
     four = PCIE.replace("gpu2..3, pcie1", "gpu2..3, pcie0").replace("at: pcie1", "at: pcie0")
-    topology = usable_by(RUNTIMES["rccl"], parse_topology(four + "only: gpu1..2"))
+    topology = target_of(RUNTIMES["rccl"]).usable(parse_topology(four + "only: gpu1..2"))
     assert [nic.id for nic in nics_of_ranks(topology)[:2]] == ["a/nic1", "a/nic2"]
 
 
@@ -153,7 +153,7 @@ def test_what_a_runtime_cannot_express_is_refused_and_another_takes_it(
 
 def test_pcie_that_a_runtime_leaves_idle_is_left_out_with_a_reason():
     topology, runtime = parse_topology(PCIE + "only: a"), RUNTIMES["rccl"]
-    assert set(usable_by(runtime, topology).bandwidths.values()) == {50}
+    assert set(target_of(runtime).usable(topology).bandwidths.values()) == {50}
     assert "PCIe" in target_of(runtime).describe_limit(topology)
 
 

@@ -25,7 +25,7 @@ def passes(verify):
     def run(content, runtime=None, **options):
         verdict = verify(content, runtime, **options)
         assert verdict.findings == ()
-        assert verdict.ok and verdict.executed
+        assert verdict.ok and verdict.checked_sizes
         return verdict
 
     return run

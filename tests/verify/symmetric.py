@@ -7,8 +7,8 @@ import re
 from dataclasses import replace
 
 from verify.plans import NOP, acquire, meet, move, on, pipeline, plan, port, release
+from verify.programs import parse
 
-from forestcoll_cli.targets.loading import parse
 from forestcoll_cli.targets.runtimes import RUNTIMES
 
 SLOT = 64

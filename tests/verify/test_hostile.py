@@ -25,7 +25,7 @@ BAD = {
     "laughs": (f'<!DOCTYPE algo [<!ENTITY e0 "ha">{LAUGHS}]><algo name="&e12;"/>', "DOCTYPE"),
     "external": ('<!DOCTYPE algo SYSTEM "absent.dtd">' + XML, "DOCTYPE"),
     "encoding": ('<?xml version="1.0" encoding="nonesuch"?>' + XML, "encoding"),
-    "deep xml": ("<algo>" + "<a>" * 100_000, "nested"),
+    "deep xml": ("<algo>" + "<a>" * 100_000, "depth"),
     "many gpus": (swap_allgather(ngpus=10**12), "ngpus is"),
     "many chunks": (swap_allgather(nchunksperloop=10**12), "nchunksperloop is"),
     "deep json": ('{"gpus":' + "[" * 100_000 + "]" * 100_000 + "}", "the-file"),

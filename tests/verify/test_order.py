@@ -4,8 +4,8 @@ import networkx as nx
 import numpy as np
 import pytest
 
-from forestcoll_cli.verify.proof import happens_before as order_module
-from forestcoll_cli.verify.proof.happens_before import Order
+from forestcoll_cli.verify.proof import happens_before
+from forestcoll_cli.verify.proof.happens_before import HappensBefore
 
 RANKS, BLOCKS = 2, 4
 
@@ -30,14 +30,16 @@ def random_graph(chance, turns):
 
 
 @pytest.mark.parametrize(
-    "search", [order_module.search, order_module.search_in_python], ids=["chosen", "twin"]
+    "search", [happens_before.search, happens_before.search_in_python], ids=["chosen", "twin"]
 )
 @pytest.mark.parametrize("turns", [1, 3])
 @pytest.mark.parametrize("seed", range(4))
 def test_order_agrees_with_reachability(monkeypatch, seed, turns, search):
-    monkeypatch.setattr(order_module, "search", search)
+    monkeypatch.setattr(happens_before, "search", search)
     events = random_graph(random.Random(seed), turns)
-    order = Order(np.array(events, np.int32), np.arange(RANKS + BLOCKS) % RANKS, RANKS, turns)
+    order = HappensBefore(
+        np.array(events, np.int32), np.arange(RANKS + BLOCKS) % RANKS, RANKS, turns
+    )
     numbers = range(len(events))
     claims = np.array([(a, t, b) for a in numbers for t in range(turns) for b in numbers], np.int32)
     for strong in (False, True):

@@ -43,8 +43,8 @@ def test_each_operation_on_memory(passes, name):
 
 def test_the_verdict_describes_the_plan(passes):
     verdict = passes(box_ring_allreduce(3, 2), box_of=[0, 0, 1, 1, 2, 2])
-    assert (verdict.collective, verdict.gpus, verdict.chunks) == ("allreduce", 6, 6)
-    assert (verdict.blocks, verdict.placements) == (4, ("in place",))
+    assert (verdict.collective, verdict.gpus, verdict.header.shape.chunks) == ("allreduce", 6, 6)
+    assert (verdict.program.gpus.blocks.max(), *verdict.header.placements) == (4, "in place")
     assert (verdict.sizes.min, verdict.sizes.multiple) == (96, 96)
     assert verdict.checked_sizes == (6 * 1024,)
     assert verdict.traffic.pairs[0, 1] == 1

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from verify.algorithms import algorithm, fused_ring
 from verify.plans import NOP, acquire, move, pipeline, plan, release
+from verify.programs import parse
 from verify.symmetric import (
     RUNTIME,
     SLOT,
@@ -22,7 +23,6 @@ from verify.symmetric import (
 from forestcoll_cli.ir.program import Role, Sizes
 from forestcoll_cli.support.errors import InputError
 from forestcoll_cli.support.native import load_native
-from forestcoll_cli.targets.loading import parse
 from forestcoll_cli.targets.runtimes import RUNTIMES
 from forestcoll_cli.verify.proof import execution
 from forestcoll_cli.verify.proof import prover as proof
@@ -43,7 +43,8 @@ def prove(program, least=16, most=16 * SLOT, runtime=RUNTIME):
     """For chunks of these sizes."""
     chunks = program.shape.chunks
     sizes = Sizes(least * chunks, most * chunks, 16 * chunks)
-    return proof.prove(program, runtime, sizes, in_place=program.header.in_place, root=0)
+    semantics = execution.Semantics.of(runtime, program)
+    return proof.prove(program, semantics, sizes, in_place=program.header.in_place, root=0)
 
 
 @cache
@@ -170,9 +171,9 @@ def test_xml_through_its_period():
 def test_the_interpreters_agree(monkeypatch):
     native = execution.interpret
 
-    def both(tape):
-        tables = native(tape)
-        assert all(map(np.array_equal, tables, interpret_in_python(tape)))
+    def both(flat):
+        tables = native(flat)
+        assert all(map(np.array_equal, tables, interpret_in_python(flat)))
         return tables
 
     monkeypatch.setattr(execution, "interpret", both)

@@ -3,12 +3,13 @@ import json
 import pytest
 from click.testing import CliRunner
 from verify.plans import box_ring_allreduce, exchange, move
+from verify.programs import parse
 
 from forestcoll_cli import InputError, verify_file
 from forestcoll_cli.cli.commands.verify import verify as command
-from forestcoll_cli.targets.loading import parse
+from forestcoll_cli.targets.loading import check_rank_file
 from forestcoll_cli.targets.runtimes import RUNTIMES
-from forestcoll_cli.verify.runtime_file import check_rank_file, verify_runtime_file
+from forestcoll_cli.verify.runtime_file import verify_runtime_file
 
 PLAN = box_ring_allreduce(2, 2)
 RUNTIME = RUNTIMES["mscclpp"]
@@ -41,7 +42,7 @@ def first_sum(document):
 
 def test_all_ranks_are_judged_as_the_one_file_is(tmp_path, verify):
     whole = verify(PLAN)
-    assert whole.ok and whole.executed
+    assert whole.ok and whole.checked_sizes
     verdict = verify_runtime_file(write(tmp_path))
     assert verdict == whole and verdict.program == whole.program
 

@@ -5,13 +5,14 @@ import numpy as np
 import pytest
 from verify.algorithms import algorithm, block, fused_ring, split_ring, step
 from verify.plans import box_ring_allreduce, exchange, move, on, pipeline, port
+from verify.programs import parse
 
 from forestcoll_cli.ir.program import Opcode, Role
 from forestcoll_cli.support.native import load_native
 from forestcoll_cli.targets import batches
-from forestcoll_cli.targets.loading import parse
+from forestcoll_cli.targets.findings import Findings
 from forestcoll_cli.targets.msccl import document as xml
-from forestcoll_cli.targets.mscclpp import document
+from forestcoll_cli.targets.mscclpp.reader import document
 from forestcoll_cli.targets.runtimes import RUNTIMES
 from forestcoll_cli.verify.runtime_file import verify_program
 
@@ -72,7 +73,7 @@ def test_elements_may_come_in_any_order():
 
 @needs_native
 @pytest.mark.parametrize("style", [{}, {"indent": 1, "sort_keys": True}])
-def test_the_json_scanner_matches_its_twin(style):
+def test_the_json_scanner_matches_its_reference(style):
     sliced = move("glres", "*:iR", "*:oR", tbg_info={"tb_id": 0, "tbg_size": 1})
     for gpus in (RING["gpus"], exchange(sliced)["gpus"]):
         flat = document.SCHEMA.scan("scan_json", json.dumps(gpus, **style).encode()[1:-1])
@@ -80,10 +81,10 @@ def test_the_json_scanner_matches_its_twin(style):
 
 
 @needs_native
-def test_the_xml_scanner_matches_its_twin():
+def test_the_xml_scanner_matches_its_reference():
     body = FUSED[FUSED.index("<gpu") :].encode()
     flat = xml.SCHEMA.scan("scan_xml", body, ("algo", "gpu", "tb", "step"), 2)
-    assert listed(flat) == listed(xml.Document(FUSED.encode(), "name").flat)
+    assert listed(flat) == listed(xml.parse_with_lxml(FUSED.encode(), "name", Findings()).flat)
 
 
 def test_the_size_of_batches_changes_nothing(verify, monkeypatch):
@@ -101,18 +102,6 @@ def test_the_size_of_batches_changes_nothing(verify, monkeypatch):
     assert message.startswith("rank 3 block 3 step 0.5 (put)")
 
 
-def first_rank(program):
-    """The same Program, with a period of one."""
-    blocks = program.first_block[1]
-    return replace(
-        program,
-        gpus=program.gpus[:1],
-        blocks=program.blocks[:blocks],
-        ops=program.ops[: program.first_op[blocks]],
-        operands=program.operands_of(0),
-    )
-
-
 def changed(program, role, **values):
     """With other values in the last operand of some role."""
     operands = program.operands[np.arange(len(program.operands))]
@@ -123,7 +112,7 @@ def changed(program, role, **values):
 
 @pytest.mark.parametrize(("content", "runtime"), [(SWAP, PLAN), (FUSED, XML)], ids=["plan", "xml"])
 def test_a_symmetric_program_is_judged_as_its_file_is(verify, content, runtime):
-    expected, program = verify(content, runtime.name), first_rank(program_of(content))
+    expected, program = verify(content, runtime.name), program_of(content).first_ranks(1)
     assert program.expanded() == expected.program
     verdict = verify_program(program, runtime)
     assert verdict.ok and verdict.complete and verdict.traffic == expected.traffic
@@ -137,25 +126,23 @@ def test_a_symmetric_program_is_judged_as_its_file_is(verify, content, runtime):
         (SWAP, Role.TARGET, {"rank": 7}, "rank 7, of 2 GPUs"),
         (SWAP, Role.SOURCE, {"rank": 1}, "not of the kind"),
         (FUSED, Role.TARGET, {"index": 4}, "output has 4"),
-        (FUSED, Role.SEND, {"rank": 2}, "one peer in each direction"),
-        (FUSED, Role.SOURCE, {"index": 0, "chunks": 2}, "receives cnt 2"),
     ],
-    ids=range(6),
+    ids=range(4),
 )
 def test_faults_in_a_symmetric_program(content, role, values, words):
-    program = changed(first_rank(program_of(content)), role, **values)
+    program = changed(program_of(content).first_ranks(1), role, **values)
     findings = verify_program(program, PLAN if content is SWAP else XML).findings
     assert any(words in each.message for each in findings), findings
 
 
 def test_a_symmetric_program_is_routed_on_every_rank():
-    verdict = verify_program(first_rank(program_of(SWAP)), PLAN, box_of=[0, 1])
+    verdict = verify_program(program_of(SWAP).first_ranks(1), PLAN, box_of=[0, 1])
     assert [each.message[:6] for each in verdict.findings] == ["rank 0", "rank 1"]
 
 
 def test_only_a_proof_of_every_size_is_complete(verify):
     halves = [move("copy", "i0", "oR", tbg_info={"tb_id": n, "tbg_size": 2}) for n in (0, 1)]
     sampled = verify(exchange(*halves, move("put", "i0", "P:oR")))
-    assert sampled.ok and sampled.executed and not sampled.complete
+    assert sampled.ok and sampled.checked_sizes and not sampled.complete
     assert verify(SWAP).complete
     assert not verify(SWAP, size=1024).complete and not verify(SWAP, execute=False).complete

@@ -9,13 +9,13 @@ def test_fused_steps_run_in_both_placements_but_not_on_rccl(passes):
     assert verdict.accepted == ("msccl", "msccl-azure")
     assert "rank 0 block 0 step 1 (rrs)" in verdict.refused["rccl"][0].message
     azure = passes(algorithm("allreduce", fused_ring(4), inplace=1), "msccl-azure")
-    assert azure.placements == ("in place", "out of place")
+    assert tuple(azure.header.placements) == ("in place", "out of place")
 
 
 def test_the_verdict_describes_the_file(passes):
     verdict = passes(algorithm("allreduce", split_ring(4, 2), 8, inplace=1, minBytes=100), "msccl")
-    assert (verdict.collective, verdict.gpus, verdict.chunks) == ("allreduce", 4, 8)
-    assert (verdict.blocks, verdict.placements) == (4, ("in place",))
+    assert (verdict.collective, verdict.gpus, verdict.header.shape.chunks) == ("allreduce", 4, 8)
+    assert (verdict.program.gpus.blocks.max(), *verdict.header.placements) == (4, "in place")
     assert (verdict.sizes.min, verdict.sizes.max, verdict.sizes.multiple) == (104, (1 << 30) - 8, 8)
     assert verdict.traffic.pairs == {(rank, (rank + 1) % 4): 1.5 for rank in range(4)}
 

@@ -164,5 +164,5 @@ def test_an_odd_number_of_chunks_is_noted(passes):
 
 def test_static_checks_alone_still_give_traffic(verify):
     verdict = verify(GOOD, execute=False)
-    assert verdict.ok and not verdict.executed
+    assert verdict.ok and not verdict.checked_sizes
     assert verdict.traffic.pairs == {(0, 1): 0.5, (1, 0): 0.5}

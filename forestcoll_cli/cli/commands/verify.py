@@ -1,7 +1,6 @@
 """`forestcoll verify`: is this file safe to run?"""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import click
@@ -12,11 +11,10 @@ from forestcoll_cli.cli.options.topology import ChangeFlags, load_changed, topol
 from forestcoll_cli.cli.stdin import check_one_reader, seekable
 from forestcoll_cli.compiler.options import TARGETS
 from forestcoll_cli.support.units import counted, format_bandwidth, format_size
-from forestcoll_cli.targets.findings import Finding, Kind
+from forestcoll_cli.targets.findings import STALE_TOPOLOGY, Kind
 from forestcoll_cli.tools import json_keys as figures
 
 _BUSIEST_LINKS = 3
-_STALE = "it was compiled for another topology: the fingerprints differ"
 
 
 @click.command()
@@ -59,7 +57,9 @@ def verify(
       forestcoll verify allgather.xml --target rccl
       forestcoll verify allreduce.json --topology topologies/dgx-h100-16.yaml
     """
-    from forestcoll_cli.verify.runtime_file import runtime_files
+    # These load numpy, which `--help` must not.
+    from forestcoll_cli.targets.loading import runtime_files
+    from forestcoll_cli.verify.report import require_same_topology
 
     if changes and topology_path is None:
         raise click.UsageError(f"--{next(iter(changes))} changes a topology, so needs --topology")
@@ -73,7 +73,7 @@ def verify(
             for name in runtime_files(source)
         }
     if require_match:
-        reports = {name: _held_to_its_topology(report) for name, report in reports.items()}
+        reports = {name: require_same_topology(report) for name, report in reports.items()}
     ok = all(report.ok for report in reports.values())
     if as_json and list(reports) == [path]:
         common.print_json(_fields(reports[path]))
@@ -87,13 +87,6 @@ def verify(
             verdict = "OK" if report.ok else "FAILED"
             common.print_rows(f"{name}: {verdict} ({subject})", _rows(report))
     return 0 if ok else 1
-
-
-def _held_to_its_topology(report: "api.Report") -> "api.Report":
-    if report.topology_matches:
-        return report
-    fault = _STALE if report.topology_fingerprint else "it does not record its topology"
-    return replace(report, findings=(*report.findings, Finding(Kind.STALE, fault)))
 
 
 def _fields(report: "api.Report") -> dict[str, Any]:
@@ -122,7 +115,7 @@ def _rows(report: "api.Report") -> Iterator[common.Row]:
     for finding in report.findings:
         yield "Fault", str(finding)
     if report.topology_matches is False and all(f.kind != Kind.STALE for f in report.findings):
-        yield "Mismatch", f"{_STALE}; --require-match makes this a fault"
+        yield "Mismatch", f"{STALE_TOPOLOGY}; --require-match makes this a fault"
     if report.accepted:
         yield "Runs on", ", ".join(report.accepted)
     for runtime, faults in report.refused.items():

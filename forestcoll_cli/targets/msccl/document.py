@@ -1,15 +1,24 @@
 """Flattens the XML into tables of its elements."""
 
-from xml.parsers import expat
+from contextlib import suppress
+from io import BytesIO
+from typing import NamedTuple
+
+from lxml import etree
 
 from forestcoll_cli.ir.program import BUFFER_LETTERS, place_name
 from forestcoll_cli.support.errors import InputError
 from forestcoll_cli.targets.findings import FaultError, Findings, Kind
 from forestcoll_cli.targets.flat_tables import Builder, Field, Flattened, Schema, Type, clipped
-from forestcoll_cli.targets.msccl.syntax import c_integer, check_syntax, reads_as_written
+from forestcoll_cli.targets.msccl.syntax import (
+    c_integer,
+    check_syntax,
+    declares_entities,
+    reads_as_written,
+)
 
 STEP_TYPES = ("nop", "cpy", "re", "s", "r", "rcs", "rrs", "rrc", "rrcs")
-_WORDS = ("type", "srcbuf", "dstbuf")
+_STRING_KEYS = ("type", "srcbuf", "dstbuf")
 _ATTRIBUTES = {
     "gpu": "id i_chunks o_chunks s_chunks line",
     "tb": "id send recv chan line",
@@ -17,14 +26,15 @@ _ATTRIBUTES = {
 }
 SCHEMA = Schema(
     {
-        tag: tuple(Field(key, Type.WORD if key in _WORDS else Type.INTEGER) for key in keys.split())
+        tag: tuple(
+            Field(key, Type.STRING if key in _STRING_KEYS else Type.INTEGER) for key in keys.split()
+        )
         for tag, keys in _ATTRIBUTES.items()
     },
     tuple(dict.fromkeys((*BUFFER_LETTERS, *STEP_TYPES))),
 )
 
 _NESTING = ("algo", *_ATTRIBUTES)
-_DEEPEST = 32
 _LONGEST_NUMBER = 40
 
 
@@ -40,97 +50,84 @@ class Integers(dict[str, int]):
         return self.setdefault(text, clipped(value))
 
 
-def parse(text: bytes, name: str, findings: Findings) -> "Document":
+class Document(NamedTuple):
+    header: dict[str, str]
+    line: int
+    """That of the header."""
+    flat: Flattened | None
+    """None if an attribute is missing or is not a number."""
+
+
+def parse(text: bytes, name: str, findings: Findings) -> Document:
+    """lxml reads the header, and whatever the native scanner finds unusual."""
     head = text[: text.find(b"<gpu ")]
-    body = text[len(head) :]
-    if flat := SCHEMA.scan("scan_xml", body, _NESTING, 1 + head.count(b"\n")):
-        try:
-            document = Document(head + b"</algo>", name)
-            if not document.findings and document.flat and not len(document.flat["gpu"]["id"]):
-                document.flat = flat
-                return document
-        except InputError:
-            pass  # The first `gpu` was not where it seemed to be.
-    document = Document(text, name)
-    findings.extend(document.findings)
-    return document
+    # Measured on SCANNED
+    if flat := SCHEMA.scan("scan_xml", text[len(head) :], _NESTING, 1 + head.count(b"\n")):
+        with suppress(InputError):  # The first `gpu` was not where it seemed to be.
+            document = parse_with_lxml(head + b"</algo>", name, faults := Findings())
+            if not faults and document.flat and not len(document.flat["gpu"]["id"]):
+                return document._replace(flat=flat)
+    return parse_with_lxml(text, name, findings)
 
 
-class Document:
-    """The twin of the native scanner. It also takes any well-formed XML, and explains errors."""
+def parse_with_lxml(text: bytes, name: str, findings: Findings) -> Document:
+    """The reference for the native scanner. It takes any well-formed XML, and explains errors."""
+    if declares_entities(text):
+        raise InputError("a DOCTYPE that can declare entities is not allowed", name, 1)
+    flattener = _Flattener(findings)
+    gpus = etree.iterparse(BytesIO(text), tag="{*}gpu", resolve_entities=False, no_network=True)
+    try:
+        for _, gpu in gpus:
+            if len(list(gpu.iterancestors())) == 1:
+                flattener.add(gpu, 1, 0)
+                gpu.clear()  # The whole tree would take many times the file's size.
+    except etree.XMLSyntaxError as error:
+        cause = next((entry.message for entry in gpus.error_log), error.msg)
+        raise InputError(f"not well-formed XML: {cause:.100}", name, error.lineno) from None
+    root = gpus.root
+    assert root is not None
+    line, tag = root.sourceline or 1, etree.QName(root).localname
+    if tag != "algo":
+        raise InputError(
+            f"not an MSCCL algorithm: it starts with <{tag:.40}>, not <algo>", name, line
+        )
+    check_syntax(text, findings)
+    return Document(dict(root.items()), line, flattener.finish())
 
-    def __init__(self, text: bytes, name: str) -> None:
-        self.findings = Findings()
-        self.header: dict[str, str] = {}
-        self.line = 0
-        """That of the header."""
-        self._name, self._builder, self._integers = name, Builder(SCHEMA), Integers()
-        self._depth = self._skipped = 0
-        """How deep the parser is in known elements, and then in an unknown one."""
+
+class _Flattener:
+    def __init__(self, findings: Findings) -> None:
+        self._findings, self._builder, self._integers = findings, Builder(SCHEMA), Integers()
         self._is_usable = True
-        self._parser = expat.ParserCreate()
-        self._parser.StartElementHandler = self._start
-        self._parser.EndElementHandler = self._end
-        self._parser.StartDoctypeDeclHandler = self._doctype
-        try:
-            self._parser.Parse(text, True)
-        except expat.ExpatError as error:
-            message = f"not well-formed XML: {expat.ErrorString(error.code)}"
-            raise InputError(message, name, error.lineno) from None
-        except (LookupError, ValueError):
-            raise self._error("the <?xml?> line names an unusable encoding") from None
-        check_syntax(text, self.findings)
-        self.flat: Flattened | None = self._builder.finish() if self._is_usable else None
-        """None if an attribute is missing or is not a number."""
 
-    def _start(self, tag: str, attributes: dict[str, str]) -> None:
-        depth = self._depth
-        if self._skipped or depth == len(_NESTING) or tag != _NESTING[depth]:
-            self._skip(tag)
-            return
-        self._depth += 1
-        if depth == 0:
-            self.header, self.line = attributes, self._parser.CurrentLineNumber
-            return
-        rows, word, integers = self._builder.rows, self._builder.word, self._integers
-        row = [len(rows[_NESTING[depth - 1]]) - 1 if depth > 1 else 0]
+    def add(self, element: etree._Element, depth: int, owner: int) -> None:
+        """With its children. Like the runtimes, it skips those of unknown names."""
+        tag, values = _NESTING[depth], dict(element.items())
+        rows, row = self._builder.rows[tag], [owner]
         try:
-            for key, kind, _, _ in SCHEMA.tables[tag][:-1]:
-                row.append(word(attributes[key]) if kind else integers[attributes[key]])
+            for key, is_string, _, _ in SCHEMA.tables[tag][:-1]:
+                value = values[key]
+                row.append(self._builder.intern(value) if is_string else self._integers[value])
         except KeyError as missing:
-            self._refuse(tag, attributes, Kind.INVALID, f"attribute {missing} is missing")
+            self._refuse(element, tag, Kind.INVALID, f"attribute {missing} is missing")
         except FaultError as fault:
-            self._refuse(tag, attributes, fault.kind, str(fault))
-        rows[tag].append([*row, self._parser.CurrentLineNumber])
+            self._refuse(element, tag, fault.kind, str(fault))
+        rows.append([*row, element.sourceline or 0])
+        if tag != "step":
+            for child in element.iterchildren("{*}" + _NESTING[depth + 1]):
+                self.add(child, depth + 1, len(rows) - 1)
+        elif len(element):
+            for child in element.iterchildren(etree.Element):
+                message = "an element inside a step crashes the runtimes' parser"
+                self._findings.add(Kind.SYNTAX, f"line {child.sourceline}: {message}")
 
-    def _refuse(self, tag: str, attributes: dict[str, str], kind: Kind, message: str) -> None:
-        where, rows = f"line {self._parser.CurrentLineNumber}: <{tag}>", self._builder.rows
+    def finish(self) -> Flattened | None:
+        return self._builder.finish() if self._is_usable else None
+
+    def _refuse(self, element: etree._Element, tag: str, kind: Kind, message: str) -> None:
+        where, rows = f"line {element.sourceline}: <{tag}>", self._builder.rows
         if tag == "step":
-            step, name = attributes.get("s", "?")[:20], attributes.get("type", "?")[:20]
+            step, name = element.get("s", "?")[:20], element.get("type", "?")[:20]
             where = place_name(rows["gpu"][-1][1], rows["tb"][-1][1], step, name)
-        self.findings.add(kind, f"{where}: {message}")
+        self._findings.add(kind, f"{where}: {message}")
         self._is_usable = False
-
-    def _end(self, _tag: str) -> None:
-        if self._skipped:
-            self._skipped -= 1
-        else:
-            self._depth -= 1
-
-    def _skip(self, tag: str) -> None:
-        if not self._depth:
-            raise self._error(f"not an MSCCL algorithm: it starts with <{tag[:40]}>, not <algo>")
-        self._skipped += 1
-        if self._skipped > _DEEPEST:
-            raise self._error(f"elements are nested more than {_DEEPEST} deep")
-        if self._depth == len(_NESTING):
-            line = self._parser.CurrentLineNumber
-            message = f"line {line}: an element inside a step crashes the runtimes' parser"
-            self.findings.add(Kind.SYNTAX, message)
-
-    def _doctype(self, _name: str, system: str | None, public: str | None, subset: bool) -> None:
-        if system or public or subset:
-            raise self._error("a DOCTYPE that can declare entities is not allowed")
-
-    def _error(self, message: str) -> InputError:
-        return InputError(message, self._name, self._parser.CurrentLineNumber)

@@ -4,17 +4,19 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from forestcoll_cli.ir.collectives import Collective
 from forestcoll_cli.ir.program import Gpus, Header, Program, Shape
 from forestcoll_cli.support.columns import Column, occurrences, spread
 from forestcoll_cli.support.errors import InputError
-from forestcoll_cli.targets import read_limits as bounds
-from forestcoll_cli.targets.findings import FaultError, Faults, Findings, Kind
+from forestcoll_cli.targets import read_limits
+from forestcoll_cli.targets.faults import Faults
+from forestcoll_cli.targets.findings import FaultError, Findings, Kind
 from forestcoll_cli.targets.flat_tables import Flattened, Rows
 from forestcoll_cli.targets.msccl.document import Integers, parse
 from forestcoll_cli.targets.msccl.rules import Peers, check_algorithm
 from forestcoll_cli.targets.msccl.steps import StepReader
 from forestcoll_cli.targets.runtimes import FIFO_SLOTS, MIB, XmlRuntime
-from forestcoll_cli.targets.shapes import PER_SHARD, shape_of
+from forestcoll_cli.targets.shapes import counts_by_shard, shape_of
 
 DEFAULT_MAX_BYTES = 128 * MIB
 _OPTIONAL_NUMBERS = ("outofplace", "minBytes", "maxBytes", "nthreads", "root")
@@ -75,7 +77,7 @@ def _read_header(file: Algorithm, name: str, line: int, limits: XmlRuntime) -> S
     keys = (*_NUMBERS, *(key for key in _OPTIONAL_NUMBERS if key in header))
     numbers = file.numbers = {key: integers[header[key]] for key in keys}
     gpus, chunks = numbers["ngpus"], numbers["nchunksperloop"]
-    for key, most in (("ngpus", bounds.GPUS), ("nchunksperloop", bounds.CHUNKS)):
+    for key, most in (("ngpus", read_limits.GPUS), ("nchunksperloop", read_limits.CHUNKS)):
         _check_bound(key, numbers[key], most, name, line)
         if numbers[key] < 0:
             raise FaultError(Kind.INVALID, f"{key} is negative")
@@ -86,8 +88,8 @@ def _read_header(file: Algorithm, name: str, line: int, limits: XmlRuntime) -> S
     if numbers["inplace"] not in (0, 1) or numbers.get("outofplace", 0) not in (0, 1):
         raise FaultError(Kind.INVALID, "inplace and outofplace are 0 or 1")
     collective = header["coll"].replace("reduce_scatter", "reducescatter")
-    if collective in PER_SHARD:
-        _check_bound("the full buffer", chunks := chunks * gpus, bounds.CHUNKS, name, line)
+    if any(collective == each and counts_by_shard(each) for each in Collective):
+        _check_bound("the full buffer", chunks := chunks * gpus, read_limits.CHUNKS, name, line)
     return replace(shape_of(collective, gpus, chunks), root=numbers.get("root"))
 
 
@@ -104,8 +106,8 @@ def _check_gpus(
     wrong = (rank < 0) | (rank >= shape.gpus) | (occurrences(rank) > 0)
     faults.add(wrong, Kind.INVALID, "id {} is repeated, or not below ngpus", rank)
     for key in _LENGTHS:
-        for row in np.flatnonzero(rows[key] > bounds.CHUNKS):
-            _check_bound(key, rows[key][row], bounds.CHUNKS, name, rows["line"][row])
+        for row in np.flatnonzero(rows[key] > read_limits.CHUNKS):
+            _check_bound(key, rows[key][row], read_limits.CHUNKS, name, rows["line"][row])
         faults.add(rows[key] < 0, Kind.INVALID, "{} is negative", key)
     if faults.bad.any():
         return False
@@ -129,7 +131,7 @@ def _read_blocks(file: Algorithm, flat: Flattened, shape: Shape, limits: XmlRunt
         wrong = (peer < -1) | (peer >= shape.gpus) | (peer == rank)
         message = "rank {} block {}: peer {} is not another rank or -1"
         faults.add(wrong, Kind.INVALID, message, rank, number, peer)
-    wrong = (channel < 0) | (channel >= min(file.numbers["nchannels"], bounds.CHUNKS))
+    wrong = (channel < 0) | (channel >= min(file.numbers["nchannels"], read_limits.CHUNKS))
     message = "rank {} block {}: chan {} is not below nchannels"
     faults.add(wrong, Kind.INVALID, message, rank, number, channel)
     blocks = np.bincount(rank, minlength=shape.gpus)
@@ -163,4 +165,4 @@ def _read_blocks(file: Algorithm, flat: Flattened, shape: Shape, limits: XmlRunt
 
 def _faults(findings: Findings, rows: Rows, tag: str) -> Faults:
     lines = rows["line"]
-    return Faults(findings, np.zeros(len(lines), bool), lambda row: f"line {lines[row]}: <{tag}>")
+    return Faults(findings, len(lines), lambda row: f"line {lines[row]}: <{tag}>")

@@ -4,16 +4,17 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from forestcoll_cli.ir.collectives import Collective
 from forestcoll_cli.ir.program import Opcode, Program, Role
 from forestcoll_cli.support.columns import Column, Mask
 from forestcoll_cli.support.units import format_size
 from forestcoll_cli.targets.findings import Finding, Kind
+from forestcoll_cli.targets.interface import MORE_THAN_ANY_GPU
 from forestcoll_cli.targets.runtimes import XmlRuntime
-from forestcoll_cli.targets.target import MORE_THAN_ANY_GPU
 
 ELEMENT_BYTES = 4
 """The widest element that a file is sure to serve."""
-MISCOUNTED = ("broadcast", "reduce")
+MISCOUNTED = (Collective.BROADCAST, Collective.REDUCE)
 """With Simple, the network proxy and the kernel count different FIFO steps for these."""
 _PASSES = 1 << 16
 """`MSCCL_MAX_ITER`. A later pass publishes its steps as the next launch's, and nobody sees them."""
@@ -34,9 +35,8 @@ def largest_size(program: Program, runtime: XmlRuntime) -> tuple[int, str]:
     return (chunk - chunk % ELEMENT_BYTES) * chunks, cause
 
 
-def faults(
-    program: Program, runtime: XmlRuntime, box_of: Sequence[int] | None
-) -> Iterator[Finding]:
+def exceeded_limits(program: Program, runtime: XmlRuntime) -> Iterator[Finding]:
+    """For a Program that is yet to be written. In a file, the reader places each of these."""
     ops, operands, shape = program.ops, program.operands, program.shape
     role = operands.role
     awaits = _sums(role == Role.AWAIT, program.first_operand)
@@ -55,17 +55,21 @@ def faults(
     ):
         if (count := int(counts.max(initial=0))) > most:
             yield Finding(Kind.LIMIT, f"a GPU has {count:,} {what}; the runtime holds {most:,}")
-    header = program.header
+
+
+def traps(program: Program, runtime: XmlRuntime, box_of: Sequence[int] | None) -> Iterator[Finding]:
+    """What goes wrong only at some sizes, or on some clusters."""
+    header, shape, operands = program.header, program.shape, program.operands
     slot = runtime.slot_bytes[header.protocol]
-    if awaits.any() and (header.max_bytes or 0) // shape.chunks > _PASSES * slot:
+    if _has_awaits(program) and (header.max_bytes or 0) // shape.chunks > _PASSES * slot:
         yield Finding(
             Kind.LIMIT,
             f"maxBytes allows {header.max_bytes:,} bytes, but above "
             f"{_PASSES * slot * shape.chunks:,} its blocks hang after {_PASSES:,} passes",
         )
     if box_of is not None and header.protocol == "Simple" and shape.collective in MISCOUNTED:
-        sends, boxes = np.flatnonzero(role == Role.SEND), np.array(box_of)
-        if (boxes[_owners(program, sends)] != boxes[operands.rank[sends]]).any():
+        sends, boxes = np.flatnonzero(operands.role == Role.SEND), np.array(box_of)
+        if (boxes[program.ranks_of(sends)] != boxes[operands.rank[sends]]).any():
             yield Finding(
                 Kind.TRAP,
                 "it crosses boxes, where the network proxy and the kernel count FIFO steps "
@@ -115,12 +119,6 @@ def _awaits_a_send(program: Program) -> bool:
     awaits = program.operands[program.operands.role == Role.AWAIT]
     awaited = program.first_op[program.first_block[awaits.rank] + awaits.index] + awaits.chunks
     return Opcode.S in program.ops.code[awaited]
-
-
-def _owners(program: Program, rows: Column) -> Column:
-    """The ranks whose operations have these operands."""
-    firsts = program.first_operand[program.first_op[program.first_block]]
-    return np.searchsorted(firsts, rows, "right") - 1
 
 
 def _sums(values: Column | Mask, firsts: Column) -> Column:

@@ -17,7 +17,9 @@ from forestcoll_cli.support.columns import (
     sort_order,
     spread,
 )
-from forestcoll_cli.targets.findings import MOST_OF_A_KIND, Faults, Findings, Kind
+from forestcoll_cli.targets.batches import Batch
+from forestcoll_cli.targets.faults import Faults
+from forestcoll_cli.targets.findings import MOST_OF_A_KIND, Findings, Kind
 from forestcoll_cli.targets.runtimes import XmlRuntime
 
 
@@ -38,62 +40,31 @@ class Peers(Table):
         return f"rank {self.rank[block]} block {self.number[block]}"
 
 
-def check_unwritten(program: Program, limits: XmlRuntime, findings: Findings) -> None:
-    """Checks a Program that was not read, whose blocks have the peers that their steps name."""
-    operands, blocks = program.operands, len(program.blocks)
-    op, block = _owners(program)
-    send, receive, channel = np.full(blocks, -1), np.full(blocks, -1), np.zeros(blocks, np.int64)
-    sides = [(np.flatnonzero(operands.role == Role.SEND), send)]
-    sides.append((np.flatnonzero(operands.role == Role.RECEIVE), receive))
-    for rows, peer in sides:
-        peer[block[rows]], channel[block[rows]] = operands.rank[rows], operands.index[rows]
-    peers = Peers(*spread(program.gpus.blocks), send, receive, channel, np.arange(blocks))
-    faults = Faults(findings, np.zeros(len(program.ops), bool), program.place)
-    for rows, peer in sides:
-        named, own = operands[rows], block[rows]
-        wrong = (named.rank != peer[own]) | (named.index != channel[own])
-        message = "a block has one channel, and one peer in each direction"
-        faults.add(wrong, Kind.INVALID, message, of=op[rows])
-        wrong = (named.rank == peers.rank[own]) | (named.rank >= program.shape.gpus)
-        message = "peer {} is not another rank"
-        faults.add(wrong | (named.rank < 0), Kind.INVALID, message, named.rank, of=op[rows])
-    check_algorithm(program, peers, limits, findings)
-
-
 def check_algorithm(program: Program, peers: Peers, limits: XmlRuntime, findings: Findings) -> None:
-    op, block = _owners(program)
+    batch = Batch(program, 0, program.period)
+    op = batch.op_of_operand
     rows = np.flatnonzero(program.operands.role <= Role.TARGET)
-    faults = Faults(findings, np.zeros(len(program.ops), bool), program.place)
+    faults = batch.faults(findings)
     own, op, shape = program.operands[rows], op[rows], program.shape
     most, message = limits.chunks_per_step, "cnt is {}, but must be from 1 to {}"
     faults.add((own.chunks < 1) | (own.chunks > most), Kind.LIMIT, message, own.chunks, most, of=op)
-    scratch = program.gpus.scratch_chunks[peers.rank[block[rows]]]
+    scratch = program.gpus.scratch_chunks[batch.rank_of_op[op]]
     length = np.where(own.buffer == Buffer.INPUT, shape.input_chunks, shape.output_chunks)
     length = np.where(own.buffer >= Buffer.SCRATCH, scratch, length)
     end, message = own.index + own.chunks, "it uses chunks {} to {}, but {} has {}"
     values = (own.index, end - 1, lambda row: Buffer(int(own.buffer[row])).name.lower(), length)
     faults.add((own.index < 0) | (end > length), Kind.INVALID, message, *values, of=op)
-    # In a symmetric Program, some rank has each offset moved to the last period.
-    moved = (own.buffer < Buffer.SCRATCH) & (length == shape.chunks)
-    shift = program.chunk_shift
-    index = np.where(moved, shape.chunks - shift + own.index % shift, own.index)
     most = limits.largest_offset
-    faults.add(index > most, Kind.LIMIT, "offset {} is above {}", index, most, of=op)
+    faults.add(own.index > most, Kind.LIMIT, "offset {} is above {}", own.index, most, of=op)
     _check_ends(peers, limits, findings)
     if not findings:  # Or steps may lack their operands, and the ends of a connection differ.
-        _check_pairing(program, peers, findings)
-
-
-def _owners(program: Program) -> tuple[Column, Column]:
-    """Each operand's operation and block."""
-    op = np.repeat(np.arange(len(program.ops)), program.ops.operands)
-    return op, np.repeat(np.arange(len(program.blocks)), program.blocks.ops)[op]
+        _check_pairing(batch, peers, findings)
 
 
 def _check_ends(peers: Peers, limits: XmlRuntime, findings: Findings) -> None:
     peers = peers[sort_order(peers.rank, peers.channel, peers.position)]
     faults, table = (
-        Faults(findings, np.zeros(len(peers), bool), peers.place),
+        Faults(findings, len(peers), peers.place),
         limits.peers_per_channel + 1,
     )
     first = np.arange(len(peers)) - run_positions(run_starts(peers.rank, peers.channel))
@@ -106,12 +77,12 @@ def _check_ends(peers: Peers, limits: XmlRuntime, findings: Findings) -> None:
         faults.add(wrong, Kind.PAIRING, message, role, peers.channel, way, peer)
 
 
-def _check_pairing(program: Program, peers: Peers, findings: Findings) -> None:
+def _check_pairing(batch: Batch, peers: Peers, findings: Findings) -> None:
     """Each connection has a block at both ends, with the same sequence of `cnt`."""
-    gpus, period, blocks = program.shape.gpus, program.period, len(peers)
-    # Connections that are a period apart have one key. The senders' come first.
+    program, blocks = batch.program, len(peers)
+    # Each block has two ends. The sending ones come first.
     sender, receiver = np.append(peers.rank, peers.receive), np.append(peers.send, peers.rank)
-    key = packed(sender % period, (receiver - sender) % gpus, np.tile(peers.channel, 2))
+    key = packed(sender, (receiver - sender) % program.shape.gpus, np.tile(peers.channel, 2))
     ends = np.flatnonzero(np.minimum(sender, receiver) >= 0)
     ends = ends[np.argsort(key[ends], kind="stable")]
     pairs = np.flatnonzero(np.diff(key[ends]) == 0)
@@ -126,7 +97,7 @@ def _check_pairing(program: Program, peers: Peers, findings: Findings) -> None:
         message = f"{peers.place(end % blocks)}: no block {verb} on {connection(end)}"
         findings.add(Kind.PAIRING, message)
 
-    op, block = _owners(program)
+    op, block = batch.op_of_operand, batch.block_of_op[batch.op_of_operand]
     rows = [np.flatnonzero(program.operands.role == role) for role in (Role.SEND, Role.RECEIVE)]
     steps = op[np.concatenate(rows)]
     chunks = program.operands.chunks[program.first_operand[steps]]

@@ -14,17 +14,17 @@ from forestcoll_cli.ir.program import (
     place_name,
 )
 from forestcoll_cli.support.columns import Column, Mask, offsets
-from forestcoll_cli.targets.batches import Listed, gather_operands
-from forestcoll_cli.targets.findings import Faults, Findings, Kind
-from forestcoll_cli.targets.flat_tables import Flattened
+from forestcoll_cli.targets.faults import Faults
+from forestcoll_cli.targets.findings import Findings, Kind
+from forestcoll_cli.targets.flat_tables import Flattened, Listed, gather_operands
 from forestcoll_cli.targets.msccl.document import SCHEMA, STEP_TYPES
 from forestcoll_cli.targets.msccl.rules import Peers
 from forestcoll_cli.targets.runtimes import XmlRuntime
 
 _FORCED_BREAK = 16
 """A run of merged reductions ends at the block's 16th `re`, and at no other count."""
-_CODES = {name: Opcode[name.replace("cpy", "copy").upper()] for name in STEP_TYPES}
-_BY_WORD = np.array([*(_CODES.get(word, -1) for word in SCHEMA.words), -1])
+_CODES = {code.step_type: code for code in Opcode if code.step_type in STEP_TYPES}
+_BY_STRING = np.array([*(_CODES.get(string, -1) for string in SCHEMA.strings), -1])
 
 
 def _among(names: str) -> Mask:
@@ -43,7 +43,7 @@ class StepReader:
         self._flat, self._peers, self._limits = flat, peers, limits
         self._rows = rows = flat["step"]
         self._block, self._rank = rows["owner"], peers.rank[rows["owner"]]
-        self._faults = faults = Faults(findings, np.zeros(len(self._block), bool), self._place)
+        self._faults = faults = Faults(findings, len(self._block), self._place)
         for key in ("srcbuf", "dstbuf"):
             message = "a buffer is 'i', 'o' or 's', not '{}'"
             wrong = rows[key] >= len(BUFFER_LETTERS)
@@ -51,9 +51,9 @@ class StepReader:
                 wrong, Kind.INVALID, message, lambda row, key=key: flat.quote(rows[key][row])
             )
         faults.add(rows["s"] < 0, Kind.INVALID, "'s' is negative")
-        code = _BY_WORD.take(rows["type"], mode="clip")
-        if "ra" in flat.words:
-            ends = rows["type"] == flat.words.index("ra")
+        code = _BY_STRING.take(rows["type"], mode="clip")
+        if "ra" in flat.strings:
+            ends = rows["type"] == flat.strings.index("ra")
             faults.add(ends, Kind.INVALID, "'ra' only ends the block")
         faults.add(code < 0, Kind.INVALID, "no runtime has this type")
         self._code = code = np.maximum(code, Opcode.NOP)

@@ -21,6 +21,7 @@ _PLAIN_RUN = re.compile(
 _TOKEN = re.compile(rb"""<!--.*?-->|<[?!][^>]*+>|<(?:[^>"']|"[^"]*+"|'[^']*+')*+>|[^<]++""", re.S)
 _ATTRIBUTE = re.compile(rb"""(?<!\s)(\s++)([^\s=]++)(\s*+=\s*+)("[^"]*+"|'[^']*+')""")
 _QUOTED = re.compile(rb""""[^"]*+"|'[^']*+'""")
+_DECLARATIONS = re.compile(rb"(?:[^<]|<\?.*?\?>|<!--.*?-->)*+<!DOCTYPE\s++[^\s>\[]*+\s*+[^>]", re.S)
 _C_INTEGER = re.compile(r"\s*([+-]?)(0[xX][0-9a-fA-F]+|0[0-7]*|[0-9]+)")
 _PLAIN_INTEGER = re.compile(r"\s*[+-]?(0[xX][0-9a-fA-F]+|0*[0-7]|[1-9][0-9]*)\s*")
 
@@ -39,6 +40,11 @@ def check_syntax(text: bytes, findings: Findings) -> None:
             findings.add(Kind.SYNTAX, f"line {line}: the runtimes cannot read {fault}")
         if not findings.has_room_for(Kind.SYNTAX):
             return
+
+
+def declares_entities(text: bytes) -> bool:
+    """Whether it opens with a DOCTYPE that has more than a name."""
+    return _DECLARATIONS.match(text) is not None
 
 
 def c_integer(text: str) -> int:

@@ -8,10 +8,10 @@ from forestcoll_cli.ir.job import Job
 from forestcoll_cli.ir.program import Program
 from forestcoll_cli.targets import hardware
 from forestcoll_cli.targets.findings import Finding
+from forestcoll_cli.targets.interface import Call, Invocation, Target
 from forestcoll_cli.targets.msccl import resources, write
 from forestcoll_cli.targets.runtimes import XmlRuntime
-from forestcoll_cli.targets.shapes import PER_SHARD
-from forestcoll_cli.targets.target import Call, Invocation, Target
+from forestcoll_cli.targets.shapes import counts_by_shard
 from forestcoll_cli.topology.model import Topology
 
 _VERSIONS = {
@@ -34,7 +34,9 @@ _CALLS = {
 
 class XmlTarget(Target):
     runtime: XmlRuntime
+    format = "msccl-xml"
     suffix = ".xml"
+    put_flushes = True
     chunk_multiple = resources.ELEMENT_BYTES
     has_rank_files = False
     nic_variable = None
@@ -44,11 +46,11 @@ class XmlTarget(Target):
         self.runtime, self.version = runtime, _VERSIONS[runtime.name]
         self.overlaps_calls = runtime.original
 
-    def spell(self, program: Program) -> Iterable[bytes]:
-        return write.spell(program, self.runtime)
+    def slot_bytes(self, protocol: str) -> int:
+        return self.runtime.slot_bytes[protocol]
 
-    def spell_rank(self, program: Program, rank: int) -> Iterable[bytes]:
-        return self.spell(program)
+    def spell(self, program: Program) -> Iterable[bytes]:
+        return write.emit(program, self.runtime)
 
     def usable(self, topology: Topology) -> Topology:
         hardware.require_reachable_memory(self.runtime, topology)
@@ -67,7 +69,7 @@ class XmlTarget(Target):
 
     def obstacle(self, job: Job, topology: Topology, protocol: str) -> str | None:
         collective, runtime, name = job.collective, self.runtime, self.runtime.name
-        if collective is Collective.BARRIER:
+        if not collective.moves_data:
             return (
                 f"{name} has no barrier call to run a file for; choose --target mscclpp or forest"
             )
@@ -76,7 +78,7 @@ class XmlTarget(Target):
                 f"{name} gives every rank an equal part of a file's buffer, and these sizes are "
                 "given one by one; choose --target mscclpp or forest"
             )
-        if collective in PER_SHARD and collective not in runtime.more_collectives:
+        if counts_by_shard(collective) and collective not in runtime.more_collectives:
             return f"{name} loads no {collective} file; choose --target rccl, mscclpp or forest"
         if protocol == "Simple" and _trips_the_proxy(collective, topology):
             return (
@@ -99,14 +101,15 @@ class XmlTarget(Target):
         return f"{share:.2g} x the message{rounding}" if share else "none"
 
     def faults(self, program: Program, box_of: Sequence[int] | None) -> Iterator[Finding]:
-        return resources.faults(program, self.runtime, box_of)
+        yield from resources.exceeded_limits(program, self.runtime)
+        yield from resources.traps(program, self.runtime, box_of)
 
     def resource_conditions(self, program: Program) -> Iterator[str]:
         return resources.conditions(program, self.runtime)
 
     def call_conditions(self, program: Program) -> Iterator[str]:
-        shape, collective = program.shape, Collective(program.shape.collective)
-        if collective in PER_SHARD:
+        shape, collective = program.shape, program.shape.collective
+        if counts_by_shard(collective):
             yield (
                 "any other size silently runs the stock algorithm; "
                 "the file counts sizes by the shard"
@@ -116,12 +119,12 @@ class XmlTarget(Target):
             yield f"any other size, or {placement} call, silently runs the stock algorithm"
         if collective.has_root:
             yield f"load it only in a job whose every {collective} has root {shape.root}"
-        if collective is Collective.ALLTOALL:
+        if collective.exchanges:
             yield (
                 "only a call of ncclAllToAll runs it; a group of sends and receives, as in "
                 "NVIDIA's own alltoall_perf, does not"
             )
-        if collective in (Collective.BROADCAST, Collective.REDUCE):
+        if collective.has_root and collective.has_like_buffers:
             yield "each rank judges its own placement, so all must call alike, or the job hangs"
         if not self.runtime.original:
             yield "every file in MSCCL_ALGO_DIR is parsed, so keep only algorithms there"
@@ -153,5 +156,5 @@ class XmlTarget(Target):
         return Invocation(environment, command, evidence)
 
 
-def _trips_the_proxy(collective: str, topology: Topology) -> bool:
+def _trips_the_proxy(collective: Collective, topology: Topology) -> bool:
     return collective in resources.MISCOUNTED and len(topology.boxes) > 1

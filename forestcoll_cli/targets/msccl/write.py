@@ -1,4 +1,4 @@
-"""Spells a Program as MSCCL XML, by hand: the runtimes' parser reads only a narrow subset of it."""
+"""Writes a Program as MSCCL XML, by hand: the runtimes' parser reads only a narrow subset of it."""
 
 from collections.abc import Iterable
 from itertools import chain
@@ -7,24 +7,25 @@ import numpy as np
 
 from forestcoll_cli.ir.program import Opcode, Program, Role
 from forestcoll_cli.support.columns import Column, Mask, offsets, run_starts
+from forestcoll_cli.targets.batches import Batch
 from forestcoll_cli.targets.runtimes import XmlRuntime
-from forestcoll_cli.targets.shapes import PER_SHARD
-from forestcoll_cli.targets.spelling import (
+from forestcoll_cli.targets.shapes import counts_by_shard
+from forestcoll_cli.targets.templates import (
     END_OF_BLOCK,
     END_OF_GPU,
     LETTERS,
-    Batch,
     Text,
+    emit_gpus,
     require_only,
-    spell_gpus,
 )
 
-_NAMES = [code.name.lower().replace("copy", "cpy") for code in Opcode]
 _ROLES = {Role.SOURCE, Role.TARGET, Role.RECEIVE, Role.SEND, Role.AWAIT}
 _STEPS = [
-    b'      <step s="%d" type="' + name.encode() + b'" srcbuf="%c" srcoff="%d" dstbuf="%c" '
+    b'      <step s="%d" type="'
+    + code.step_type.encode()
+    + b'" srcbuf="%c" srcoff="%d" dstbuf="%c" '
     b'dstoff="%d" cnt="%d" depid="%d" deps="%d" hasdep="%d"/>\n'
-    for name in _NAMES
+    for code in Opcode
 ]
 _NOP = (
     b'      <step s="%d" type="nop" srcbuf="i" srcoff="-1" dstbuf="o" '
@@ -32,17 +33,17 @@ _NOP = (
 )
 
 
-def spell(program: Program, runtime: XmlRuntime) -> Iterable[bytes]:
-    types = {code for code in Opcode if _NAMES[code] in runtime.step_types} - {Opcode.NOP}
+def emit(program: Program, runtime: XmlRuntime) -> Iterable[bytes]:
+    types = {code for code in Opcode if code.step_type in runtime.step_types} - {Opcode.NOP}
     require_only(program.ops.code, types, Opcode)
     require_only(program.operands.role, _ROLES, Role)
     attributes = " ".join(f'{key}="{value}"' for key, value in _header(program, runtime).items())
-    return chain([f"<algo {attributes}>\n".encode()], spell_gpus(program, _lay_out), [b"</algo>\n"])
+    return chain([f"<algo {attributes}>\n".encode()], emit_gpus(program, _lay_out), [b"</algo>\n"])
 
 
 def _header(program: Program, runtime: XmlRuntime) -> dict[str, object]:
     header, shape, operands = program.header, program.shape, program.operands
-    scale = shape.gpus if shape.collective in PER_SHARD else 1
+    scale = shape.gpus if counts_by_shard(shape.collective) else 1
     if not shape.is_regular or (runtime.original and header.max_bytes is None):
         raise ValueError(f"{runtime.name} has no way to say what this program is for")
     return {
@@ -61,11 +62,11 @@ def _header(program: Program, runtime: XmlRuntime) -> dict[str, object]:
 
 
 def _lay_out(batch: Batch) -> Text:
-    text, shape, operands = Text(), batch.program.shape, batch.operands
+    text, shape, operands = Text(batch), batch.program.shape, batch.operands
     lengths = b'i_chunks="%d" o_chunks="%d"' % (shape.input_chunks, shape.output_chunks)
     gpu = b'  <gpu id="%d" ' + lengths + b' s_chunks="%d">\n'
-    text.add(batch.gpu_places, gpu, batch.as_ranks(batch.ranks), batch.gpus.scratch_chunks)
-    text.add(batch.gpu_places + END_OF_GPU, b"  </gpu>\n")
+    text.add(text.gpu_places, gpu, text.as_ranks(batch.ranks), batch.gpus.scratch_chunks)
+    text.add(text.gpu_places + END_OF_GPU, b"  </gpu>\n")
 
     channels, peers = np.zeros(len(batch.blocks), np.int32), []
     for role in (Role.SEND, Role.RECEIVE):
@@ -79,9 +80,9 @@ def _lay_out(batch: Batch) -> Text:
         ).any():
             raise ValueError("a block has one channel, and one peer in each direction")
     block = b'    <tb id="%d" send="%d" recv="%d" chan="%d">\n'
-    ends = (batch.as_ranks(peer) for _, _, peer in peers)
-    text.add(batch.block_places, block, batch.block_ids, *ends, channels)
-    text.add(batch.block_places + END_OF_BLOCK, b"    </tb>\n")
+    ends = (text.as_ranks(peer) for _, _, peer in peers)
+    text.add(text.block_places, block, batch.block_ids, *ends, channels)
+    text.add(text.block_places + END_OF_BLOCK, b"    </tb>\n")
     _add_steps(text, batch)
     return text
 
@@ -101,7 +102,7 @@ def _add_steps(text: Text, batch: Batch) -> None:
 
     delayed = waiters[is_nop]
     nop_steps = np.arange(len(delayed)) + delayed - block_starts[delayed]
-    text.add(batch.op_places[delayed], _NOP, nop_steps, blocks[is_nop], steps[awaited[is_nop]])
+    text.add(text.op_places[delayed], _NOP, nop_steps, blocks[is_nop], steps[awaited[is_nop]])
 
     depid, deps = np.full((2, len(batch.ops)), -1, np.int32)
     depid[waiters[~is_nop]], deps[waiters[~is_nop]] = blocks[~is_nop], steps[awaited[~is_nop]]
@@ -109,13 +110,13 @@ def _add_steps(text: Text, batch: Batch) -> None:
     publishes = _would_merge(batch, sources, targets, depid >= 0)
     publishes[awaited] = True
     text.add(
-        batch.op_places,
+        text.op_places,
         _STEPS,
         steps,
         LETTERS[operands.buffer[sources]],
-        batch.as_indices(operands.buffer[sources], operands.index[sources]),
+        text.as_indices(operands.buffer[sources], operands.index[sources]),
         LETTERS[operands.buffer[targets]],
-        batch.as_indices(operands.buffer[targets], operands.index[targets]),
+        text.as_indices(operands.buffer[targets], operands.index[targets]),
         operands.chunks[sources],
         depid,
         deps,
@@ -131,8 +132,7 @@ def _ends(batch: Batch) -> tuple[Column, Column]:
     is_sum = batch.ops.code == Opcode.RE.value
     if (counts > 2 + is_sum).any():
         raise ValueError("a step has one source, besides the target of a `re`")
-    firsts = offsets(batch.ops.operands)[:-1]
-    return firsts + is_sum, firsts + counts - 1
+    return batch.first_operand + is_sum, batch.first_operand + counts - 1
 
 
 def _would_merge(batch: Batch, sources: Column, targets: Column, waits: Mask) -> Mask:

@@ -1,4 +1,4 @@
-"""Derives each GPU's tables of channels, switch groups and remote buffers from the operands.
+"""Gives ids to the channels, switch groups and remote buffers of each GPU and each block.
 
 Peers are listed by how many ranks ahead they are, so ranks a period apart have the same ids.
 """
@@ -8,12 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from forestcoll_cli.ir.program import Buffer, Opcode, Program, Role, Via
-from forestcoll_cli.support.columns import Column, group_numbers, run_positions, run_starts, spread
-from forestcoll_cli.targets.spelling import Batch, batches
-
-Group = tuple[tuple[int, ...], int]
-"""Its members and their buffer."""
+from forestcoll_cli.ir.program import Buffer, Program, Role, Via
+from forestcoll_cli.support.columns import Column, run_positions, run_starts, spread
+from forestcoll_cli.targets.batches import Batch
+from forestcoll_cli.targets.mscclpp.wiring import implied_wiring, switch_operands
 
 
 class Section(IntEnum):
@@ -63,25 +61,25 @@ class Numbering:
 
     def __init__(self, program: Program) -> None:
         gpus, period = program.shape.gpus, program.period
-        groups: set[Group] = set()
-        used = []
-        for batch in batches(program):
-            groups.update(_switch_operands(batch)[1])
-            entries = _peer_operands(batch)[1]
-            used.append(
-                _distinct(entries._replace(owner=batch.rank_of_block[entries.owner]).keys())
-            )
+        channels, remotes, groups = implied_wiring(program)
         # Members create their groups together, so all must list them in the same order.
-        self.groups = sorted(groups)
-        self._numbers = {group: number for number, group in enumerate(self.groups)}
-        members = [(rank, n) for n, (ranks, _) in enumerate(self.groups) for rank in ranks]
-        owners, numbers = np.array(members, np.int64).reshape(-1, 2).T
-        if (owners >= period).any():
+        self.groups = sorted({(ranks, buffer) for _, buffer, ranks in groups})
+        if any(max(ranks) >= period for ranks, _ in self.groups):
             raise ValueError("a switch group spans more than one period")
-        switches = Entries(owners, np.full_like(owners, Section.SWITCH_GROUPS), numbers, 0 * owners)
-        keys = np.concatenate(used)
-        channels = _both_ends(keys[Entries.of(keys).section <= Section.PORT_CHANNELS], gpus, period)
-        self._keys = _distinct(np.concatenate([keys, channels, switches.keys()]))
+        self._numbers = {group: number for number, group in enumerate(self.groups)}
+        members = [
+            (owner, Section.SWITCH_GROUPS, self._numbers[ranks, buffer], 0)
+            for owner, buffer, ranks in groups
+        ]
+        rows, which = spread(channels.number * (channels.via != Via.SWITCH))
+        tables = [Entries(*np.array(members, np.int64).reshape(-1, 4).T)] + [
+            Entries(each.rank, each.via - Via.MEMORY + first, (each.peer - each.rank) % gpus, last)
+            for each, first, last in (
+                (channels[rows], Section.MEMORY_CHANNELS, which),
+                (remotes, Section.MEMORY_BUFFERS, remotes.buffer),
+            )
+        ]
+        self._keys = np.sort(np.concatenate([table.keys() for table in tables]))
         owner, section, ahead, _ = Entries.of(self._keys)
         self._ids = run_positions(run_starts(owner, np.minimum(section, Section.MEMORY_BUFFERS)))
         self._peers = np.where(section == Section.SWITCH_GROUPS, -1, (owner + ahead) % period)
@@ -96,7 +94,7 @@ class Numbering:
 
     def of_blocks(self, batch: Batch) -> BlockIds:
         rows, entries = _peer_operands(batch)
-        firsts, groups, choices = _switch_operands(batch)
+        firsts, groups, choices = switch_operands(batch)
         numbers = np.array([self._numbers[group] for group in groups], np.int64)[choices]
         blocks = batch.block_of_op[batch.op_of_operand[firsts]]
         switches = Entries(blocks, np.full_like(blocks, Section.SWITCH_GROUPS), numbers, 0 * blocks)
@@ -108,20 +106,6 @@ class Numbering:
         ids[rows] = run_positions(run_starts(entries.owner, entries.section))[uses]
         sections[rows] = entries.section[uses]
         return BlockIds(entries, self._ids[np.searchsorted(self._keys, of_gpus)], ids, sections)
-
-
-def _distinct(keys: Column) -> Column:
-    keys = np.sort(keys)
-    return keys[run_starts(keys)]
-
-
-def _both_ends(channels: Column, gpus: int, period: int) -> Column:
-    """A's k-th channel to B pairs with B's k-th to A, so both list all up to the last in use."""
-    last = Entries.of(channels[np.roll(run_starts(channels >> 16), -1)])
-    rows, which = spread(last.which + 1)
-    owner, section, ahead = last.owner[rows], last.section[rows], last.ahead[rows]
-    far = Entries((owner + ahead) % period, section, -ahead % gpus, which)
-    return np.append(Entries(owner, section, ahead, which).keys(), far.keys())
 
 
 def _peer_operands(batch: Batch) -> tuple[Column, Entries]:
@@ -138,26 +122,3 @@ def _peer_operands(batch: Batch) -> tuple[Column, Entries]:
     which = np.where(is_channel, operands.index[rows], buffers)
     blocks = batch.block_of_op[ops[rows]]
     return rows, Entries(blocks, sections, ahead[rows] % batch.program.shape.gpus, which)
-
-
-def _switch_operands(batch: Batch) -> tuple[Column, list[Group], Column]:
-    """The first row of each operand that is a switch group, the groups, and which each is."""
-    operands, ops = batch.operands, batch.op_of_operand
-    rows = np.flatnonzero((batch.ops.via == Via.SWITCH.value)[ops])
-    rows = rows[(operands.role[rows] == Role.TARGET) | (batch.ops.code[ops[rows]] == Opcode.GLRES)]
-    if not len(rows):
-        return rows, [], rows
-    starts = run_starts(ops[rows], operands.role[rows])
-    firsts, positions = rows[starts], run_positions(starts)
-    members = np.full((positions.max() + 1, len(firsts)), -1, np.int16)
-    members[positions, np.cumsum(starts) - 1] = operands.rank[rows]
-    buffers = np.minimum(operands.buffer[firsts], Buffer.SCRATCH.value)
-    choices = group_numbers(*members, buffers)
-    examples = np.empty(choices.max() + 1, np.int64)
-    examples[choices] = np.arange(len(firsts))
-    distinct = zip(members.T[examples].tolist(), buffers[examples].tolist(), strict=True)
-    return (
-        firsts,
-        [(tuple(r for r in ranks if r >= 0), buffer) for ranks, buffer in distinct],
-        choices,
-    )

@@ -6,17 +6,18 @@ It sizes the context's scratch by the input's allocation, not by the message.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from math import gcd
 
 import numpy as np
 
 from forestcoll_cli.ir.program import Buffer, Opcode, Program, Role, Via
-from forestcoll_cli.support.columns import Column, Mask, run_starts
+from forestcoll_cli.support.columns import Column, run_starts
 from forestcoll_cli.support.units import format_size
-from forestcoll_cli.targets.findings import Finding, Kind
+from forestcoll_cli.targets.faults import Faults, block_faults
+from forestcoll_cli.targets.findings import Finding, Findings, Kind
+from forestcoll_cli.targets.interface import MORE_THAN_ANY_GPU
+from forestcoll_cli.targets.mscclpp.wiring import Wiring, implied_wiring
 from forestcoll_cli.targets.runtimes import MIB, PlanRuntime
-from forestcoll_cli.targets.target import MORE_THAN_ANY_GPU
 
 SHARED_ALLOCATION = 128 * MIB
 """An executor's one buffer for all plans with `reuse_resources`."""
@@ -26,7 +27,6 @@ _VECTOR_BYTES = 16
 _PAGE = 2 * MIB
 """PyTorch and GpuBuffer allocate multiples of this."""
 _PAGES_TRIED = 2048
-_BATCH = 1 << 19
 _USUAL_OPEN_FILES = 1024
 _OTHER_OPEN_FILES = 256
 """An allowance for CUDA, verbs and the application."""
@@ -43,30 +43,32 @@ class Resources:
 
     program: Program
     runtime: PlanRuntime
+    listed: Wiring | None = None
+    """What the file lists, if it was read from one."""
 
-    @cached_property
+    @property
+    def wiring(self) -> Wiring:
+        return self.listed or implied_wiring(self.program)
+
+    @property
     def port_channels(self) -> int:
-        return _most(self._channels[self._channels[:, 2] == Via.PORT, 0])
+        return int(self._channels(Via.PORT).max())
 
-    @cached_property
+    @property
     def channels(self) -> int:
-        return _most(self._channels[:, 0])
+        return int((self._channels(Via.MEMORY) + self._channels(Via.PORT)).max())
 
-    @cached_property
+    @property
     def memory_ids(self) -> int:
-        operands, gpus = self.program.operands, self.program.shape.gpus
-        rows = np.flatnonzero(self._is_remote & (self._via == Via.PORT))
-        buffers = np.minimum(operands.buffer[rows], Buffer.SCRATCH)
-        keys = (self._owner[rows].astype(np.int64) * gpus + operands.rank[rows]) * 3 + buffers
-        return _LOCAL_MEMORY_IDS + _most(_distinct(keys) // (3 * gpus))
+        return int(self._memory_ids().max())
 
     @property
     def sockets(self) -> int:
         """Two for each connection, which later contexts use again. 0.9 connects once to a peer."""
         if self.runtime.name != "mscclpp-0.9":
             return 2 * self.channels
-        gpus = self.program.shape.gpus
-        return 2 * _most(_distinct(self._channels[:, 0] * gpus + self._channels[:, 1]) // gpus)
+        rows = self.wiring.channels[self.wiring.channels.via != Via.SWITCH]
+        return 2 * int(np.bincount(rows.rank[run_starts(rows.rank, rows.peer)]).max(initial=0))
 
     @property
     def contexts(self) -> tuple[int, str] | None:
@@ -79,14 +81,16 @@ class Resources:
         )
         return min(((size // used, end) for size, used, end in pools if used), default=None)
 
-    @cached_property
+    @property
     def exposes_tensors(self) -> bool:
         """Whether a peer, a switch or a NIC addresses the caller's buffers."""
-        operands = self.program.operands
-        in_tensor = (operands.role <= Role.TARGET) & (operands.buffer <= Buffer.OUTPUT)
-        return bool((in_tensor & (self._is_remote | (self._via == Via.PORT))).any())
+        ops, (_, remotes, groups) = self.program.ops, self.wiring
+        queued = self.program.operands[np.repeat(ops.via == Via.PORT, ops.operands)]
+        buffers = remotes.buffer, queued.buffer[queued.role == Role.SOURCE]
+        in_groups = any(group.buffer <= Buffer.OUTPUT for group in groups)
+        return in_groups or bool((np.concatenate(buffers) <= Buffer.OUTPUT).any())
 
-    @cached_property
+    @property
     def scratch_chunks(self) -> int:
         return int(self.program.gpus.scratch_chunks.max())
 
@@ -116,15 +120,14 @@ class Resources:
         program, addressable = self.program, self.runtime.addressable_bytes
         header, shape, operands = program.header, program.shape, program.operands
         longest = int((operands.chunks * (operands.role <= Role.TARGET)).max(initial=1))
-        first = program.first_operand[np.flatnonzero(program.ops.code == Opcode.PIPELINE)]
-        units, runs = operands.index[first].tolist(), operands.index[first + 1].tolist()
-        pipelines = set(zip(units, runs, strict=True))
+        loops = program.pipelines()
+        pipelines = set(zip(loops.unit.tolist(), loops.chunks.tolist(), strict=True))
         passes = self.runtime.pipeline_passes
         limits = [
             (addressable // shape.longest, "its 32-bit offsets overflow"),
             ((addressable - 1) // longest, "its 32-bit sizes overflow"),
             *(
-                (passes * 16 * unit // max(run, 1), "its 16-bit count of passes overflows")
+                (passes * unit // max(run, 1), "its 16-bit count of passes overflows")
                 for unit, run in pipelines
             ),
         ]
@@ -139,16 +142,20 @@ class Resources:
         chunk, cause = min(limits)
         return (chunk - chunk % header.alignment) * shape.chunks, cause
 
-    def faults(self) -> Iterator[Finding]:
-        runtime, header = self.runtime, self.program.header
-        longest = int(self.program.blocks.ops.max(initial=0))
-        for count, most, what in (
-            (longest, runtime.ops_per_block, "operations in a thread block"),
-            (self.port_channels, runtime.port_channels, "port channels"),
-            (self.memory_ids, runtime.proxy_memories, "buffers registered with the proxy"),
-        ):
-            if count > most:
-                yield Finding(Kind.LIMIT, f"a GPU has {count:,} {what}; the runtime holds {most:,}")
+    def check_limits(self, findings: Findings) -> None:
+        program, runtime = self.program, self.runtime
+        block_faults(program, findings).limit(
+            program.blocks.ops, runtime.ops_per_block, "operations"
+        )
+        faults = Faults(findings, program.period, "rank {}".format)
+        faults.limit(self._channels(Via.PORT), runtime.port_channels, "port channels")
+        faults.limit(
+            self._memory_ids(), runtime.proxy_memories, "buffers registered with the proxy"
+        )
+
+    def traps(self) -> Iterator[Finding]:
+        """What goes wrong with doubled scratch."""
+        header = self.program.header
         if allocation := self._misaligning_allocation():
             yield Finding(
                 Kind.TRAP,
@@ -159,8 +166,10 @@ class Resources:
         sizes = self.program.gpus.scratch_chunks
         if header.double_scratch and not header.shares_scratch and sizes.min() < sizes.max():
             operands = self.program.operands
-            rows = np.flatnonzero(self._is_remote & (operands.buffer == Buffer.PACKETS))
-            if (sizes[self._owner[rows]] != sizes[operands.rank[rows] % len(sizes)]).any():
+            rows = np.flatnonzero(operands.buffer == Buffer.PACKETS)
+            if (
+                sizes[self.program.ranks_of(rows)] != sizes[operands.rank[rows] % len(sizes)]
+            ).any():
                 message = "ranks with different scratch_chunks disagree on where its second half is"
                 yield Finding(Kind.TRAP, message)
 
@@ -241,47 +250,11 @@ class Resources:
                 break
         return None
 
-    @cached_property
-    def _channels(self) -> Column:
-        """A row of rank, peer and type for each. Both ends open a channel that either uses."""
-        program, operands = self.program, self.program.operands
-        is_channel = operands.role == Role.CHANNEL
-        numbers = int((operands.index * is_channel).max(initial=0)) + 1
-        spans = program.period, program.shape.gpus, len(Via), numbers
-        near = np.zeros(0, np.int64)
-        for first in range(0, len(operands), _BATCH):
-            rows = first + np.flatnonzero(is_channel[first : first + _BATCH])
-            used = self._owner[rows], operands.rank[rows], self._via[rows], operands.index[rows]
-            near = np.append(near, _distinct(np.ravel_multi_index(used, spans)))
-        rank, peer, *rest = np.unravel_index(near, spans)
-        listed = peer % program.period
-        far = np.ravel_multi_index((listed, (rank + listed - peer) % spans[1], *rest), spans)
-        return np.column_stack(np.unravel_index(_distinct(np.append(near, far)), spans)[:3])
+    def _channels(self, via: Via) -> Column:
+        """For each listed rank. So with `_memory_ids`."""
+        rows = self.wiring.channels[self.wiring.channels.via == via]
+        return np.bincount(rows.rank, rows.number, self.program.period).astype(np.int64)
 
-    @cached_property
-    def _owner(self) -> Column:
-        """For each operand, the rank of its operation. So with `_via`."""
-        program = self.program
-        counts = np.diff(program.first_operand[program.first_op[program.first_block]])
-        return np.repeat(np.arange(program.period, dtype=np.int16), counts)
-
-    @cached_property
-    def _via(self) -> Column:
-        return np.repeat(self.program.ops.via, self.program.ops.operands)
-
-    @cached_property
-    def _is_remote(self) -> Mask:
-        operands = self.program.operands
-        is_remote: Mask = (operands.role <= Role.TARGET) & (operands.rank != self._owner)
-        return is_remote
-
-
-def _distinct(keys: Column) -> Column:
-    """As `np.unique`, whose hashing is several times slower than this sort."""
-    keys = np.sort(keys)
-    return keys[run_starts(keys)]
-
-
-def _most(ranks: Column) -> int:
-    """How often the commonest occurs."""
-    return int(np.bincount(ranks).max(initial=0))
+    def _memory_ids(self) -> Column:
+        ranks = self.wiring.remotes.rank[self.wiring.remotes.via >= Via.PORT]
+        return _LOCAL_MEMORY_IDS + np.bincount(ranks, minlength=self.program.period)

@@ -4,14 +4,16 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from forestcoll_cli.ir.program import Buffer, Opcode, Program, Role, Via
-from forestcoll_cli.support.columns import Column, Mask, distinct_rows, spread
-from forestcoll_cli.targets import read_limits as bounds
+from forestcoll_cli.ir.program import PAIRWISE, Buffer, Opcode, Program, Role, Via, opcodes
+from forestcoll_cli.support.columns import Column, Mask, distinct_rows
+from forestcoll_cli.targets import read_limits
 from forestcoll_cli.targets.batches import Batch, batches
-from forestcoll_cli.targets.findings import Faults, Findings, Kind
+from forestcoll_cli.targets.faults import Faults, block_faults
+from forestcoll_cli.targets.findings import Findings, Kind
 from forestcoll_cli.targets.mscclpp import signatures
-from forestcoll_cli.targets.mscclpp.signatures import LOCAL, PACKETS, opcodes
-from forestcoll_cli.targets.mscclpp.wiring import Wiring, check_wiring, implied_wiring, via_name
+from forestcoll_cli.targets.mscclpp.resources import Resources
+from forestcoll_cli.targets.mscclpp.signatures import LOCAL, PACKETS
+from forestcoll_cli.targets.mscclpp.wiring import Wiring, check_peers, implied_wiring, via_name
 from forestcoll_cli.targets.runtimes import PlanRuntime
 
 EQUAL_OFFSETS = (
@@ -31,7 +33,6 @@ FIRST_CONTEXT = (
     "the executor runs, and always on the same allocations."
 )
 
-_BY_VERSION = (Opcode.GSTORE, Opcode.GSTOREPKT, Opcode.PWSF)
 _ONE_SOURCE_BUFFER = opcodes(Opcode.PUT, Opcode.PPKT)
 _FIRST_SOURCE_WRAPS = opcodes(Opcode.RE, Opcode.RES)
 _LARGEST_GROUP = 1024
@@ -49,12 +50,8 @@ class Plan:
     absent: list[int] = field(default_factory=list)
     """The ranks whose files were not given. They have no blocks."""
     notes: dict[str, None] = field(default_factory=dict)
-    first_use: dict[Opcode, str] = field(default_factory=dict)
-    """Where each operation that depends on the version first appears."""
     wrap_faults: Findings = field(default_factory=Findings)
     """Faults only at sizes that outgrow a slot of shared scratch."""
-    pipelines: set[tuple[int, int]] = field(default_factory=set)
-    """The distinct units and numbers of chunks."""
     scratch: dict[Buffer, tuple[int, int]] = field(default_factory=dict)
     """The first and the end chunk of plain scratch and of packets, outside pipelines."""
 
@@ -62,11 +59,11 @@ class Plan:
 def unwritten_plan(program: Program, limits: PlanRuntime) -> Plan:
     """Checks a Program that was not read, and so also what its file would have to list."""
     plan = Plan(program, Findings(), implied_wiring(program))
-    check_wiring(plan.wiring, program.shape.gpus, limits, plan.findings)
+    check_peers(plan.wiring, program.shape.gpus, plan.findings)
     if not program.gpus.blocks.all():
         message = f"rank {program.gpus.blocks.argmin()}: a kernel cannot be launched without blocks"
         plan.findings.add(Kind.INVALID, message)
-    blocks = _block_faults(program, plan.findings)
+    blocks = block_faults(program, plan.findings)
     for batch in batches(program):
         _check_lists(batch, batch.faults(plan.findings), blocks, limits)
     if not plan.findings:
@@ -81,13 +78,11 @@ def check_plan(plan: Plan, program: Program, limits: PlanRuntime) -> None:
     if not 0 <= least <= limits.largest_minimum:
         message = f"min_message_size is {least:,}; the loader reads 0 to {limits.largest_minimum:,}"
         plan.findings.add(Kind.LIMIT, message)
-    _block_faults(program, plan.findings).limit(
-        program.blocks.ops, limits.ops_per_block, "operations"
-    )
+    Resources(program, limits, plan.wiring).check_limits(plan.findings)
     lengths = np.empty((shape.gpus, len(Buffer)), np.int32)
     lengths[:, :_SCRATCH] = shape.input_chunks, shape.output_chunks
     lengths[:, _SCRATCH:] = np.resize(program.gpus.scratch_chunks, shape.gpus)[:, None]
-    lengths[plan.absent, _SCRATCH:] = bounds.CHUNKS
+    lengths[plan.absent, _SCRATCH:] = read_limits.CHUNKS
     for batch in batches(program):
         faults = batch.faults(plan.findings)
         _check_synchronisation(batch, faults, limits)
@@ -95,16 +90,6 @@ def check_plan(plan: Plan, program: Program, limits: PlanRuntime) -> None:
         moves.check_bounds(lengths)
         moves.check_addressing()
         moves.check_passes()
-        for code in _BY_VERSION:
-            if code not in plan.first_use and (uses := batch.ops.code == code.value).any():
-                plan.first_use[code] = batch.place(int(uses.argmax()))
-
-
-def _block_faults(program: Program, findings: Findings) -> Faults:
-    rank, number = spread(program.gpus.blocks)
-    return Faults(
-        findings, np.zeros(len(rank), bool), lambda b: f"rank {rank[b]} block {number[b]}"
-    )
 
 
 def _check_lists(batch: Batch, faults: Faults, blocks: Faults, limits: PlanRuntime) -> None:
@@ -115,8 +100,11 @@ def _check_lists(batch: Batch, faults: Faults, blocks: Faults, limits: PlanRunti
     faults.add(code >= Opcode.S, Kind.INVALID, "no loader accepts this operation")
     faults.limit(channels, limits.channels_per_op, "channels")
     signatures.check_signatures(faults, code, via, (sources, targets, channels), limits)
-    block, via = batch.block[batch.op], via[batch.op]
-    remote = (operands.role <= Role.TARGET) & (operands.rank != batch.rank[batch.op])
+    block = batch.program.first_block[batch.ranks[0]] + batch.block_of_op[batch.op_of_operand]
+    via = via[batch.op_of_operand]
+    remote = (operands.role <= Role.TARGET) & (
+        operands.rank != batch.rank_of_op[batch.op_of_operand]
+    )
     for used, detail, what in (
         (operands.role == Role.CHANNEL, operands.index, "channels"),
         (remote, np.minimum(operands.buffer, _SCRATCH), "remote buffers"),
@@ -131,13 +119,13 @@ def _check_lists(batch: Batch, faults: Faults, blocks: Faults, limits: PlanRunti
 def _check_synchronisation(batch: Batch, faults: Faults, limits: PlanRuntime) -> None:
     index = batch.operands.index
     rows = np.flatnonzero(batch.operands.role == Role.SEMAPHORE.value)
-    op, ids = batch.op[rows], index[rows]
+    op, ids = batch.op_of_operand[rows], index[rows]
     faults.limit(batch.ops.operands[op], limits.semaphores_per_op, "semaphores", of=op)
-    listed = batch.program.gpus.semaphores[batch.rank[op]]
+    listed = batch.program.gpus.semaphores[batch.rank_of_op[op]]
     message = "there is no semaphore {}; {} are listed"
     faults.add((ids < 0) | (ids >= listed), Kind.INVALID, message, ids, listed, of=op)
     op = np.flatnonzero(batch.ops.code == Opcode.BARRIER.value)
-    ids, blocks = index[batch.first[op]], index[batch.first[op] + 1]
+    ids, blocks = index[batch.first_operand[op]], index[batch.first_operand[op] + 1]
     wrong = (ids < 0) | (ids >= limits.barriers)
     faults.add(wrong, Kind.LIMIT, "barrier ids are below {}", limits.barriers, of=op)
     faults.add(blocks < 1, Kind.INVALID, "a barrier cannot join {} blocks", blocks, of=op)
@@ -150,14 +138,14 @@ class _Moves:
         self._plan, self._batch, self._faults = plan, batch, faults
         self._header = batch.program.header
         self._rows = rows = np.flatnonzero(batch.operands.role <= Role.TARGET.value)
-        self._own, self._op = batch.operands[rows], batch.op[rows]
+        self._own, self._op = batch.operands[rows], batch.op_of_operand[rows]
         own, op = self._own, self._op
         self._code, self._via = batch.ops.code[op].astype(np.intp), batch.ops.via[op]
-        self._is_target, self._first = own.role == Role.TARGET.value, batch.first[op]
+        self._is_target, self._first = own.role == Role.TARGET.value, batch.first_operand[op]
         self._sources = np.bincount(op[~self._is_target], minlength=len(batch.ops))[op]
         self._position = rows - self._first - self._sources * self._is_target
         self._form = signatures.forms(self._code, self._via, own.role, self._position)
-        self._source = self._first + self._position * signatures.PAIRWISE[self._code]
+        self._source = self._first + self._position * PAIRWISE[self._code]
         """The row of the source that it must agree with."""
         self._slices, self._covered = self._slicings()[op], self._pipelines()[op]
         """Into how many it is cut, and the chunks that its pipeline covers, or else 0."""
@@ -168,7 +156,7 @@ class _Moves:
         expected = self._batch.operands.chunks[self._source]
         message = "its operands have {} and {} chunks"
         self._add(own.chunks != expected, Kind.INVALID, message, expected, own.chunks)
-        wrong = local & (own.rank != self._batch.rank[self._op])
+        wrong = local & (own.rank != self._batch.rank_of_op[self._op])
         wrong |= (self._form >= PACKETS) != (own.buffer == Buffer.PACKETS.value)
         self._add(wrong, Kind.INVALID, "an operand is not of the kind that the kernel expects")
         in_scratch, end = own.buffer >= _SCRATCH, own.index + own.chunks
@@ -234,7 +222,7 @@ class _Moves:
         op, peer = self._op[at], own.rank[at]
         channel = operands[self._rows[at] + np.bincount(op)[op]]
         message = "it writes to rank {} over port channel {} from rank {} to rank {}"
-        values = (peer, channel.index, self._batch.rank[op], channel.rank)
+        values = (peer, channel.index, self._batch.rank_of_op[op], channel.rank)
         self._faults.add(peer != channel.rank, Kind.INVALID, message, *values, of=op)
 
     def check_passes(self) -> None:
@@ -272,7 +260,7 @@ class _Moves:
         batch = self._batch
         rows = np.flatnonzero(batch.operands.role == Role.SLICE.value)
         op, member, members = (
-            batch.op[rows],
+            batch.op_of_operand[rows],
             batch.operands.index[rows],
             batch.operands.chunks[rows],
         )
@@ -286,12 +274,9 @@ class _Moves:
     def _pipelines(self) -> Column:
         batch = self._batch
         op = np.flatnonzero(batch.ops.code == Opcode.PIPELINE.value)
-        unit, chunks, body = (batch.operands.index[batch.first[op] + i] for i in range(3))
-        wrong = (chunks < 1) | (chunks > bounds.CHUNKS)
+        chunks, body = (batch.operands.index[batch.first_operand[op] + n] for n in (1, 2))
+        wrong = (chunks < 1) | (chunks > read_limits.CHUNKS)
         self._faults.add(wrong, Kind.INVALID, "num_chunks is {}", chunks, of=op)
-        for row in distinct_rows(unit, chunks):
-            if not wrong[row]:
-                self._plan.pipelines.add((16 * int(unit[row]), int(chunks[row])))
         changes = np.zeros(len(batch.ops) + 1, np.int64)
         changes[op + 1] += chunks
         changes[op + 1 + body] -= chunks

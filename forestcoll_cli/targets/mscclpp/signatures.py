@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from forestcoll_cli.ir.program import Opcode, Via
+from forestcoll_cli.ir.program import PAIRWISE, Opcode, Via, opcodes
 from forestcoll_cli.support.columns import Column, Mask
-from forestcoll_cli.targets.findings import Faults, Kind
+from forestcoll_cli.targets.faults import Faults
+from forestcoll_cli.targets.findings import Kind
 from forestcoll_cli.targets.runtimes import PlanRuntime
 
 LOCAL, REMOTE, SWITCH, PACKETS = 0, 1, 2, 4
@@ -44,13 +45,7 @@ _FEWEST = np.array([[sum(map(str.isupper, side)) for side in pair] for pair in _
 _REPEATS = np.array([[side[-1].islower() for side in pair] for pair in _SIDES])
 
 
-def opcodes(*codes: Opcode) -> Mask:
-    """A table of whether each opcode is one of these."""
-    return np.array([code in codes for code in Opcode])
-
-
 MOVES = opcodes(*_SIGNATURES)
-PAIRWISE = opcodes(Opcode.PUT, Opcode.PWS, Opcode.PWSF, Opcode.GET, Opcode.PPKT)
 SWITCHED = opcodes(Opcode.GLRES, Opcode.GSTORE, Opcode.GSTOREPKT)
 SIGNALS = opcodes(Opcode.SIGNAL, Opcode.WAIT, Opcode.RLXSIGNAL, Opcode.RLXWAIT)
 _SIGNALLING = opcodes(Opcode.PWS, Opcode.PWSF)

@@ -2,19 +2,18 @@
 
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 
-import numpy as np
-
-from forestcoll_cli.ir.collectives import Collective, Flow
 from forestcoll_cli.ir.job import Job
-from forestcoll_cli.ir.program import Opcode, Program, Role, Shape, Via
+from forestcoll_cli.ir.program import Program, Shape, Via
 from forestcoll_cli.support.units import format_size
 from forestcoll_cli.targets import hardware
-from forestcoll_cli.targets.findings import Finding
-from forestcoll_cli.targets.mscclpp import write
+from forestcoll_cli.targets.findings import Finding, Findings
+from forestcoll_cli.targets.interface import Call, Invocation, Target
+from forestcoll_cli.targets.mscclpp import nics, write
 from forestcoll_cli.targets.mscclpp.resources import SHARED_ALLOCATION, Resources
+from forestcoll_cli.targets.mscclpp.wiring import implied_wiring
 from forestcoll_cli.targets.runtimes import PlanRuntime
-from forestcoll_cli.targets.target import Call, Invocation, Target
 from forestcoll_cli.topology.model import Topology
 
 _VERSIONS = {
@@ -35,6 +34,7 @@ _DISPATCHED = ("allgather", "reducescatter", "allreduce", "broadcast")
 
 class PlanTarget(Target):
     runtime: PlanRuntime
+    format = "mscclpp-json"
     suffix = ".json"
     has_rank_files = True
     overlaps_calls = False
@@ -43,18 +43,21 @@ class PlanTarget(Target):
 
     def __init__(self, runtime: PlanRuntime) -> None:
         self.runtime, self.version = runtime, _VERSIONS[runtime.name]
-        self.chunk_multiple = runtime.alignment
+        self.chunk_multiple, self.put_flushes = runtime.alignment, runtime.put_flushes
+
+    def slot_bytes(self, protocol: str) -> int:
+        return 0
 
     def spell(self, program: Program) -> Iterable[bytes]:
-        return write.spell(program, self.runtime)
+        return write.emit(program, self.runtime)
 
     def spell_rank(self, program: Program, rank: int) -> Iterable[bytes]:
-        return write.spell_rank(program, self.runtime, rank)
+        return write.emit_rank(program, self.runtime, rank)
 
     def usable(self, topology: Topology) -> Topology:
         hardware.require_reachable_memory(self.runtime, topology)
         if len(topology.boxes) > 1:
-            topology = hardware.with_one_nic_each(self.runtime, topology)
+            topology = nics.with_one_nic_each(self.runtime, topology)
         return hardware.without_idle_links(topology)
 
     def describe_limit(self, topology: Topology) -> str:
@@ -66,18 +69,18 @@ class PlanTarget(Target):
         )
 
     def describe_nics(self, topology: Topology) -> str:
-        return hardware.describe_nic_lists(topology)
+        return nics.describe_nic_lists(topology)
 
     def protocols(self, job: Job, topology: Topology) -> list[str]:
         # Packets have no handshake, so only hearing from all keeps a rank from running far ahead.
         collective = job.collective
-        hears_all = job.is_regular and not (collective.has_root or collective is Collective.BARRIER)
+        hears_all = job.is_regular and collective.moves_data and not collective.has_root
         return ["Simple", "packets"] if hears_all else ["Simple"]
 
     def obstacle(self, job: Job, topology: Topology, protocol: str) -> str | None:
         if protocol != "packets" or protocol in self.protocols(job, topology):
             return None
-        if job.collective is Collective.BARRIER:
+        if not job.collective.moves_data:
             return "a barrier moves no data; leave out --protocol packets"
         return (
             f"in this {job.collective} a rank need not hear from all the others, so its next "
@@ -97,20 +100,22 @@ class PlanTarget(Target):
         return f"{share / shape.chunks:.3g} x the message" if share else "none"
 
     def faults(self, program: Program, box_of: Sequence[int] | None) -> Iterator[Finding]:
-        return Resources(program, self.runtime).faults()
+        resources, findings = Resources(program, self.runtime), Findings()
+        resources.check_limits(findings)
+        return chain(findings, resources.traps())
 
     def resource_conditions(self, program: Program) -> Iterator[str]:
         return Resources(program, self.runtime).conditions()
 
     def call_conditions(self, program: Program) -> Iterator[str]:
-        collective = Collective(program.shape.collective)
-        yield from _calling_convention(collective, program.shape)
-        if collective is Collective.BARRIER:
+        collective = program.shape.collective
+        yield from _calling_convention(program.shape)
+        if not collective.moves_data:
             return
         yield (
             "other sizes raise an error; each tensor must end in the first 4 GiB of its allocation"
         )
-        if Flow.REDUCE in collective.flows:
+        if collective.reduces:
             yield "it always sums, whatever operator the caller names"
         if zero_copy := Resources(program, self.runtime).exposes_tensors:
             yield "zero-copy: on every rank, each tensor must start at the start of its allocation"
@@ -119,12 +124,8 @@ class PlanTarget(Target):
             yield f"NVLS needs an sm_90 build (older ones skip it silently), CUDA 12.3{buffers}"
 
     def cautions(self, program: Program, topology: Topology) -> Iterator[str]:
-        ops = program.ops
-        if (on_switch := np.isin(ops.code, (Opcode.GLRES, Opcode.GSTORE))).any():
-            roles = program.operands.role[np.repeat(on_switch, ops.operands)]
-            op = np.repeat(np.arange(on_switch.sum()), ops.operands[on_switch])
-            if any(2 in np.bincount(op[roles == role]) for role in (Role.SOURCE, Role.TARGET)):
-                yield "Unconfirmed on hardware: this plan uses multicast groups of 2 GPUs."
+        if any(len(group.ranks) == 2 for group in implied_wiring(program).groups):
+            yield "Unconfirmed on hardware: this plan uses multicast groups of 2 GPUs."
 
     def invocation(self, call: Call, paths: Sequence[str], per_rank: bool) -> Invocation:
         name, path = self.runtime.name, shlex.quote(paths[0])
@@ -138,7 +139,8 @@ class PlanTarget(Target):
         return Invocation(_LOGGING[name], command, evidence)
 
 
-def _calling_convention(collective: Collective, shape: Shape) -> Iterator[str]:
+def _calling_convention(shape: Shape) -> Iterator[str]:
+    collective = shape.collective
     if shape.name not in _DISPATCHED:
         yield f"MSCCL++'s replacement for NCCL runs no {shape.name} plan; call Executor.execute"
     else:
@@ -149,7 +151,7 @@ def _calling_convention(collective: Collective, shape: Shape) -> Iterator[str]:
         )
         if collective.has_root:
             yield f"in the replacement for NCCL, select it only if hints['root'] is [{shape.root}]"
-    if collective is Collective.BARRIER:
+    if not collective.moves_data:
         yield "pass the same 16 bytes of GPU memory as input and output each time; they stay intact"
     elif not shape.is_regular:
         yield (

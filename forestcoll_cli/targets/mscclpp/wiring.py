@@ -13,16 +13,17 @@ from forestcoll_cli.support.columns import (
     Column,
     Table,
     distinct_rows,
+    group_numbers,
     run_positions,
     run_starts,
     sort_order,
 )
 from forestcoll_cli.targets.batches import Batch, batches
-from forestcoll_cli.targets.findings import Faults, Findings, Kind
-from forestcoll_cli.targets.mscclpp.signatures import SWITCHED
-from forestcoll_cli.targets.runtimes import PlanRuntime
+from forestcoll_cli.targets.faults import Faults
+from forestcoll_cli.targets.findings import Findings, Kind
 
-_OWN_BUFFERS = 3
+Group = tuple[tuple[int, ...], int]
+"""A switch group's members and their buffer."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +75,13 @@ class Wiring(NamedTuple):
         own = [group for group in groups if group.owner == rank]
         return Wiring(channels[channels.rank == rank], remotes[remotes.rank == rank], own)
 
+    def with_both_ends(self, period: int, gpus: int) -> "Wiring":
+        """Both ends of a channel open it, even if only one lists it."""
+        near = self.channels
+        listed = near.peer % period
+        far = replace(near, rank=listed, peer=(near.rank + listed - near.peer) % gpus)
+        return self._replace(channels=Channels.concatenate([near, far]).merged())
+
     def access(self) -> tuple[Column, Column, Column]:
         """Each rank, peer and channel type. Memory access stands for port access too."""
         channels, remotes = self.channels, self.remotes
@@ -87,12 +95,16 @@ _implied: WeakKeyDictionary[Program, Wiring] = WeakKeyDictionary()
 
 
 def implied_wiring(program: Program) -> Wiring:
-    """What the listed ranks' operations need. Kept, as every rank's file is compared with it."""
+    """What the listed ranks' operations need. Cached, as each rank's file needs it again."""
     if program in _implied:
         return _implied[program]
-    parts, groups = [], set[SwitchGroup]()
+    parts, groups = [], set[Group]()
     for batch in batches(program):
-        operands, rank, via = batch.operands, batch.rank[batch.op], batch.ops.via[batch.op]
+        operands, rank, via = (
+            batch.operands,
+            batch.rank_of_op[batch.op_of_operand],
+            batch.ops.via[batch.op_of_operand],
+        )
         remote = (operands.role <= Role.TARGET) & (operands.rank != rank)
         switched, is_channel = via == Via.SWITCH, operands.role == Role.CHANNEL
         channels = Channels(rank, operands.rank, via, np.where(is_channel, operands.index + 1, 1))
@@ -100,47 +112,49 @@ def implied_wiring(program: Program) -> Wiring:
         remotes = remotes[remote & ~switched]
         remotes = remotes[distinct_rows(*remotes.columns().values())]
         parts.append(Wiring(channels[is_channel | (remote & switched)].merged(), remotes))
-        groups |= _used_groups(batch)
-    channels, remotes, _ = Wiring.concatenate(parts)
-    # Both ends open a channel that either uses.
-    listed = channels.peer % program.period
-    back = (channels.rank + listed - channels.peer) % program.shape.gpus
-    both = Channels.concatenate([channels, replace(channels, rank=listed, peer=back)])
-    return _implied.setdefault(program, Wiring(both.merged(), remotes, sorted(groups)))
+        groups.update(switch_operands(batch)[1])
+    period, gpus = program.period, program.shape.gpus
+    # Every member opens a group, even one that does not use it.
+    opened = {
+        SwitchGroup(own % period, buffer, tuple((r - own + own % period) % gpus for r in ranks))
+        for ranks, buffer in groups
+        for own in ranks
+    }
+    wiring = Wiring.concatenate(parts)._replace(groups=sorted(opened))
+    return _implied.setdefault(program, wiring.with_both_ends(period, gpus))
 
 
-def _used_groups(batch: Batch) -> set[SwitchGroup]:
-    """Every member opens a group, even one that does not use it."""
-    code, operands = batch.ops.code[batch.op], batch.operands
-    is_summed = (operands.role == Role.SOURCE) & (code == Opcode.GLRES)
-    rows = np.flatnonzero(is_summed | ((operands.role == Role.TARGET) & SWITCHED[code]))
+def switch_operands(batch: Batch) -> tuple[Column, list[Group], Column]:
+    """The first row of each operand that is a switch group, the groups, and which each is."""
+    operands, ops = batch.operands, batch.op_of_operand
+    rows = np.flatnonzero((batch.ops.via == Via.SWITCH.value)[ops])
+    is_summed = (operands.role[rows] == Role.SOURCE) & (batch.ops.code[ops[rows]] == Opcode.GLRES)
+    rows = rows[is_summed | (operands.role[rows] == Role.TARGET)]
     if not len(rows):
-        return set()
-    starts = run_starts(batch.op[rows], operands.role[rows])
-    positions, buffers = run_positions(starts), np.minimum(operands.buffer[rows[starts]], 2)
-    members = np.full((positions.max() + 1, len(buffers)), -1)
+        return rows, [], rows
+    starts = run_starts(ops[rows], operands.role[rows])
+    firsts, positions = rows[starts], run_positions(starts)
+    members = np.full((positions.max() + 1, len(firsts)), -1, np.int16)
     members[positions, np.cumsum(starts) - 1] = operands.rank[rows]
-    groups, period, gpus = set(), batch.program.period, batch.program.shape.gpus
-    for group in distinct_rows(buffers, *members):
-        ranks = members[members[:, group] >= 0, group]
-        for member in ranks.tolist():
-            moved = (ranks - member + member % period) % gpus
-            groups.add(SwitchGroup(member % period, int(buffers[group]), tuple(moved.tolist())))
-    return groups
+    buffers = np.minimum(operands.buffer[firsts], Buffer.SCRATCH.value)
+    choices = group_numbers(*members, buffers)
+    examples = np.empty(choices.max() + 1, np.int64)
+    examples[choices] = np.arange(len(firsts))
+    distinct = zip(members.T[examples].tolist(), buffers[examples].tolist(), strict=True)
+    return (
+        firsts,
+        [(tuple(r for r in ranks if r >= 0), buffer) for ranks, buffer in distinct],
+        choices,
+    )
 
 
-def check_wiring(wiring: Wiring, gpus: int, limits: PlanRuntime, findings: Findings) -> None:
-    faults = Faults(findings, np.zeros(gpus, bool), "rank {}".format)
-    channels = wiring.channels[wiring.channels.via == Via.PORT]
-    remotes = wiring.remotes[wiring.remotes.via >= Via.PORT]
-    ports = np.bincount(channels.rank, channels.number, gpus).astype(np.int64)
-    faults.limit(ports, limits.port_channels, "port channels")
-    memories = _OWN_BUFFERS + np.bincount(remotes.rank, minlength=gpus)
-    faults.limit(memories, limits.proxy_memories, "buffers registered with the proxy")
-    rank, peer, via = wiring.access()
+def check_peers(wiring: Wiring, gpus: int, findings: Findings) -> bool:
+    """Whether they all exist."""
+    faults, (rank, peer, via) = Faults(findings, gpus, "rank {}".format), wiring.access()
     message = "it has {} access to rank {}, of {} GPUs"
     values = (lambda row: via_name(via[row]), peer, gpus)
     faults.add((peer < 0) | (peer >= gpus), Kind.INVALID, message, *values, of=rank)
+    return not faults.bad.any()
 
 
 def check_groups(groups: Sequence[SwitchGroup], gpus: int, findings: Findings) -> None:

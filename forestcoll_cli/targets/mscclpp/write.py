@@ -1,4 +1,4 @@
-"""Spells a Program as an MSCCL++ execution plan, one GPU to a line."""
+"""Writes a Program as an MSCCL++ execution plan, one GPU to a line."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -10,16 +10,17 @@ import orjson
 
 from forestcoll_cli.ir.program import Header, Opcode, Program, Role, Via
 from forestcoll_cli.support.columns import Column, offsets, run_starts, spread
-from forestcoll_cli.targets.mscclpp.numbering import BlockIds, Entries, Group, Numbering, Section
+from forestcoll_cli.targets.batches import Batch
+from forestcoll_cli.targets.mscclpp.numbering import BlockIds, Entries, Numbering, Section
+from forestcoll_cli.targets.mscclpp.wiring import Group
 from forestcoll_cli.targets.runtimes import PlanRuntime
-from forestcoll_cli.targets.spelling import (
+from forestcoll_cli.targets.templates import (
     END_OF_BLOCK,
     END_OF_GPU,
     LETTERS,
-    Batch,
     Text,
+    emit_gpus,
     require_only,
-    spell_gpus,
 )
 
 _UNUSED = {Opcode.FLUSH, Opcode.BARRIER, Opcode.GET, Opcode.RRE, Opcode.RRES}
@@ -50,11 +51,11 @@ _numberings: WeakKeyDictionary[Program, Numbering] = WeakKeyDictionary()
 """All the rank files of a Program need the same."""
 
 
-def spell(program: Program, runtime: PlanRuntime) -> Iterable[bytes]:
-    return _plan(program, spell_gpus(program, partial(_lay_out, _numbering(program, runtime))))
+def emit(program: Program, runtime: PlanRuntime) -> Iterable[bytes]:
+    return _plan(program, emit_gpus(program, partial(_lay_out, _numbering(program, runtime))))
 
 
-def spell_rank(program: Program, runtime: PlanRuntime, rank: int) -> Iterable[bytes]:
+def emit_rank(program: Program, runtime: PlanRuntime, rank: int) -> Iterable[bytes]:
     """The plan as one rank needs it: of the others, only their entries that lead to this one."""
     numbering = _numbering(program, runtime)
     turns, listed = divmod(rank, program.period)
@@ -128,7 +129,7 @@ def _peer_lines(entries: Entries, rank: int, gpus: int) -> Iterator[tuple[int, b
 
 
 def _lay_out(numbering: Numbering, batch: Batch) -> Text:
-    text, ids = Text(), numbering.of_blocks(batch)
+    text, ids = Text(batch), numbering.of_blocks(batch)
     _add_gpus(text, batch, numbering)
     _add_blocks(text, batch, ids)
     _add_ops(text, batch, ids)
@@ -136,22 +137,22 @@ def _lay_out(numbering: Numbering, batch: Batch) -> Text:
 
 
 def _add_gpus(text: Text, batch: Batch, numbering: Numbering) -> None:
-    shape, places = batch.program.shape, batch.gpu_places
+    shape, places = batch.program.shape, text.gpu_places
     lengths = b'"input_chunks":%d,"output_chunks":%d' % (shape.input_chunks, shape.output_chunks)
     opening = b'{"id":%d,' + lengths + b',"scratch_chunks":%d,"channels":['
-    text.add(places, opening, batch.as_ranks(batch.ranks), batch.gpus.scratch_chunks)
+    text.add(places, opening, text.as_ranks(batch.ranks), batch.gpus.scratch_chunks)
 
     owner, section, ahead, which = numbering.of_ranks(batch.ranks)
-    at, peers = batch.place_of(owner), (owner + ahead) % shape.gpus
+    at, peers = text.place_of(owner), (owner + ahead) % shape.gpus
     rows = section <= Section.PORT_CHANNELS
     starts = run_starts(owner, section)[rows]
-    text.add_lists(at[rows], starts, _GPU_CHANNELS, section[rows], batch.as_ranks(peers[rows]))
+    text.add_lists(at[rows], starts, _GPU_CHANNELS, section[rows], text.as_ranks(peers[rows]))
     rows = section == Section.SWITCH_GROUPS
     _add_groups(text, batch, at[rows], [numbering.groups[number] for number in ahead[rows]])
 
     text.add(places, b'],"remote_buffers":[')
     rows = section >= Section.MEMORY_BUFFERS
-    buffers = batch.as_ranks(peers[rows]), LETTERS[which[rows]]
+    buffers = text.as_ranks(peers[rows]), LETTERS[which[rows]]
     text.add(at[rows], _REMOTE_BUFFERS, *buffers, choices=section[rows] - Section.MEMORY_BUFFERS)
 
     text.add(places, b'],"semaphores":[')
@@ -172,11 +173,11 @@ def _add_groups(text: Text, batch: Batch, places: Column, groups: list[Group]) -
     choices = np.array([kinds.index((buffer, len(ranks))) for ranks, buffer in groups], np.int32)
     members = np.array([rank for ranks, _ in groups for rank in ranks], np.int32)
     rows, positions = spread(np.array([len(ranks) for ranks, _ in groups], np.int32))
-    text.add_lists(places[rows], positions == 0, forms, choices[rows], batch.as_ranks(members))
+    text.add_lists(places[rows], positions == 0, forms, choices[rows], text.as_ranks(members))
 
 
 def _add_blocks(text: Text, batch: Batch, ids: BlockIds) -> None:
-    places, (blocks, section, _, _) = batch.block_places, ids.entries
+    places, (blocks, section, _, _) = text.block_places, ids.entries
     starts, is_buffer = run_starts(blocks, section), section >= Section.MEMORY_BUFFERS
     text.add(places, b',{"id":%d,"channels":[', batch.block_ids)
     for rows, after in ((~is_buffer, b'],"remote_buffer_refs":['), (is_buffer, b'],"ops":[')):
@@ -187,7 +188,7 @@ def _add_blocks(text: Text, batch: Batch, ids: BlockIds) -> None:
 
 
 def _add_ops(text: Text, batch: Batch, ids: BlockIds) -> None:
-    ops, operands, places = batch.ops, batch.operands, batch.op_places
+    ops, operands, places = batch.ops, batch.operands, text.op_places
     text.add(places, _OP_OPENINGS, choices=ops.code.astype(np.int32) * len(Via) + ops.via)
     at, role = places[batch.op_of_operand], operands.role
     starts = run_starts(at, role)
@@ -203,7 +204,7 @@ def _add_ops(text: Text, batch: Batch, ids: BlockIds) -> None:
         [(opening, item, b"]") for opening in _CHUNK_LISTS for item in _CHUNKS],
         role[rows] * len(_CHUNKS) + (numbers >= 0) + is_group[rows],
         np.where(numbers >= 0, numbers, LETTERS[buffers]),
-        batch.as_indices(buffers, operands.index[rows]),
+        text.as_indices(buffers, operands.index[rows]),
         operands.chunks[rows],
     )
     is_semaphore = role == Role.SEMAPHORE.value

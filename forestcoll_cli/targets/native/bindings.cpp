@@ -12,16 +12,16 @@ using namespace forestcoll;
 using Layout = std::vector<std::vector<std::tuple<std::string, int, int, bool>>>;
 using Names = std::vector<std::string>;
 
-void bind_spelling(nb::module_&);
+void bind_templates(nb::module_&);
 
 // An array for each table, with a row for each column; or None if `read` gives up.
 template <class Read>
-static nb::object scan(nb::bytes text, const Layout& layout, const Names& words, Read read) {
+static nb::object scan(nb::bytes text, const Layout& layout, const Names& strings, Read read) {
   std::vector<Table> tables(layout.size());
   for (std::size_t i = 0; i < layout.size(); ++i)
     for (auto& [key, type, table, required] : layout[i])
       tables[i].fields.push_back({key, type, table, required});
-  Scanner scanner({text.c_str(), text.size()}, tables, words);
+  Scanner scanner({text.c_str(), text.size()}, tables, strings);
   if (!read(scanner)) return nb::none();
   nb::list arrays;
   for (Table& table : tables) {
@@ -36,12 +36,12 @@ static nb::object scan(nb::bytes text, const Layout& layout, const Names& words,
 }
 
 NB_MODULE(_native, module) {
-  module.def("scan_json", [](nb::bytes text, const Layout& layout, const Names& words) {
-    return scan(text, layout, words, [](Scanner& scanner) { return scanner.json(); });
+  module.def("scan_json", [](nb::bytes text, const Layout& layout, const Names& strings) {
+    return scan(text, layout, strings, [](Scanner& scanner) { return scanner.json(); });
   });
-  module.def("scan_xml", [](nb::bytes text, const Layout& layout, const Names& words,
+  module.def("scan_xml", [](nb::bytes text, const Layout& layout, const Names& strings,
                             const Names& tags, std::int64_t line) {
-    return scan(text, layout, words, [&](Scanner& scanner) { return scanner.xml(tags, line); });
+    return scan(text, layout, strings, [&](Scanner& scanner) { return scanner.xml(tags, line); });
   });
-  bind_spelling(module);
+  bind_templates(module);
 }

@@ -1,5 +1,5 @@
 // Flattens plainly written JSON and XML into tables of integers. Each scanner gives up on anything
-// unusual, which its twin in Python then reads or explains.
+// unusual, which the reference in Python then reads or explains.
 #pragma once
 
 #include <cstdint>
@@ -13,8 +13,8 @@ namespace forestcoll {
 
 constexpr std::int64_t kAbsent = std::numeric_limits<std::int64_t>::min();
 
-// As in targets/schema.py.
-enum Type { kInteger, kWord, kObject, kList };
+// As in targets/flat_tables.py.
+enum Type { kInteger, kString, kObject, kList };
 
 struct Field {
   std::string key;
@@ -45,8 +45,8 @@ struct Table {
 // The text must be followed by a zero byte, which no rule accepts.
 class Scanner {
  public:
-  Scanner(std::string_view text, std::vector<Table>& tables, const std::vector<std::string>& words)
-      : at_(text.data()), end_(at_ + text.size()), tables_(tables), words_(words) {}
+  Scanner(std::string_view text, std::vector<Table>& tables, const std::vector<std::string>& strings)
+      : at_(text.data()), end_(at_ + text.size()), tables_(tables), strings_(strings) {}
 
   // Objects of table 0, with commas between them.
   bool json() {
@@ -91,9 +91,9 @@ class Scanner {
     return at_ - first == 1 || (at_ > first && *first != '0');
   }
 
-  bool word(std::int64_t& value) {
-    for (value = 0; value < std::int64_t(words_.size()); ++value)
-      if (take(words_[value], '"')) return true;
+  bool known_string(std::int64_t& value) {
+    for (value = 0; value < std::int64_t(strings_.size()); ++value)
+      if (take(strings_[value], '"')) return true;
     return false;
   }
 
@@ -119,7 +119,7 @@ class Scanner {
       if (!token('"') || (i = key(table, i, '"')) < 0 || !token(':')) return false;
       const Field& field = table.fields[i];
       if (table.cells[first + i] != kAbsent) return false;
-      if (field.type <= kWord) {
+      if (field.type <= kString) {
         if (!scalar(field, value)) return false;
       } else if (had_body) {
         return false;  // Its rows would come after those of the body.
@@ -138,7 +138,7 @@ class Scanner {
 
   bool scalar(const Field& field, std::int64_t& value) {
     skip_space();
-    return field.type == kWord ? take('"') && word(value) : integer(value);
+    return field.type == kString ? take('"') && known_string(value) : integer(value);
   }
 
   bool list(int number, std::int64_t owner, bool nested, std::int64_t& count) {
@@ -177,7 +177,7 @@ class Scanner {
       if ((i = key(table, i, '=')) < 0 || !take('"')) return false;
       std::int64_t& value = table.cells[first + i];
       if (value != kAbsent) return false;
-      if (!(table.fields[i].type == kWord ? word(value) : integer(value) && take('"'))) return false;
+      if (!(table.fields[i].type == kString ? known_string(value) : integer(value) && take('"'))) return false;
     } while (take(' ') && *at_ != '/' && *at_ != '>');
     return table.is_complete(first);
   }
@@ -186,7 +186,7 @@ class Scanner {
   const char* end_;
   std::int64_t line_ = 0;
   std::vector<Table>& tables_;
-  const std::vector<std::string>& words_;
+  const std::vector<std::string>& strings_;
 };
 
 }  // namespace forestcoll

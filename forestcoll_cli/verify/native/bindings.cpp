@@ -2,6 +2,6 @@
 #include "search.hpp"
 
 NB_MODULE(_native, module) {
-  module.def("interpret", [](nanobind::handle tape) { return forestcoll::Interpreter(tape).run(); });
+  module.def("interpret", [](nanobind::handle flat) { return forestcoll::Interpreter(flat).run(); });
   module.def("search", &forestcoll::search);
 }

@@ -1,4 +1,4 @@
-// The twin of interpreter.py, which explains it. trace.py describes the tape and the tables.
+// Agrees with interpreter.py, which explains it. event_trace.py describes its input and output.
 #pragma once
 
 #include <algorithm>
@@ -20,24 +20,24 @@ class Interpreter {
   enum { MEMORY = 1, PORT = 2, SCRATCH = 2, PACKET_BUFFER = 3 };
   enum { NEVER = INT32_MAX, THREADS = -1, NONE = -1, RECENT = 16 };
 
-  struct Transfer { int op, lap, block, thread, since, start, end, port, first_value; };
+  struct Transfer { int op, pass, block, thread, since, start, end, port, first_value; };
   struct Value { int transfer, first_addend, origin, turn; };
   struct Addend { int value, turn; };
   struct Cell { int value, turn, first_value, first_turn, readers; };
   struct Conflict { int earlier, turn, later, cell, hazard; };
   struct Exposure { int transfer, operand; };
-  struct Handover { int earlier, earlier_op, earlier_lap, later, later_op, later_lap, counter; };
-  struct Stall { int block, op, lap, need, subject; };
+  struct Handover { int earlier, earlier_op, earlier_pass, later, later_op, later_pass, counter; };
+  struct Stall { int block, op, pass, need, subject; };
 
   struct Span { int first, end; int size() const { return end - first; } };
   struct Place { int cell, turn; };
   struct Link { int first, second, next; };  // Of a list of readers or of posts.
-  struct Use { int block = NONE, thread, since, event, op, lap; };
+  struct Use { int block = NONE, thread, since, event, op, pass; };
   struct Counter { int credits, posts = NONE, last = NONE, slots = 0; Use post, take; };
   struct Port { int drained = NONE; std::vector<std::pair<Use, Span>> queue; };
   struct Barrier { int blocks; std::vector<Use> arrived; Use last; };
   struct Block {
-    int number, rank, op, synced, lap = NONE, laps = 0, progress = 0, next_waiting = NONE;
+    int number, rank, op, synced, pass = NONE, passes = 0, progress = 0, next_waiting = NONE;
     Span body{};
     Need need{};
     int subject = 0;
@@ -47,7 +47,7 @@ class Interpreter {
   };
 
  public:
-  explicit Interpreter(nb::handle tape) : tape(tape) {
+  explicit Interpreter(nb::handle flat) : flat(flat) {
     for (int rank = 0; rank < period; ++rank) events.add({rank, rank, 0, 2 * rank + 1});
     for (int cell = 0, all = number("cells"); cell < all; ++cell)
       cells.add({~cell, 0, NONE, 0, NONE});
@@ -71,7 +71,7 @@ class Interpreter {
     std::vector<int> ends;
     for (int rank = 0; rank < period; ++rank) ends.push_back(rank);
     for (Block& b : blocks) {
-      if (b.op < first_op[b.number + 1]) stalls.add({b.number, b.op, b.lap, b.need, b.subject});
+      if (b.op < first_op[b.number + 1]) stalls.add({b.number, b.op, b.pass, b.need, b.subject});
       ends[b.rank] = events.add({ends[b.rank], b.synced, 0, 2 * b.rank});
     }
     for (int rank = 0; rank < period; ++rank) events.add({ends[rank], ends[rank], 0, 2 * rank});
@@ -93,9 +93,9 @@ class Interpreter {
     while (b.op < first_op[b.number + 1]) {
       if (!(fifo_slots ? run_step(b) : run_op(b))) return;
       b.progress = 0;
-      if (++b.op != b.body.end || b.lap == NONE) continue;
-      if (++b.lap < b.laps) b.op = b.body.first;
-      else b.lap = NONE;
+      if (++b.op != b.body.end || b.pass == NONE) continue;
+      if (++b.pass < b.passes) b.op = b.body.first;
+      else b.pass = NONE;
     }
     sync(b);
   }
@@ -108,8 +108,8 @@ class Interpreter {
     }
     if (trait & LOOPS) {
       b.body = {b.op + 1, b.op + 1 + chunk[end - 1]};
-      b.laps = first_window[reference[first] + 1] - first_window[reference[first]];
-      if (b.body.size()) b.lap = 0;
+      b.passes = first_window[reference[first] + 1] - first_window[reference[first]];
+      if (b.body.size()) b.pass = 0;
       return true;
     }
     Span sources = rows(b, SOURCE, SOURCE), targets = rows(b, TARGET, TARGET);
@@ -253,7 +253,7 @@ class Interpreter {
     hand_over(barrier.last, now, ~id);
     if (barrier.arrived.empty()) barrier.blocks = members;
     else if (Use& first = barrier.arrived[0]; barrier.blocks != members)
-      handovers.add({NEVER, first.op, first.lap, now.event, now.op, now.lap, ~id});
+      handovers.add({NEVER, first.op, first.pass, now.event, now.op, now.pass, ~id});
     barrier.arrived.push_back(now);
     b.progress = b.arrived = true;
     if (int(barrier.arrived.size()) < members) return wait(b, BARRIER, b.rank);
@@ -284,7 +284,7 @@ class Interpreter {
 
   void hand_over(const Use& a, const Use& b, int id) {
     if (a.block != NONE && (a.block != b.block || (a.thread != b.thread && a.since == b.since)))
-      handovers.add({a.event, a.op, a.lap, b.event, b.op, b.lap, id});
+      handovers.add({a.event, a.op, a.pass, b.event, b.op, b.pass, id});
   }
 
   int advance(Block& b, int t, int far, int turn) {
@@ -299,7 +299,7 @@ class Interpreter {
   int follow(Block& b, int near, int far, int turn = 0) {
     return events.add({near, far, turn, chain(b.number)});
   }
-  Use use(Block& b, int t, int event) { return {b.number, t, b.synced, event, b.op, b.lap}; }
+  Use use(Block& b, int t, int event) { return {b.number, t, b.synced, event, b.op, b.pass}; }
   int chain(int block) { return 2 * (period + block); }
   int port_chain(int id) { return chain(first_op.size() - 1 + id); }
 
@@ -334,7 +334,7 @@ class Interpreter {
   }
 
   int begin(Block& b, int start, int end, int port = THREADS, int t = 0) {
-    return transfers.add({b.op, b.lap, b.number, t, b.synced, start, end, port, 0});
+    return transfers.add({b.op, b.pass, b.number, t, b.synced, start, end, port, 0});
   }
 
   void move(int id, Span sources, Span targets, int offset, int count,
@@ -443,7 +443,7 @@ class Interpreter {
   }
 
   const int* window(Block& b, int row) {
-    return windows.begin() + 4 * (first_window[reference[row]] + std::max(b.lap, 0));
+    return windows.begin() + 4 * (first_window[reference[row]] + std::max(b.pass, 0));
   }
 
   Place place(Block& b, int row) {
@@ -475,18 +475,18 @@ class Interpreter {
     return taken;
   }
 
-  int number(const char* name) { return nb::cast<int>(tape.attr(name)); }
+  int number(const char* name) { return nb::cast<int>(flat.attr(name)); }
 
-  nb::handle tape;
-  Column<std::int64_t> first_block{tape.attr("first_block")}, first_op{tape.attr("first_op")},
-      first_operand{tape.attr("first_operand")};
-  Column<std::uint8_t> code{tape.attr("code")}, via{tape.attr("via")}, role{tape.attr("role")},
-      buffer{tape.attr("buffer")};
-  Column<std::int16_t> rank{tape.attr("rank")};
-  Column<int> chunk{tape.attr("chunk")}, chunks{tape.attr("chunks")}, bases{tape.attr("bases")},
-      reference{tape.attr("reference")}, first_window{tape.attr("first_window")},
-      windows{tape.attr("windows")}, strides{tape.attr("strides")}, shifts{tape.attr("shifts")},
-      credits{tape.attr("credits")}, traits{tape.attr("traits")};
+  nb::handle flat;
+  Column<std::int64_t> first_block{flat.attr("first_block")}, first_op{flat.attr("first_op")},
+      first_operand{flat.attr("first_operand")};
+  Column<std::uint8_t> code{flat.attr("code")}, via{flat.attr("via")}, role{flat.attr("role")},
+      buffer{flat.attr("buffer")};
+  Column<std::int16_t> rank{flat.attr("rank")};
+  Column<int> chunk{flat.attr("chunk")}, chunks{flat.attr("chunks")}, bases{flat.attr("bases")},
+      reference{flat.attr("reference")}, first_window{flat.attr("first_window")},
+      windows{flat.attr("windows")}, strides{flat.attr("strides")}, shifts{flat.attr("shifts")},
+      credits{flat.attr("credits")}, traits{flat.attr("traits")};
   const int period = first_block.size() - 1, turns = number("turns"),
             first_scratch = number("first_scratch"), fifo_slots = number("fifo_slots"),
             chunks_per_slot = number("chunks_per_slot");

@@ -1,4 +1,4 @@
-// The twin of `search_in_python` in order.py, which explains it.
+// Agrees with `search_in_python` in happens_before.py, which explains it.
 #pragma once
 
 #include <algorithm>

@@ -7,8 +7,7 @@ import numpy as np
 
 from forestcoll_cli.ir.program import Buffer, Role
 from forestcoll_cli.support.columns import Column, distinct_rows, offsets
-from forestcoll_cli.targets.runtimes import PlanRuntime
-from forestcoll_cli.verify.proof.operands import Extent, Resolved
+from forestcoll_cli.targets.resolved import Extent, Resolved
 
 _LEAST_BUDGET, _MOST_BUDGET = 1 << 21, 1 << 28
 _BUDGET_PER_CHUNK = 32
@@ -33,16 +32,11 @@ class Launch(NamedTuple):
     """How much of an XML step fits one FIFO slot."""
 
 
-def wrapping_slot(resolved: Resolved, runtime: PlanRuntime, size: int) -> int:
+def wrapping_slot(resolved: Resolved, shared_bytes: int, size: int) -> int:
     """The bytes that shared scratch gives each chunk, if a pipeline outgrows them at that size."""
-    header, most = resolved.program.header, int(resolved.program.gpus.scratch_chunks.max())
-    if not header.shares_scratch or not most:
-        return 0
-    total = runtime.shared_scratch_bytes // (1 + header.double_scratch)
-    slot = -(-total // (most * header.alignment)) * header.alignment
-    return slot * (
-        size // header.shape.chunks * int(resolved.sections.chunks.max(initial=1)) > slot
-    )
+    program, slot = resolved.program, resolved.program.scratch_slot(shared_bytes)
+    longest = size // program.shape.chunks * int(resolved.sections.chunks.max(initial=1))
+    return slot if longest > slot else 0
 
 
 def slot_widths(resolved: Resolved) -> Column:
@@ -108,7 +102,7 @@ class Layout:
     def _abstract_windows(self) -> list[Column]:
         passes = self._launch.passes
         self.strides = np.full(len(Buffer), passes)
-        skips = [(lap, 0 if self._launch.slot else lap) for lap in range(passes)]
+        skips = [(iteration, 0 if self._launch.slot else iteration) for iteration in range(passes)]
         return [
             np.array(
                 [(*skip, chunks, passes) for skip in skips]
@@ -121,8 +115,8 @@ class Layout:
     def _real_windows(self) -> list[Column]:
         resolved, slot = self._resolved, self._launch.slot
         chunk, sections = self._launch.size // resolved.program.shape.chunks, resolved.sections
-        laps = sections.chunks * float(chunk) / np.maximum(sections.unit, 1)
-        self.spend(laps @ (1 + np.diff(sections.first_op, append=len(resolved.program.ops))))
+        iterations = sections.chunks * float(chunk) / np.maximum(sections.unit, 1)
+        self.spend(iterations @ (1 + np.diff(sections.first_op, append=len(resolved.program.ops))))
         edges = [self._edges(extent, chunk) for extent in resolved.extents]
         period = gcd(chunk, slot)
         cuts = np.concatenate([[0], *edges]) % period

@@ -16,7 +16,9 @@ def explain_deadlock(run: Execution) -> str:
     row = 0
     while row not in chain:
         awaited, blocks = _awaited(run, row)
-        chain[row] = f"{run.resolved.place(stalls.op[row], stalls.lap[row])} waits for {awaited}"
+        chain[row] = (
+            f"{run.resolved.place(stalls.op[row], stalls.iteration[row])} waits for {awaited}"
+        )
         rows = np.minimum(np.searchsorted(stalls.block, blocks), len(stalls) - 1)
         if not len(rows := rows[stalls.block[rows] == blocks]):
             return f"{chain[row]}, which no running block provides"
@@ -32,30 +34,27 @@ def _awaited(run: Execution, row: int) -> tuple[str, Column]:
     program, resolved, stalls = run.program, run.resolved, run.trace.stalls
     need, subject, operands = stalls.need[row], stalls.subject[row], program.operands
 
-    def blocks_of(ops: Column) -> Column:
-        return np.searchsorted(program.first_op, ops, "right") - 1
-
     if need == Need.STEP:
-        first = program.first_block[resolved.rank_of_block[subject]]
+        first = program.first_block[program.rank_of_block[subject]]
         return f"block {subject - first}", np.array([subject])
     if need == Need.BARRIER:
         first, end = program.first_op[program.first_block[[subject, subject + 1]]]
         ops = first + np.flatnonzero(program.ops.code[first:end] == Opcode.BARRIER)
         number = operands.index[program.first_operand[stalls.op[row]]]
         ops = ops[operands.index[program.first_operand[ops]] == number]
-        arrived = blocks_of(np.intersect1d(ops, stalls.op))
-        return f"barrier {number}", np.setdiff1d(blocks_of(ops), arrived)
+        arrived = program.blocks_of(np.intersect1d(ops, stalls.op))
+        return f"barrier {number}", np.setdiff1d(program.blocks_of(ops), arrived)
     if need == Need.PACKET:
         rows = np.flatnonzero((operands.buffer == Buffer.PACKETS) & (operands.role == Role.TARGET))
         chunk = (subject - run.layout.first_cells(rows)) // run.layout.strides[Buffer.PACKETS]
         rows = rows[(chunk >= 0) & (chunk < operands.chunks[rows])]
-        ops = np.searchsorted(program.first_operand, rows, "right") - 1
-        return f"packets in scratch chunk {run.layout.locate(subject)[2]}", blocks_of(ops)
+        writers = program.blocks_of(program.ops_of(rows))
+        return f"packets in scratch chunk {run.layout.locate(subject)[2]}", writers
     uses, counter = (
         resolved.uses[np.flatnonzero(resolved.uses.counter == subject)],
         resolved.counters.describe(subject),
     )
     if need == Need.ROOM:
-        return f"a free FIFO slot on {counter}", blocks_of(uses.op[uses.surplus < 0])
+        return f"a free FIFO slot on {counter}", program.blocks_of(uses.op[uses.surplus < 0])
     is_fifo = not resolved.counters.kind[subject]
-    return "data on " * is_fifo + counter, blocks_of(uses.op[uses.surplus > 0])
+    return "data on " * is_fifo + counter, program.blocks_of(uses.op[uses.surplus > 0])

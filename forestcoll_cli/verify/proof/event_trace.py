@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
 
-from forestcoll_cli.ir.program import Opcode
+from forestcoll_cli.ir.program import PAIRWISE, POSTS, TAKES, Opcode, opcodes
 from forestcoll_cli.support.columns import Column, Table
 
 NEVER = (1 << 31) - 1
@@ -33,20 +33,18 @@ class Trait(IntEnum):
 
 
 _OPCODES = {
-    Trait.POSTS: "SIGNAL RLXSIGNAL SEM_RELEASE PWS PWSF",
-    Trait.TAKES: "WAIT RLXWAIT SEM_ACQUIRE",
-    Trait.RELAXED: "RLXSIGNAL RLXWAIT",
-    Trait.FLUSHES: "FLUSH PWSF",
-    Trait.SYNCS: "NOP BARRIER",
-    Trait.LOOPS: "PIPELINE",
-    Trait.PAIRWISE: "PUT PWS PWSF GET PPKT",
-    Trait.PACKETS: "CPKT UPKT PPKT RPPKT REPKT RECPKT RESPKT RECSPKT GSTOREPKT",
-    Trait.SWITCH_SUM: "GLRES",
-    Trait.COPIES: "COPY GSTORE",
+    Trait.POSTS: POSTS,
+    Trait.TAKES: TAKES,
+    Trait.RELAXED: opcodes(Opcode.RLXSIGNAL, Opcode.RLXWAIT),
+    Trait.FLUSHES: opcodes(Opcode.FLUSH, Opcode.PWSF),
+    Trait.SYNCS: opcodes(Opcode.NOP, Opcode.BARRIER),
+    Trait.LOOPS: opcodes(Opcode.PIPELINE),
+    Trait.PAIRWISE: PAIRWISE,
+    Trait.PACKETS: opcodes(*(code for code in Opcode if code.name.endswith("PKT"))),
+    Trait.SWITCH_SUM: opcodes(Opcode.GLRES),
+    Trait.COPIES: opcodes(Opcode.COPY, Opcode.GSTORE),
 }
-TRAITS = tuple(
-    sum(trait for trait, names in _OPCODES.items() if code.name in names.split()) for code in Opcode
-)
+TRAITS = tuple(sum(trait for trait, has in _OPCODES.items() if has[code]) for code in Opcode)
 
 
 class Hazard(IntEnum):
@@ -68,7 +66,7 @@ class Need(IntEnum):
     PACKET = 4
 
 
-class Tape(NamedTuple):
+class FlatProgram(NamedTuple):
     """A Program's columns, with its operands resolved for one launch."""
 
     first_block: Column
@@ -122,7 +120,7 @@ class Transfers(Table):
     """One pass of a data operation, which happens between the events `start` and `end`."""
 
     op: Column
-    lap: Column
+    iteration: Column
     """The pass, or -1 outside a pipeline."""
     block: Column
     thread: Column
@@ -187,10 +185,10 @@ class Handovers(Table):
 
     earlier: Column
     earlier_op: Column
-    earlier_lap: Column
+    earlier_iteration: Column
     later: Column
     later_op: Column
-    later_lap: Column
+    later_iteration: Column
     counter: Column
     """`~id` for a barrier. Its `earlier` is NEVER if the two disagree on its size."""
 
@@ -201,7 +199,7 @@ class Stalls(Table):
 
     block: Column
     op: Column
-    lap: Column
+    iteration: Column
     need: Column
     subject: Column
 

@@ -85,7 +85,7 @@ _native = load_native("verify")
 search: Callable[..., Column] = _native.search if _native else search_in_python
 
 
-class Order:
+class HappensBefore:
     """A claim is a row of three: an event, its turn, and an event that it must precede or equal.
 
     A strong claim must hold by strong edges alone, so that writes are published.

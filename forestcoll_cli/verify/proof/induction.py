@@ -6,8 +6,8 @@ import numpy as np
 
 from forestcoll_cli.ir.program import Buffer, Opcode, Role
 from forestcoll_cli.support.columns import Column, Mask, distinct_rows, group_numbers, run_starts
+from forestcoll_cli.targets.resolved import Resolved
 from forestcoll_cli.verify.proof.cells import Launch, Layout, slot_widths
-from forestcoll_cli.verify.proof.operands import Resolved
 
 _MOST_STAGES = 64
 
@@ -110,10 +110,10 @@ def _stages(resolved: Resolved, links: Mask, after: Mask) -> int | None:
     """The most groups of linked pipelines that wait on one another in turn, unless in a cycle."""
     uses, counters = resolved.uses, len(resolved.counters)
     block, posts = resolved.sections.block[uses.section], uses.surplus > 0
-    group = _components(len(resolved.rank_of_block), block[links], uses.counter[links])[block]
+    group = _components(len(resolved.program.blocks), block[links], uses.counter[links])[block]
     # A group has stage s before and in its pipelines, and at least s + 1 after them.
     node, counter, posts = (2 * group + after)[~links], uses.counter[~links], posts[~links]
-    stage, posted = np.zeros(2 * len(resolved.rank_of_block), int), np.zeros(counters, int)
+    stage, posted = np.zeros(2 * len(resolved.program.blocks), int), np.zeros(counters, int)
     for _ in range(_MOST_STAGES):
         known = stage.copy()
         stage[1::2] = np.maximum(stage[1::2], stage[::2] + 1)
@@ -125,7 +125,10 @@ def _stages(resolved: Resolved, links: Mask, after: Mask) -> int | None:
 
 
 def _components(blocks: int, block: Column, counter: Column) -> Column:
-    """For each block, the least that shared counters connect it to."""
+    """For each block, the least that shared counters connect it to.
+
+    Not networkx, whose import alone takes 0.15 s, which every `compile` would pay.
+    """
     rows = distinct_rows(counter, block)
     counter, block = counter[rows], block[rows]
     linked = np.flatnonzero(counter[1:] == counter[:-1])

@@ -1,4 +1,4 @@
-"""Executes a Tape once, in one order that its waits allow, and records what it does.
+"""Executes a FlatProgram once, in one order that its waits allow, and records what it does.
 
 No operation chooses between alternatives, so every order deadlocks or none does; and if no two
 accesses race, every order leaves the same data. native/interpreter.hpp is the same, and faster.
@@ -7,13 +7,21 @@ accesses race, every order leaves the same data. native/interpreter.hpp is the s
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from forestcoll_cli.ir.program import Buffer, Role, Via
 from forestcoll_cli.support.columns import Column
-from forestcoll_cli.verify.proof.event_trace import NEVER, THREADS, Hazard, Need, Tape, Trace, Trait
+from forestcoll_cli.verify.proof.event_trace import (
+    NEVER,
+    THREADS,
+    FlatProgram,
+    Hazard,
+    Need,
+    Trace,
+    Trait,
+)
 
 Waits = Iterator[tuple[Need, int]]
 """Yields whenever the block cannot go on, and looks again when it is woken."""
@@ -30,7 +38,7 @@ class _Block:
     synced: int
     """The last event that all threads have passed."""
     op: int = 0
-    lap: int = _NONE
+    iteration: int = _NONE
     threads: dict[int, int] = field(default_factory=dict)
     """The last event of each thread that has gone on alone since."""
     loose: list[int] = field(default_factory=list)
@@ -42,7 +50,7 @@ class _Block:
     """The posts, with their turns, that it has taken since; and the last that it took before."""
 
     def use(self, thread: int, event: int) -> "_Use":
-        return _Use(self.number, thread, self.synced, event, self.op, self.lap)
+        return _Use(self.number, thread, self.synced, event, self.op, self.iteration)
 
 
 class _Use(NamedTuple):
@@ -53,13 +61,13 @@ class _Use(NamedTuple):
     since: int
     event: int
     op: int
-    lap: int
+    iteration: int
 
 
 @dataclass(slots=True, eq=False)
 class _Transfer:
     op: int
-    lap: int
+    iteration: int
     block: int
     thread: int
     since: int
@@ -69,9 +77,10 @@ class _Transfer:
     first_value: int
 
 
-def interpret_in_python(tape: Tape) -> list[Column]:
-    lists = (each.tolist() if isinstance(each, np.ndarray) else each for each in tape)
-    tables = zip(Trace.__annotations__.values(), _Interpreter(Tape(*lists)).run(), strict=True)  # type: ignore[arg-type]
+def interpret_in_python(flat: FlatProgram) -> list[Column]:
+    lists: list[Any] = [each.tolist() if isinstance(each, np.ndarray) else each for each in flat]
+    trace = _Interpreter(FlatProgram(*lists)).run()
+    tables = zip(Trace.__annotations__.values(), trace, strict=True)
     return [np.array(rows, np.int32).reshape(-1, len(fields(kind))) for kind, rows in tables]
 
 
@@ -81,28 +90,28 @@ class _Memory:
     Order is transitive, so that covers every pair.
     """
 
-    def __init__(self, tape: Tape, blocks: list[_Block]) -> None:
-        self.tape, self.blocks = tape, blocks
+    def __init__(self, flat: FlatProgram, blocks: list[_Block]) -> None:
+        self.flat, self.blocks = flat, blocks
         self.transfers: list[_Transfer] = []
         self.values: list[list[int]] = []
         self.addends: list[tuple[int, int]] = []
-        self.cells = [[~cell, 0, _NONE, 0, _NONE] for cell in range(tape.cells)]
+        self.cells = [[~cell, 0, _NONE, 0, _NONE] for cell in range(flat.cells)]
         self.conflicts: list[tuple[int, ...]] = []
         self.exposures: list[tuple[int, int]] = []
         self._readers: dict[int, list[tuple[int, int]]] = defaultdict(list)
 
     def window(self, block: _Block, row: int) -> Column:
-        first = 4 * (self.tape.first_window[self.tape.reference[row]] + max(block.lap, 0))
-        return self.tape.windows[first : first + 4]
+        first = 4 * (self.flat.first_window[self.flat.reference[row]] + max(block.iteration, 0))
+        return self.flat.windows[first : first + 4]
 
     def place(self, block: _Block, row: int) -> tuple[int, int]:
         """The first cell that an operand moves in this pass, and its owner's turn."""
-        tape, kind = self.tape, self.tape.buffer[row]
-        turn, rank = divmod(tape.rank[row], len(tape.first_block) - 1)
-        index = tape.chunk[row] - turn * tape.shifts[kind]
-        index += (index < 0) * tape.turns * tape.shifts[kind]
+        flat, kind = self.flat, self.flat.buffer[row]
+        turn, rank = divmod(flat.rank[row], len(flat.first_block) - 1)
+        index = flat.chunk[row] - turn * flat.shifts[kind]
+        index += (index < 0) * flat.turns * flat.shifts[kind]
         skip = self.window(block, row)[kind >= Buffer.SCRATCH]
-        return tape.bases[4 * rank + kind] + index * tape.strides[kind] + skip, turn
+        return flat.bases[4 * rank + kind] + index * flat.strides[kind] + skip, turn
 
     def transfer_of(self, value: int) -> _Transfer:
         return self.transfers[self.values[value][0]]
@@ -118,14 +127,14 @@ class _Memory:
         received: tuple[tuple[int, int], ...] = (),
     ) -> _Transfer:
         """Stores the sum of the sources, and of what was received, in every target."""
-        tape, number, first = self.tape, len(self.transfers), len(self.values)
-        made = block.op, block.lap, block.number, port[1], block.synced, *events, port[0]
+        flat, number, first = self.flat, len(self.transfers), len(self.values)
+        made = block.op, block.iteration, block.number, port[1], block.synced, *events, port[0]
         self.transfers.append(_Transfer(*made, first - offsets[0]))
         places = {row: self.place(block, row) for row in sources + targets}
         step = self.window(block, min(places))[3]
         for row in places:
-            is_indirect = port[0] != THREADS or tape.rank[row] != block.rank
-            if is_indirect and tape.buffer[row] < Buffer.SCRATCH:
+            is_indirect = port[0] != THREADS or flat.rank[row] != block.rank
+            if is_indirect and flat.buffer[row] < Buffer.SCRATCH:
                 self.exposures.append((number, row))
         for value, offset in enumerate(offsets, first):
             self.values.append([number, len(self.addends), value, 0])
@@ -135,11 +144,11 @@ class _Memory:
             if len(received) + len(sources) == 1:
                 only, turn = self.addends[-1]
                 origin, its_turn = (only, 0) if only < 0 else self.values[only][2:]
-                self.values[value][2:] = origin, (turn + its_turn) % tape.turns
+                self.values[value][2:] = origin, (turn + its_turn) % flat.turns
         for row in targets:
             # A copy onto itself, like a multicast's echo, changes nothing that a reader could see.
             if (
-                tape.traits[tape.code[block.op]] & Trait.COPIES
+                flat.traits[flat.code[block.op]] & Trait.COPIES
                 and places[row] == places[sources[0]]
             ):
                 continue
@@ -157,7 +166,7 @@ class _Memory:
             yield value, turn, Hazard.EARLIER_WRITES | Hazard.LATER_WRITES
 
     def _read(self, value: int, cell: int, turn: int, row: int) -> None:
-        turns, is_packet = self.tape.turns, self.tape.buffer[row] == Buffer.PACKETS
+        turns, is_packet = self.flat.turns, self.flat.buffer[row] == Buffer.PACKETS
         self.addends.append(earlier := (self.cells[cell][0], (self.cells[cell][1] + turn) % turns))
         # Threads wait for a packet's flag. A port does not, but is safe once its block has.
         if not is_packet or self.transfer_of(value).port != THREADS:
@@ -168,8 +177,8 @@ class _Memory:
         self._readers[cell].append((value, -turn % turns))
 
     def _write(self, value: int, cell: int, turn: int, row: int) -> None:
-        state, turns = self.cells[cell], self.tape.turns
-        if self.tape.buffer[row] == Buffer.PACKETS and state[0] >= 0:
+        state, turns = self.cells[cell], self.flat.turns
+        if self.flat.buffer[row] == Buffer.PACKETS and state[0] >= 0:
             self.conflicts.append(
                 (state[0], (state[1] + turn) % turns, value, cell, Hazard.SECOND_PACKET)
             )
@@ -191,7 +200,7 @@ class _Memory:
 
     def _require_order(self, earlier: int, turn: int, later: int, cell: int, hazard: int) -> None:
         """Records the conflict, unless it is plainly ordered or has just been recorded."""
-        a, b, tape = self.transfer_of(earlier), self.transfer_of(later), self.tape
+        a, b, flat = self.transfer_of(earlier), self.transfer_of(later), self.flat
         if turn or a.block != b.block:
             heard = self.blocks[b.block].heard
             if (a.end, turn) in heard or (
@@ -210,21 +219,21 @@ class _Memory:
             return
         elif b.port == THREADS and earlier - a.first_value == later - b.first_value:
             # One thread handles an element in both, unless their elements differ in width.
-            differences = tape.traits[tape.code[a.op]] ^ tape.traits[tape.code[b.op]]
+            differences = flat.traits[flat.code[a.op]] ^ flat.traits[flat.code[b.op]]
             if not differences & (Trait.PACKETS | Trait.SWITCH_SUM):
                 return
         self.conflicts.append((earlier, turn, later, cell, hazard))
 
 
 class _Interpreter:
-    def __init__(self, tape: Tape) -> None:
-        self.tape, self.period = tape, len(tape.first_block) - 1
+    def __init__(self, flat: FlatProgram) -> None:
+        self.flat, self.period = flat, len(flat.first_block) - 1
         self.events = [[rank, rank, 0, 2 * rank + 1] for rank in range(self.period)]
         self.handovers: list[tuple[int, ...]] = []
         self.blocks: list[_Block] = []
-        self.memory = _Memory(tape, self.blocks)
+        self.memory = _Memory(flat, self.blocks)
         for rank in range(self.period):
-            for number in range(tape.first_block[rank], tape.first_block[rank + 1]):
+            for number in range(flat.first_block[rank], flat.first_block[rank + 1]):
                 chain = 2 * (self.period + number)
                 self.blocks.append(_Block(number, rank, chain, self.event(chain + 1, rank, rank)))
         self.ready = deque((block, self.run_block(block)) for block in self.blocks)
@@ -247,7 +256,7 @@ class _Interpreter:
             if need := next(task[1], None):
                 self.waiting[need].append(task)
         stalls = [
-            (b.number, b.op, b.lap, *n) for n, tasks in self.waiting.items() for b, _ in tasks
+            (b.number, b.op, b.iteration, *n) for n, tasks in self.waiting.items() for b, _ in tasks
         ]
         ends, memory = list(range(self.period)), self.memory
         for block in self.blocks:
@@ -256,12 +265,12 @@ class _Interpreter:
         carried = [
             (
                 value,
-                (turn - memory.cells[cell][3]) % self.tape.turns,
+                (turn - memory.cells[cell][3]) % self.flat.turns,
                 memory.cells[cell][2],
                 cell,
                 hazard,
             )
-            for cell in range(self.tape.first_scratch, self.tape.cells)
+            for cell in range(self.flat.first_scratch, self.flat.cells)
             if memory.cells[cell][0] >= 0
             for value, turn, hazard in memory.last_accesses(cell)
         ]
@@ -270,33 +279,35 @@ class _Interpreter:
         return self.events, transfers, *data, memory.exposures, self.handovers, sorted(stalls)
 
     def run_block(self, block: _Block) -> Waits:
-        tape = self.tape
-        op, end = tape.first_op[block.number : block.number + 2]
+        flat = self.flat
+        op, end = flat.first_op[block.number : block.number + 2]
         while op < end:
             block.op, op = op, op + 1
-            if tape.fifo_slots:
+            if flat.fifo_slots:
                 yield from self.run_step(block)
-            elif tape.traits[tape.code[block.op]] & Trait.LOOPS:
-                first = tape.first_operand[block.op]
-                body, extent = range(op, op + tape.chunk[first + 2]), tape.reference[first]
-                for block.lap in range(tape.first_window[extent + 1] - tape.first_window[extent]):
+            elif flat.traits[flat.code[block.op]] & Trait.LOOPS:
+                first = flat.first_operand[block.op]
+                body, extent = range(op, op + flat.chunk[first + 2]), flat.reference[first]
+                for block.iteration in range(
+                    flat.first_window[extent + 1] - flat.first_window[extent]
+                ):
                     for block.op in body:
                         yield from self.run_op(block)
-                op, block.lap = body.stop, _NONE
+                op, block.iteration = body.stop, _NONE
             else:
                 yield from self.run_op(block)
         self.sync(block)
 
     def run_op(self, block: _Block) -> Waits:
-        tape, rows = self.tape, self.rows(block)
-        trait, via = tape.traits[tape.code[block.op]], tape.via[block.op]
+        flat, rows = self.flat, self.rows(block)
+        trait, via = flat.traits[flat.code[block.op]], flat.via[block.op]
         sources, targets = rows[Role.SOURCE], rows[Role.TARGET]
         channels = rows[Role.CHANNEL] + rows[Role.SEMAPHORE]
         relaxed = bool(trait & Trait.RELAXED) and via == Via.MEMORY
         if trait & Trait.SYNCS:
             self.sync(block)
             if rows[Role.IMMEDIATE]:
-                yield from self.barrier(block, *(tape.chunk[row] for row in rows[Role.IMMEDIATE]))
+                yield from self.barrier(block, *(flat.chunk[row] for row in rows[Role.IMMEDIATE]))
         elif trait & Trait.TAKES:
             for thread, row in enumerate(channels):
                 yield from self.take(block, thread, row, relaxed)
@@ -307,10 +318,10 @@ class _Interpreter:
                 self.sync(block)
                 sources *= len(targets)
             for t, row in enumerate(channels):
-                self.use_port(block, t, tape.reference[row], sources[t : t + 1], targets[t : t + 1])
+                self.use_port(block, t, flat.reference[row], sources[t : t + 1], targets[t : t + 1])
         elif trait & Trait.POSTS:
             for thread, row in enumerate(channels):
-                counter, event = tape.reference[row], block.threads.get(thread, block.synced)
+                counter, event = flat.reference[row], block.threads.get(thread, block.synced)
                 self.hand_over(self.last_use.get((counter, 0)), block.use(thread, event), counter)
                 self.last_use[counter, 0] = block.use(thread, event)
                 self.post(counter, ~event if relaxed else event)
@@ -323,36 +334,36 @@ class _Interpreter:
     def run_step(self, block: _Block) -> Waits:
         """Free slots decide whether an XML step can run, but order no data, since how far ahead a
         sender gets depends on the size. Chunks overtake within a step, so each has an event."""
-        tape, rows = self.tape, self.rows(block)
+        flat, rows = self.flat, self.rows(block)
         for row in rows[Role.AWAIT]:
-            other = tape.first_block[block.rank] + tape.chunk[row]
-            while (over := self.finished.get(tape.first_op[other] + tape.chunks[row])) is None:
+            other = flat.first_block[block.rank] + flat.chunk[row]
+            while (over := self.finished.get(flat.first_op[other] + flat.chunks[row])) is None:
                 yield Need.STEP, other
             block.synced = self.event(block.chain + 1, block.synced, over)
-        inboxes, outboxes = (
-            [tape.reference[r] for r in rows[n]] for n in (Role.RECEIVE, Role.SEND)
-        )
-        turn = tape.rank[rows[Role.RECEIVE][0]] // self.period if inboxes else 0
-        count = tape.chunks[tape.first_operand[block.op]]
-        for first in range(0, count, tape.chunks_per_slot):
-            while inboxes and not self.slots[inboxes[0]]:
-                yield Need.POST, inboxes[0]
-            while outboxes and self.slots[outboxes[0]] == tape.fifo_slots:
-                yield Need.ROOM, outboxes[0]
-            for n in range(first, min(count, first + tape.chunks_per_slot)):
-                sent, value = self.posts[inboxes[0]].popleft() if inboxes else (block.synced, _NONE)
+        receives, sends = ([flat.reference[r] for r in rows[n]] for n in (Role.RECEIVE, Role.SEND))
+        turn = flat.rank[rows[Role.RECEIVE][0]] // self.period if receives else 0
+        count = flat.chunks[flat.first_operand[block.op]]
+        for first in range(0, count, flat.chunks_per_slot):
+            while receives and not self.slots[receives[0]]:
+                yield Need.POST, receives[0]
+            while sends and self.slots[sends[0]] == flat.fifo_slots:
+                yield Need.ROOM, sends[0]
+            for n in range(first, min(count, first + flat.chunks_per_slot)):
+                sent, value = (
+                    self.posts[receives[0]].popleft() if receives else (block.synced, _NONE)
+                )
                 block.loose.append(event := self.event(block.chain, block.synced, sent, turn))
                 operands = rows[Role.SOURCE], rows[Role.TARGET], range(n, n + 1)
                 self.memory.move(
-                    block, (event, event), *operands, received=((value, turn),) * len(inboxes)
+                    block, (event, event), *operands, received=((value, turn),) * len(receives)
                 )
-                for outbox in outboxes:
-                    self.post(outbox, event, len(self.memory.values) - 1)
-            for inbox in inboxes:
-                self.slots[inbox] -= 1
-                self.wake(Need.ROOM, inbox)
-            for outbox in outboxes:
-                self.slots[outbox] += 1
+                for send in sends:
+                    self.post(send, event, len(self.memory.values) - 1)
+            for receive in receives:
+                self.slots[receive] -= 1
+                self.wake(Need.ROOM, receive)
+            for send in sends:
+                self.slots[send] += 1
         self.sync(block)
         self.finished[block.op] = block.synced
         self.wake(Need.STEP, block.number)
@@ -369,14 +380,14 @@ class _Interpreter:
         block.synced, block.threads, block.loose, block.unfinished = joined, {}, [], []
 
     def take(self, block: _Block, thread: int, row: int, relaxed: bool) -> Waits:
-        tape, before = self.tape, block.threads.get(thread, block.synced)
-        counter = tape.reference[row]
-        while not tape.credits[counter] and not self.posts[counter]:
+        flat, before = self.flat, block.threads.get(thread, block.synced)
+        counter = flat.reference[row]
+        while not flat.credits[counter] and not self.posts[counter]:
             yield Need.POST, counter
-        posted = before if tape.credits[counter] else self.posts[counter].popleft()[0]
-        tape.credits[counter] -= tape.credits[counter] > 0
+        posted = before if flat.credits[counter] else self.posts[counter].popleft()[0]
+        flat.credits[counter] -= flat.credits[counter] > 0
         self.hand_over(self.last_use.get((counter, 1)), block.use(thread, before), counter)
-        posted, turn = min(posted, ~posted) if relaxed else posted, tape.rank[row] // self.period
+        posted, turn = min(posted, ~posted) if relaxed else posted, flat.rank[row] // self.period
         block.hearing.append((posted, turn))
         block.threads[thread] = self.event(block.chain, before, posted, turn)
         self.last_use[counter, 1] = block.use(thread, block.threads[thread])
@@ -385,7 +396,7 @@ class _Interpreter:
         self, block: _Block, thread: int, port: int, source: list[int], target: list[int]
     ) -> None:
         """Queues a put, a signal, a flush or all three. The last two follow all that is queued."""
-        trait = self.tape.traits[self.tape.code[block.op]]
+        trait = self.flat.traits[self.flat.code[block.op]]
         chain, before = (
             2 * (self.period + len(self.blocks) + port),
             block.threads.get(thread, block.synced),
@@ -425,7 +436,7 @@ class _Interpreter:
         key, now = (~number, block.rank), block.use(0, block.synced)
         self.hand_over(self.last_use.get(key), now, ~number)
         (arrived := self.arrivals[key]).append(now)
-        if self.tape.chunk[self.tape.first_operand[arrived[0].op] + 1] != members:
+        if self.flat.chunk[self.flat.first_operand[arrived[0].op] + 1] != members:
             self.handovers.append((NEVER, *arrived[0][4:], *now[3:], ~number))
         if len(arrived) >= members:
             joined = block.synced
@@ -440,8 +451,8 @@ class _Interpreter:
             yield Need.BARRIER, block.rank
 
     def move_by_threads(self, block: _Block, sources: list[int], targets: list[int]) -> Waits:
-        tape, memory, count = self.tape, self.memory, self.memory.window(block, sources[0])[2]
-        if not tape.traits[tape.code[block.op]] & Trait.PACKETS:
+        flat, memory, count = self.flat, self.memory, self.memory.window(block, sources[0])[2]
+        if not flat.traits[flat.code[block.op]] & Trait.PACKETS:
             if count:
                 events = block.synced, NEVER
                 block.unfinished.append(memory.move(block, events, sources, targets, range(count)))
@@ -458,7 +469,7 @@ class _Interpreter:
             self.wake_readers(block, targets, n)
 
     def packets(self, block: _Block, rows: list[int], offset: int) -> list[int]:
-        rows = [row for row in rows if self.tape.buffer[row] == Buffer.PACKETS]
+        rows = [row for row in rows if self.flat.buffer[row] == Buffer.PACKETS]
         return [self.memory.place(block, row)[0] + offset for row in rows]
 
     def wake_readers(self, block: _Block, targets: list[int], offset: int) -> None:
@@ -468,8 +479,8 @@ class _Interpreter:
     def rows(self, block: _Block) -> dict[int, list[int]]:
         """The operation's operands, by role."""
         rows = defaultdict(list)
-        for row in range(*self.tape.first_operand[block.op : block.op + 2]):
-            rows[self.tape.role[row]].append(row)
+        for row in range(*self.flat.first_operand[block.op : block.op + 2]):
+            rows[self.flat.role[row]].append(row)
         return rows
 
     def event(self, chain: int, near: int, far: int, turn: int = 0) -> int:

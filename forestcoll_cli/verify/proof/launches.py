@@ -18,7 +18,6 @@ ONE_SIZE = (
     "sizes on the same allocations need a synchronisation of all ranks between them."
 )
 
-_FROM_ALL_TO_ALL = ("allgather", "reducescatter", "allreduce", "alltoall")
 _EXAMINED = 64
 _EVENTS_WORTH_A_SWEEP = 1 << 20
 
@@ -86,10 +85,14 @@ def _plainly_safe(run: Execution, carried: Conflicts, is_right: bool) -> Mask:
     order, program = run.order, run.program
     transfers, transfer_of = run.trace.transfers, run.trace.values.transfer
     last, period = transfer_of[carried.earlier], program.period
-    user, port = run.resolved.rank_of_block[transfers.block[last]], transfers.port[last]
+    user, port = run.program.rank_of_block[transfers.block[last]], transfers.port[last]
     if program.header.double_scratch:
         # Where every output depends on every input, a whole launch lies between any two kernels.
-        safe: Mask = np.full(len(carried), is_right and program.shape.name in _FROM_ALL_TO_ALL)
+        shape = program.shape
+        hears_all = (
+            shape.is_regular and shape.collective.moves_data and not shape.collective.has_root
+        )
+        safe: Mask = np.full(len(carried), is_right and hears_all)
         guard: Column = user.copy()
         guard[port != THREADS] = run.resolved.counters.receiver[port[port != THREADS]]
     else:
@@ -107,7 +110,7 @@ def _plainly_over(run: Execution, transfer: Column, rank: Column, writes: Mask) 
     """Whether each transfer is over when that rank's kernel ends. False means unknown."""
     order, transfers, period = run.order, run.trace.transfers, run.program.period
     block = transfers.block[transfer]
-    is_own = run.resolved.rank_of_block[block] == rank
+    is_own = run.program.rank_of_block[block] == rank
     over: Mask = is_own & (transfers.port[transfer] == THREADS)
     rows = np.flatnonzero(~over)
     turn, listed = np.divmod(rank[rows], period)

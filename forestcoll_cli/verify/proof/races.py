@@ -17,8 +17,8 @@ def check_handovers(run: Execution, findings: Findings) -> None:
     execution only if the posts are ordered and so are the takes."""
     uses, place = run.trace.handovers, run.resolved.place
     for row in run.order.broken(run.order.claims(uses.earlier, 0, uses.later), False)[:_EXAMINED]:
-        first = place(uses.earlier_op[row], uses.earlier_lap[row])
-        both = f"{first} and {place(uses.later_op[row], uses.later_lap[row])}"
+        first = place(uses.earlier_op[row], uses.earlier_iteration[row])
+        both = f"{first} and {place(uses.later_op[row], uses.later_iteration[row])}"
         if uses.earlier[row] == NEVER:
             findings.add(Kind.PAIRING, f"{both} differ in num_threadblocks")
             continue
@@ -77,7 +77,7 @@ def _cause(run: Execution, races: Conflicts, row: int) -> str:
     both = run.trace.transfers[pair]
     if races.turn[row] or both.block[0] != both.block[1]:
         return "nothing orders them"
-    if both.op[0] == both.op[1] and both.lap[0] == both.lap[1]:
+    if both.op[0] == both.op[1] and both.iteration[0] == both.iteration[1]:
         return "its operands overlap"
     if both.port[0] != THREADS:
         return "a put is only queued, until a flush or a reply from the receiver"

@@ -38,20 +38,20 @@ class Results:
         """Returns notes."""
         collective, in_place = self._shape.collective, self._run.launch.in_place
         ranks = range(self._run.program.period)
-        receivers = [self._root] if collective in ("reduce", "gather") else ranks
-        if collective != "barrier":
+        receivers = [self._root] if collective.to_root else ranks
+        if collective.moves_data:
             self._check_outputs([*receivers])
         notes = []
         for rank in ranks:
-            if collective == "barrier":
+            if not collective.moves_data:
                 for buffer in (Buffer.INPUT, Buffer.OUTPUT):
                     self._forbid(self._writes(self._layout.cells_of(rank, buffer)))
             inputs = self._writes_outside(rank, Buffer.INPUT)
             if not in_place:
                 self._forbid(inputs, "the caller still owns")
-            if collective == "gather" and rank != self._root:
+            if collective.to_root and collective.gathers and rank != self._root:
                 self._forbid(self._writes_outside(rank, Buffer.OUTPUT), "only the root has")
-            elif in_place and collective == "scatter" and rank != self._root:
+            elif in_place and collective.from_root and collective.scatters and rank != self._root:
                 self._forbid(inputs, "only the root has")
             elif in_place and len(inputs):
                 notes = [CLOBBERED_INPUT]
@@ -162,7 +162,7 @@ def _expectations(
     shards = np.array(shape.shards or [shape.chunks // shape.gpus] * shape.gpus)
     summed = _ALL_RANKS if shape.gpus > 1 else 0
     owner, starts = (
-        np.array([root if shape.collective in ("broadcast", "scatter") else summed]),
+        np.array([root if shape.collective.from_root else summed]),
         offsets(shards),
     )
     if shape.sends:
@@ -171,13 +171,13 @@ def _expectations(
             incoming[receiver].append((sender, sent[sender], chunks))
             sent[sender] += chunks
         yield from (cells(*np.array(incoming[rank]).T) for rank in ranks)
-    elif shape.collective in ("allgather", "gather"):
+    elif shape.collective.gathers:
         yield from [cells(everyone, 0 * everyone, shards)] * len(ranks)
-    elif shape.collective == "alltoall":
+    elif shape.collective.exchanges:
         yield from (
             cells(everyone, 0 * everyone + starts[r], 0 * everyone + shards[r]) for r in ranks
         )
-    elif shape.collective in ("reducescatter", "scatter"):
+    elif shape.collective.scatters:
         yield from (cells(owner, starts[[rank]], shards[[rank]]) for rank in ranks)
     else:
         yield from [cells(owner, starts[:1], np.array([shape.chunks]))] * len(ranks)

@@ -10,7 +10,6 @@ from forestcoll_cli.verify.proof.event_trace import Conflicts, Hazard
 from forestcoll_cli.verify.proof.execution import Execution
 
 UNINITIALISED = -1
-_FROM_ROOT = ("broadcast", "scatter")
 _TERMS_PER_BATCH = 1 << 20
 
 
@@ -47,7 +46,7 @@ class Dataflow:
         rank = np.minimum(cell // layout.per_rank, program.period - 1)
         position = cell - layout.bases[:, Buffer.INPUT][rank]
         loaded = (position >= 0) & (position < length)
-        if program.shape.collective in _FROM_ROOT:
+        if program.shape.collective.from_root:
             loaded &= rank == self._root
         position = self.moved(np.where(loaded, position, UNINITIALISED), turn)
         return (rank + turn * program.period) % program.shape.gpus, position

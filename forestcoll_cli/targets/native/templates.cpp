@@ -1,4 +1,4 @@
-// Fills templates with integers. `fill_in_python` in spelling.py says what that means.
+// Fills templates with integers. `fill_in_python` in templates.py says what that means.
 
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
@@ -69,4 +69,4 @@ nb::bytes fill(const std::vector<nb::bytes>& texts, Integers choices, Integers f
 
 }  // namespace
 
-void bind_spelling(nb::module_& module) { module.def("fill", fill); }
+void bind_templates(nb::module_& module) { module.def("fill", fill); }

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from forestcoll_cli.ir.program import Buffer, Opcode, Program, Role, Via
+from forestcoll_cli.ir.program import POSTS, TAKES, Buffer, Opcode, Program, Role, Via
 from forestcoll_cli.support.columns import (
     Column,
     Table,
@@ -14,12 +14,9 @@ from forestcoll_cli.support.columns import (
     run_starts,
     sort_order,
 )
-from forestcoll_cli.verify.proof.event_trace import TRAITS, Trait
-from forestcoll_cli.verify.proof.period import keeps_runs_whole
 
 _OPS_PER_BATCH = 1 << 16
 _SEMAPHORE = len(Via)
-_TRAITS = np.array(TRAITS, np.int16)
 
 
 class Extent(NamedTuple):
@@ -84,10 +81,8 @@ class Resolved:
         self.turns = program.shape.gpus // program.period
         if self.turns > 1 and not keeps_runs_whole(program):
             raise ValueError("a run of chunks crosses from one period into the next")
-        is_full = np.array([program.shape.input_chunks, program.shape.output_chunks, 0, 0])
-        self.shifts = (is_full == program.shape.chunks) * program.chunk_shift
+        self.shifts = program.shape.is_full * program.chunk_shift
         """For each Buffer, how far its chunks move in a turn."""
-        self.rank_of_block = np.repeat(np.arange(program.period), program.gpus.blocks)
         self.reference = np.zeros(len(program.operands), np.int32)
         """Each operand's row of `counters` or `extents`. A pipeline's first has an extent too."""
         self.extents: dict[Extent, int] = {}
@@ -99,18 +94,15 @@ class Resolved:
         self.has_packets = bool(self.reach[:, Buffer.PACKETS].any())
 
     def _sections(self) -> Sections:
-        program, index = self.program, self.program.operands.index
-        headers = np.flatnonzero(program.ops.code == Opcode.PIPELINE)
-        rows = program.first_operand[headers]
-        units, chunks, lengths = (index[rows + n].astype(np.int64) for n in range(3))
-        none = 0 * rows
-        self.reference[rows] = self._extents(chunks, none, none + 1, 16 * units, are_moved=False)
-        blocks = np.arange(len(program.blocks))
-        looping = np.searchsorted(program.first_op, headers, "right") - 1
+        program, blocks = self.program, np.arange(len(self.program.blocks))
+        headers, units, chunks, lengths = program.pipelines().columns().values()
+        looping, none = program.blocks_of(headers), 0 * headers
+        extents = self._extents(chunks, none, none + 1, units, are_moved=False)
+        self.reference[program.first_operand[headers]] = extents
         sections = Sections.concatenate(
             [
                 Sections(blocks, program.first_op[:-1], 0 * blocks, 0 * blocks, 0 * blocks),
-                Sections(looping, headers + 1, 16 * units, chunks, none),
+                Sections(looping, headers + 1, units, chunks, none),
                 Sections(looping, headers + 1 + lengths, none, none, none + 1),
             ]
         )
@@ -191,10 +183,10 @@ class Resolved:
         self.reference[rows][counted[order]] = earlier - 1 + np.cumsum(starts)
         times = np.diff(np.flatnonzero(starts), append=len(key))
         first = order[starts]
-        role, peer, section, traits = role[first], peer[first], section[first], _TRAITS[code[first]]
-        takes = (traits & Trait.TAKES > 0) | (role == Role.RECEIVE)
-        posts = (traits & Trait.POSTS > 0) | (role == Role.SEND)
-        own = self.rank_of_block[self.sections.block[section]].astype(np.int16)
+        role, peer, section, code = role[first], peer[first], section[first], code[first]
+        takes = TAKES[code] | (role == Role.RECEIVE)
+        posts = POSTS[code] | (role == Role.SEND)
+        own = program.rank_of_block[self.sections.block[section]].astype(np.int16)
         listed = peer % program.period
         counters = Counters(
             np.where(role == Role.SEMAPHORE, _SEMAPHORE, via[first]),
@@ -214,9 +206,16 @@ class Resolved:
                 credits[row] = given.get((self.counters.sender[row], self.counters.number[row]), 0)
         return credits
 
-    def place(self, op: int, lap: int = -1, turn: int = 0) -> str:
+    def place(self, op: int, iteration: int = -1, turn: int = 0) -> str:
         place = self.program.place(int(op), int(turn) % self.turns)
-        return place if lap < 0 else f"{place[:-1]}, pass {lap})"
+        return place if iteration < 0 else f"{place[:-1]}, pass {iteration})"
+
+
+def keeps_runs_whole(program: Program) -> bool:
+    """Whether no run of chunks in a full buffer crosses from one period into the next."""
+    shape, operands, shift = program.shape, program.operands, program.chunk_shift
+    crosses = operands.index % shift + operands.chunks > shift
+    return not (crosses & (operands.role <= Role.TARGET) & shape.is_full[operands.buffer]).any()
 
 
 def _counted(role: Column) -> Column:

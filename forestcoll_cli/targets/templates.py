@@ -2,20 +2,19 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from enum import IntEnum
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from forestcoll_cli.ir.program import Program
-from forestcoll_cli.support.columns import Column, Mask, run_starts, spread
+from forestcoll_cli.support.columns import Column, Mask, spread
 from forestcoll_cli.support.native import load_native
+from forestcoll_cli.targets.batches import Batch, batches
 
 LETTERS = np.frombuffer(b"ioss", np.uint8)
 """Of each Buffer, for `%c`."""
 END_OF_BLOCK, END_OF_GPU = (1 << 32) - 1, (1 << 48) - 1
 """Added to the place of a block or a GPU, these come after all that it holds."""
-_BATCH_OPS = 1 << 15
 
 
 def fill_in_python(
@@ -47,13 +46,31 @@ class Cyclic(NamedTuple):
 
 
 class Text:
-    """Pieces of text, which come out in order of their places, and then in order of adding."""
+    """The text of a batch, as pieces that come out in order of place, and then of adding."""
 
-    def __init__(self) -> None:
+    def __init__(self, batch: Batch) -> None:
+        self._program = batch.program
+        self.gpu_places = self.place_of(batch.ranks)
+        self.block_places = self.place_of(batch.rank_of_block) + (
+            batch.block_ids + np.int64(1) << 32
+        )
+        self.op_places = self.block_places[batch.block_of_op] + spread(batch.blocks.ops)[1] + 1
         self._templates: list[bytes] = []
         self._pieces: list[tuple[Column, Column, Column]] = []
         self._values: list[Column] = []
         self._cycles: list[tuple[Column, int, int]] = []
+
+    @staticmethod
+    def place_of(ranks: Column) -> Column:
+        return ranks.astype(np.int64) << 48
+
+    def as_ranks(self, ranks: Column) -> Cyclic:
+        """A negative one stands for none, and stays."""
+        return Cyclic(ranks, self._program.period, self._program.shape.gpus, ranks >= 0)
+
+    def as_indices(self, buffers: Column, indices: Column) -> Cyclic:
+        shape = self._program.shape
+        return Cyclic(indices, self._program.chunk_shift, shape.chunks, shape.is_full[buffers])
 
     def add(
         self,
@@ -96,70 +113,32 @@ class Text:
         self.add(places, templates, *columns, choices=4 * choices + 2 * starts + ends)
 
     def finish(self) -> Callable[[int], bytes]:
-        """What spells the text, as it is so many periods later."""
+        """What emits the text, as it is so many periods later."""
         places, choices, firsts = map(np.concatenate, zip(*self._pieces, strict=True))
         order = np.argsort(places, kind="stable")
         choices, firsts, listed = choices[order], firsts[order], np.concatenate(self._values)
         templates, cycles = self._templates, self._cycles
 
-        def spell(turns: int) -> bytes:
+        def emit(turns: int) -> bytes:
             values = listed.copy()
             for moving, step, modulus in cycles if turns else ():
                 values[moving] = (listed[moving] + turns * step) % modulus
             return fill(templates, choices, firsts, values)
 
-        return spell
+        return emit
 
 
-class Batch:
-    """Some consecutive listed ranks: their rows, each row's parent, and its place in the text."""
-
-    def __init__(self, program: Program, first: int, end: int) -> None:
-        blocks = program.first_block[[first, end]]
-        ops = program.first_op[blocks]
-        self.program, self.ranks = program, np.arange(first, end)
-        self.gpus, self.blocks = program.gpus[first:end], program.blocks[slice(*blocks)]
-        self.ops = program.ops[slice(*ops)]
-        self.operands = program.operands[slice(*program.first_operand[ops])]
-        gpu_of_block, self.block_ids = spread(self.gpus.blocks)
-        self.rank_of_block = self.ranks[gpu_of_block]
-        self.block_of_op, positions = spread(self.blocks.ops)
-        self.op_of_operand = np.repeat(np.arange(len(self.ops)), self.ops.operands)
-        self.gpu_places = self.place_of(self.ranks)
-        self.block_places = self.gpu_places[gpu_of_block] + (self.block_ids + np.int64(1) << 32)
-        self.op_places = self.block_places[self.block_of_op] + positions + 1
-
-    @staticmethod
-    def place_of(ranks: Column) -> Column:
-        return ranks.astype(np.int64) << 48
-
-    def as_ranks(self, ranks: Column) -> Cyclic:
-        """A negative one stands for none, and stays."""
-        return Cyclic(ranks, self.program.period, self.program.shape.gpus, ranks >= 0)
-
-    def as_indices(self, buffers: Column, indices: Column) -> Cyclic:
-        shape = self.program.shape
-        is_full = np.array([shape.input_chunks, shape.output_chunks, 0, 0]) == shape.chunks
-        return Cyclic(indices, self.program.chunk_shift, shape.chunks, is_full[buffers])
-
-
-def batches(program: Program) -> Iterator[Batch]:
-    ops_before = program.first_op[program.first_block[:-1]]
-    firsts = np.flatnonzero(run_starts(ops_before // _BATCH_OPS)).tolist()
-    return (Batch(program, first, end) for first, end in pairwise([*firsts, program.period]))
-
-
-def spell_gpus(program: Program, lay_out: Callable[[Batch], Text]) -> Iterator[bytes]:
+def emit_gpus(program: Program, lay_out: Callable[[Batch], Text]) -> Iterator[bytes]:
     """Every rank's text. Only the listed ranks are laid out."""
     periods = program.shape.gpus // program.period
-    spellers: Iterable[Callable[[int], bytes]] = (lay_out(b).finish() for b in batches(program))
+    emitters: Iterable[Callable[[int], bytes]] = (lay_out(b).finish() for b in batches(program))
     if periods > 1:
-        spellers = list(spellers)
-    return (spell(turns) for turns in range(periods) for spell in spellers)
+        emitters = list(emitters)
+    return (emit(turns) for turns in range(periods) for emit in emitters)
 
 
 def require_only(column: Column, allowed: Collection[IntEnum], names: type[IntEnum]) -> None:
-    """Writers spell what lowering makes, and not all that a file can hold."""
+    """Writers emit what lowering makes, and not all that a file can hold."""
     for member in names:
         if member not in allowed and (column == member.value).any():
-            raise ValueError(f"this runtime's writer cannot spell {member!r}")
+            raise ValueError(f"this runtime's writer cannot emit {member!r}")

@@ -36,11 +36,13 @@ def _transfers(batch: Batch) -> tuple[Column, np.ndarray]:
     """The chunks for each sender and receiver, of which the switch is the one after all ranks."""
     operands, switch = batch.operands, batch.program.shape.gpus
     weight = np.ones(len(batch.ops))
-    weight[batch.op[operands.buffer == Buffer.PACKETS.value]] = 2
+    weight[batch.op_of_operand[operands.buffer == Buffer.PACKETS.value]] = 2
     slices = operands.role == Role.SLICE.value
-    weight[batch.op[slices]] /= operands.chunks[slices]
+    weight[batch.op_of_operand[slices]] /= operands.chunks[slices]
 
-    code, via, rank = (each[batch.op] for each in (batch.ops.code, batch.ops.via, batch.rank))
+    code, via, rank = (
+        each[batch.op_of_operand] for each in (batch.ops.code, batch.ops.via, batch.rank_of_op)
+    )
     is_source, is_target = (operands.role == role.value for role in (Role.SOURCE, Role.TARGET))
     is_send = operands.role == Role.SEND.value
     summed = code == Opcode.GLRES.value
@@ -48,8 +50,10 @@ def _transfers(batch: Batch) -> tuple[Column, np.ndarray]:
         summed | (code == Opcode.GSTORE.value) | (code == Opcode.GSTOREPKT.value)
     )
     remote, peer = operands.rank != rank, operands.rank.astype(np.int64)
-    is_first = np.arange(len(operands)) == batch.first[batch.op]
-    chunks = np.where(is_send, operands.chunks[batch.first[batch.op]], operands.chunks)
+    is_first = np.arange(len(operands)) == batch.first_operand[batch.op_of_operand]
+    chunks = np.where(
+        is_send, operands.chunks[batch.first_operand[batch.op_of_operand]], operands.chunks
+    )
     amounts, keys = [], []
     for rows, sender, receiver in (
         (is_source & remote & ~switched, peer, rank),
@@ -61,7 +65,7 @@ def _transfers(batch: Batch) -> tuple[Column, np.ndarray]:
         (is_first & summed, rank, switch),
     ):
         keys.append(np.add(sender * (switch + 1), receiver)[rows])
-        amounts.append(chunks[rows] * weight[batch.op[rows]])
+        amounts.append(chunks[rows] * weight[batch.op_of_operand[rows]])
     return _totals(keys, amounts)
 
 

@@ -5,64 +5,54 @@ from dataclasses import replace
 
 import numpy as np
 
-from forestcoll_cli.ir.program import Header, Opcode, Program, Role, Shape, Sizes
+from forestcoll_cli.ir.program import Opcode, Program, Role, Shape, Sizes
 from forestcoll_cli.support.columns import distinct_rows
 from forestcoll_cli.support.units import format_size
 from forestcoll_cli.targets.findings import Finding, Findings, Kind
+from forestcoll_cli.targets.interface import MORE_THAN_ANY_GPU
+from forestcoll_cli.targets.msccl import resources
 from forestcoll_cli.targets.msccl.read import Algorithm
-from forestcoll_cli.targets.msccl.resources import MISCOUNTED
-from forestcoll_cli.targets.msccl.rules import check_unwritten
+from forestcoll_cli.targets.review import Request, Review
 from forestcoll_cli.targets.runtimes import XmlRuntime
-from forestcoll_cli.targets.shapes import PER_SHARD
-from forestcoll_cli.targets.target import MORE_THAN_ANY_GPU
-from forestcoll_cli.verify.static.request import check_fit, check_resources
-from forestcoll_cli.verify.verdict import Request, Support
+from forestcoll_cli.targets.shapes import counts_by_shard
 
 _COMMON_COLLECTIVES = frozenset({"allgather", "allreduce", "alltoall", "broadcast", "reduce"})
 _WARP = 32
 
 
-def judge_xml(file: Algorithm, runtime: XmlRuntime, request: Request) -> Support:
-    support = Support(runtime, Findings(file.findings))
-    if file.shape:
-        header = file.header(runtime)
-        support.findings.extend(_header_faults(file, file.shape, runtime))
-        support.findings.extend(_limit_faults(file, runtime))
-        program = file.program and replace(file.program, header=header)
-        _judge(header, program, runtime, request, support)
-    return support
-
-
-def judge_unwritten_xml(program: Program, runtime: XmlRuntime, request: Request) -> Support:
-    support = Support(runtime, Findings())
-    check_unwritten(program, runtime, support.findings)
-    _judge(program.header, program, runtime, request, support)
-    return support
-
-
-def _judge(
-    header: Header, program: Program | None, runtime: XmlRuntime, request: Request, support: Support
-) -> None:
-    shape, findings = header.shape, support.findings
-    check_fit(header, int(program.gpus.blocks.max()) if program else 0, request, support)
-    if runtime.original and shape.collective == "alltoall" and header.in_place:
+def review_xml(file: Algorithm, runtime: XmlRuntime, request: Request) -> Review:
+    review = Review(runtime, request, findings := Findings(file.findings))
+    if not (shape := file.shape):
+        return review
+    header = file.header(runtime)
+    program = file.program and replace(file.program, header=header)
+    findings.extend(_header_faults(file, shape, runtime))
+    findings.extend(_limit_faults(file, runtime))
+    review.check_request(header, int(program.gpus.blocks.max()) if program else 0)
+    if runtime.original and shape.collective.exchanges and header.in_place:
         findings.add(Kind.INVALID, "alltoall cannot run in place")
-    if header.protocol == "Simple" and shape.collective in MISCOUNTED and request.box_of is None:
-        support.notes.append(
+    if (
+        header.protocol == "Simple"
+        and shape.collective in resources.MISCOUNTED
+        and request.box_of is None
+    ):
+        review.notes.append(
             "Only for one box: the network proxy and the kernel count FIFO steps differently for "
             f"{shape.collective} with Simple; use LL or LL128."
         )
-    if not support.placements:
+    if not (header.in_place or header.out_of_place):
         findings.add(Kind.INVALID, "inplace and outofplace are both 0, so it never runs")
-    support.serve(Sizes.within(header.min_bytes, header.max_bytes, shape.chunks), request.size)
-    if support.wanted:
-        support.notes.append(_size_note(shape))
+    review.serve(Sizes.within(header.min_bytes, header.max_bytes, shape.chunks))
+    if review.wanted:
+        review.notes.append(_size_note(shape))
     if program:
-        support.program = program
         findings.extend(_step_faults(program, runtime))
         if runtime.original:
-            _check_scratch(program, support)
-        check_resources(program, request, support)
+            _check_scratch(program, review)
+    if program and not findings:
+        findings.extend(resources.traps(program, runtime, request.box_of))
+        review.accept(program, resources.conditions(program, runtime))
+    return review
 
 
 def _header_faults(file: Algorithm, shape: Shape, runtime: XmlRuntime) -> Iterator[Finding]:
@@ -100,7 +90,7 @@ def _step_faults(program: Program, runtime: XmlRuntime) -> Iterator[Finding]:
     code, safe = program.ops.code, runtime.merged_reductions
     types = ", ".join(sorted(runtime.step_types))
     for op in sorted(np.unique(code, return_index=True)[1].tolist()):
-        if Opcode(code[op]).name.lower().replace("copy", "cpy") not in runtime.step_types:
+        if Opcode(code[op]).step_type not in runtime.step_types:
             yield Finding(Kind.INVALID, f"{program.place(op)}: the runtime runs only {types}")
     if safe is not None and program.ops.operands.max(initial=0) > safe:
         sources = np.append(0, np.cumsum(program.operands.role == Role.SOURCE))
@@ -111,17 +101,17 @@ def _step_faults(program: Program, runtime: XmlRuntime) -> Iterator[Finding]:
                 yield Finding(Kind.TRAP, f"{program.place(op)}: {message}")
 
 
-def _check_scratch(program: Program, support: Support) -> None:
+def _check_scratch(program: Program, review: Review) -> None:
     largest = (program.header.max_bytes or 0) + 1
     needed = largest * int(program.gpus.scratch_chunks.max()) // program.shape.chunks
     cost = f"maxBytes makes msccl reserve {format_size(needed)} of scratch on a GPU at start-up"
     if needed > MORE_THAN_ANY_GPU:
-        support.findings.add(Kind.TRAP, cost)
+        review.findings.add(Kind.TRAP, cost)
 
 
 def _size_note(shape: Shape) -> str:
     per_shard = min(shape.input_chunks, shape.output_chunks)
-    chunks = per_shard if shape.collective in PER_SHARD else shape.chunks
+    chunks = per_shard if counts_by_shard(shape.collective) else shape.chunks
     odd = ", which no power of two is" if per_shard & (per_shard - 1) else ""
     return (
         "The stock algorithm runs silently instead, unless the size is in range and the element "

@@ -10,7 +10,7 @@ import numpy as np
 
 from forestcoll_cli.ir.program import BUFFER_LETTERS, Program, Sizes, Via
 from forestcoll_cli.targets.findings import Finding, Findings, Kind
-from forestcoll_cli.targets.mscclpp.read import Contents, Entries, PlanFile, program_of
+from forestcoll_cli.targets.mscclpp.reader.plan import Contents, Entries, PlanFile, program_of
 from forestcoll_cli.targets.mscclpp.wiring import Wiring, implied_wiring, via_name
 
 _NAME = re.compile(r"rank(0|[1-9]\d*)\.json")
@@ -50,7 +50,7 @@ def merge(files: Iterable[tuple[int, PlanFile]]) -> PlanFile:
     for rank, view in seen.items():
         known = {key: value for key, value in view.items() if key[0] in parts}
         real = _toward(contents.wiring, rank, gpus, gpus)
-        findings.extend(_misjudged(rank, known, {k: v for k, v in real.items() if k[0] in parts}))
+        findings.extend(_wrong_views(rank, known, {k: v for k, v in real.items() if k[0] in parts}))
     return replace(
         first[1], contents=replace(contents, entries=Entries(*columns)), findings=findings
     )
@@ -67,7 +67,7 @@ def differences(file: PlanFile, rank: int, program: Program) -> Iterator[Finding
         return
     wiring, implied, gpus = file.contents.wiring, implied_wiring(program), program.shape.gpus
     real = _toward(implied, rank, gpus, program.period)
-    yield from _misjudged(rank, _toward(wiring, rank, gpus, gpus), real)
+    yield from _wrong_views(rank, _toward(wiring, rank, gpus, gpus), real)
     # Its peers' files are held to the same Program, so it must be what they take it for.
     shift = rank - rank % program.period
     listed, needed = wiring.of(rank), implied.of(rank - shift)
@@ -117,7 +117,7 @@ def _other_program(read: Program, rank: int, program: Program) -> str | None:
         if mine != other:
             unequal = map(np.not_equal, mine.columns().values(), other.columns().values())
             row = int(np.any(list(unequal), axis=0).argmax())
-            op = row if is_op else int(np.searchsorted(read.first_operand, row, "right")) - 1
+            op = row if is_op else int(read.ops_of(np.array(row)))
             return f"differs from the program at {read.place(op)}"
     return None
 
@@ -165,7 +165,7 @@ def _from(wiring: Wiring, shift: int, gpus: int) -> Toward:
     return found | {(peer, "remote buffers"): tuple(texts) for peer, texts in buffers.items()}
 
 
-def _misjudged(rank: int, seen: Toward, real: Toward) -> Iterator[Finding]:
+def _wrong_views(rank: int, seen: Toward, real: Toward) -> Iterator[Finding]:
     for (peer, what), mine, other in _unequal(seen, real):
         what = what if what == "remote buffers" else f"{what}, where they outnumber its own,"
         message = f"rank{rank}.json takes rank {peer}'s {what} to be {mine}, but they are {other}"
@@ -173,9 +173,9 @@ def _misjudged(rank: int, seen: Toward, real: Toward) -> Iterator[Finding]:
 
 
 def _unequal(one: Toward, other: Toward) -> Iterator[tuple[tuple[int, str], str, str]]:
-    def spelt(value: int | tuple[str, ...]) -> str:
+    def shown(value: int | tuple[str, ...]) -> str:
         return (", ".join(value) if isinstance(value, tuple) else str(value)) or "none"
 
     for key in sorted(one.keys() | other.keys()):
         if one.get(key) != other.get(key):
-            yield key, spelt(one.get(key, ())), spelt(other.get(key, ()))
+            yield key, shown(one.get(key, ())), shown(other.get(key, ()))

@@ -1,4 +1,4 @@
-"""Turns the operations of some GPUs, as the file spells them, into those of a Program."""
+"""Turns the operations of some GPUs, as the file lists them, into those of a Program."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -13,17 +13,18 @@ from forestcoll_cli.ir.program import (
     Ops,
     Role,
     Via,
+    opcodes,
     place_name,
     step_name,
 )
 from forestcoll_cli.support.columns import Column, Mask, offsets
 from forestcoll_cli.support.errors import did_you_mean
-from forestcoll_cli.targets.batches import Listed, gather_operands
-from forestcoll_cli.targets.findings import Faults, Kind
-from forestcoll_cli.targets.flat_tables import ABSENT, Flattened, Rows
+from forestcoll_cli.targets.faults import Faults
+from forestcoll_cli.targets.findings import Kind
+from forestcoll_cli.targets.flat_tables import ABSENT, Flattened, Listed, Rows, gather_operands
 from forestcoll_cli.targets.mscclpp import signatures
-from forestcoll_cli.targets.mscclpp.document import FIRST_OP, FIRST_VIA, OP_NAMES
-from forestcoll_cli.targets.mscclpp.references import References
+from forestcoll_cli.targets.mscclpp.reader.document import FIRST_OP, FIRST_VIA, OP_NAMES
+from forestcoll_cli.targets.mscclpp.reader.references import References
 from forestcoll_cli.targets.mscclpp.signatures import LOCAL, MOVES, PACKETS, REMOTE, SWITCH
 from forestcoll_cli.targets.runtimes import PlanRuntime
 
@@ -32,7 +33,7 @@ IDLE_FLUSH = (
     "its channels there; it has been verified that way."
 )
 
-_SEMAPHORES = signatures.opcodes(Opcode.SEM_ACQUIRE, Opcode.SEM_RELEASE)
+_SEMAPHORES = opcodes(Opcode.SEM_ACQUIRE, Opcode.SEM_RELEASE)
 _NAMED_BY = (("local", "type"), ("remote", "buffer_id"), ("switch", "switch_channel_id"))
 _MEMORY, _PORT, _SWITCH = Via.MEMORY.value, Via.PORT.value, Via.SWITCH.value
 
@@ -102,10 +103,10 @@ class OpReader:
         return code
 
     def _types(self) -> Column:
-        words = self._rows["channel_type"]
-        wrong = (words != ABSENT) & ((words < FIRST_VIA) | (words >= FIRST_OP))
+        strings = self._rows["channel_type"]
+        wrong = (strings != ABSENT) & ((strings < FIRST_VIA) | (strings >= FIRST_OP))
         self._faults.add(wrong, Kind.INVALID, "channel_type is one of memory, port, switch, none")
-        via: Column = words.clip(FIRST_VIA, FIRST_OP - 1) - FIRST_VIA
+        via: Column = strings.clip(FIRST_VIA, FIRST_OP - 1) - FIRST_VIA
         return via
 
     def _chunks(self, role: Role, key: str, moves: Mask) -> Iterator[Listed]:

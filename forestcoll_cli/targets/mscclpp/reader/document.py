@@ -9,7 +9,7 @@ import orjson
 
 from forestcoll_cli.ir.program import BUFFER_LETTERS, Opcode, Via
 from forestcoll_cli.support.errors import InputError
-from forestcoll_cli.targets.findings import MalformedError
+from forestcoll_cli.targets.faults import MalformedError
 from forestcoll_cli.targets.flat_tables import (
     ABSENT,
     Builder,
@@ -23,10 +23,10 @@ from forestcoll_cli.targets.flat_tables import (
 Json = dict[str, Any]
 T = TypeVar("T")
 
-INTEGER, WORD, OBJECT, LIST = Type
+INTEGER, STRING, OBJECT, LIST = Type
 OP_NAMES = tuple(code.name.lower() for code in Opcode if code < Opcode.S)
 FIRST_VIA, FIRST_OP = len(BUFFER_LETTERS), len(BUFFER_LETTERS) + len(Via)
-"""Where the names of each start among the words."""
+"""Where the names of each start among the strings."""
 
 
 def _optional(key: str, kind: Type = INTEGER, table: str = "") -> Field:
@@ -35,7 +35,7 @@ def _optional(key: str, kind: Type = INTEGER, table: str = "") -> Field:
 
 _NUMBERS = (Field(""),)
 _OPERAND = (
-    _optional("type", WORD),
+    _optional("type", STRING),
     _optional("buffer_id"),
     _optional("switch_channel_id"),
     Field("index"),
@@ -52,9 +52,9 @@ SCHEMA = Schema(
             _optional("threadblocks", LIST, "blocks"),
         ),
         "channels": (
-            Field("channel_type", WORD),
+            Field("channel_type", STRING),
             _optional("connected_to", LIST, "peers"),
-            _optional("buffer_type", WORD),
+            _optional("buffer_type", STRING),
             _optional("rank_groups", LIST, "groups"),
         ),
         "peers": _NUMBERS,
@@ -62,10 +62,10 @@ SCHEMA = Schema(
         "members": _NUMBERS,
         "remotes": (
             Field("rank"),
-            Field("type", WORD),
+            Field("type", STRING),
             Field("access_channel_types", LIST, "access"),
         ),
-        "access": (Field("", WORD),),
+        "access": (Field("", STRING),),
         "semaphores": (Field("init_value"),),
         "blocks": (
             Field("id"),
@@ -74,19 +74,19 @@ SCHEMA = Schema(
             Field("ops", LIST, "ops"),
         ),
         "block_channels": (
-            Field("channel_type", WORD),
+            Field("channel_type", STRING),
             Field("channel_ids", LIST, "block_channel_ids"),
         ),
         "block_channel_ids": _NUMBERS,
         "block_remotes": (
-            Field("access_channel_type", WORD),
+            Field("access_channel_type", STRING),
             Field("remote_buffer_ids", LIST, "block_remote_ids"),
         ),
         "block_remote_ids": _NUMBERS,
         # A pipeline's body follows it in this table, and is owned by the same block.
         "ops": (
-            Field("name", WORD),
-            _optional("channel_type", WORD),
+            Field("name", STRING),
+            _optional("channel_type", STRING),
             _optional("channel_ids", LIST, "channel_ids"),
             _optional("semaphore_ids", LIST, "semaphore_ids"),
             _optional("src_buff", LIST, "src_buff"),
@@ -157,8 +157,6 @@ def parse_by_line(stream: BinaryIO, name: str) -> tuple[Json, Iterator[Flattened
 
 def parse_whole(stream: BinaryIO, name: str) -> tuple[Json, Iterator[Flattened]]:
     text = stream.read().removeprefix(codecs.BOM_UTF8)
-    if text.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        raise InputError("the file is UTF-16; MSCCL++ reads only UTF-8", name)
     try:
         plan = orjson.loads(text)
     except orjson.JSONDecodeError as error:
@@ -211,7 +209,7 @@ def _parsed(text: bytes) -> Any:
 
 
 def flatten(gpus: list[Json], first_rank: int) -> Flattened:
-    """The twin of the native scanner. It also takes unknown keys and words, and explains errors."""
+    """The reference for the native scanner. It takes unknown keys too, and explains errors."""
     builder = Builder(SCHEMA)
     _add_rows(builder, "gpus", gpus, 0, first_rank)
     return builder.finish()
@@ -222,7 +220,7 @@ def _add_rows(
 ) -> None:
     rows, fields = builder.rows[table], SCHEMA.tables[table]
     if not fields[0].key:
-        rows += ([owner, builder.word(v) if type(v) is str else clipped(v)] for v in entries)
+        rows += ([owner, builder.intern(v) if type(v) is str else clipped(v)] for v in entries)
         return
     for position, entry in enumerate(entries, first):
         number, row = len(rows), [owner, *[ABSENT] * len(fields)]
@@ -233,8 +231,8 @@ def _add_rows(
                     continue
                 if kind is INTEGER:
                     row[column] = clipped(field(entry, key, int))
-                elif kind is WORD:
-                    row[column] = builder.word(field(entry, key, str))
+                elif kind is STRING:
+                    row[column] = builder.intern(field(entry, key, str))
                 elif not (body and inner == table):
                     values = _children(entry, key, kind, SCHEMA.tables[inner][0])
                     row[column], is_body = len(values), inner == table

@@ -7,9 +7,10 @@ import numpy as np
 
 from forestcoll_cli.ir.program import Via
 from forestcoll_cli.support.columns import Column, Mask, occurrences, offsets, spread
-from forestcoll_cli.targets.findings import Faults, Kind
+from forestcoll_cli.targets.faults import Faults
+from forestcoll_cli.targets.findings import Kind
 from forestcoll_cli.targets.flat_tables import ABSENT, Flattened
-from forestcoll_cli.targets.mscclpp.document import FIRST_VIA
+from forestcoll_cli.targets.mscclpp.reader.document import FIRST_VIA
 from forestcoll_cli.targets.mscclpp.wiring import Channels, Remotes, SwitchGroup, Wiring, via_name
 from forestcoll_cli.targets.runtimes import PlanRuntime
 
@@ -81,12 +82,12 @@ class References:
         return which, self._members[self.channels.ranks[groups[which]] + position]
 
     def buffers(
-        self, faults: Faults, words: Column, of: Column, used: Mask | bool = True
+        self, faults: Faults, strings: Column, of: Column, used: Mask | bool = True
     ) -> Column:
-        wrong = used & (words >= FIRST_VIA)
+        wrong = used & (strings >= FIRST_VIA)
         message = "a buffer is 'i', 'o' or 's', not '{}'"
-        faults.add(wrong, Kind.INVALID, message, self._quoting(words), of=of)
-        return words.clip(0, FIRST_VIA - 1)
+        faults.add(wrong, Kind.INVALID, message, self._quoting(strings), of=of)
+        return strings.clip(0, FIRST_VIA - 1)
 
     def _read_channels(self, faults: Faults) -> tuple[Channels, list[SwitchGroup]]:
         entries, peers, groups = (self._flat[name] for name in ("channels", "peers", "groups"))
@@ -145,16 +146,16 @@ class References:
         via = self._types(faults, entries[key], entries["owner"], key, last)
         return entries["owner"][ids["owner"]], via[ids["owner"]], ids[""]
 
-    def _types(self, faults: Faults, words: Column, of: Column, key: str, last: int) -> Column:
-        via, allowed = words - FIRST_VIA, " or ".join(map(via_name, range(_MEMORY, last + 1)))
-        values = (key, allowed, self._quoting(words))
+    def _types(self, faults: Faults, strings: Column, of: Column, key: str, last: int) -> Column:
+        via, allowed = strings - FIRST_VIA, " or ".join(map(via_name, range(_MEMORY, last + 1)))
+        values = (key, allowed, self._quoting(strings))
         faults.add(
             (via < _MEMORY) | (via > last), Kind.INVALID, "{} is {}, not '{}'", *values, of=of
         )
         return via.clip(_MEMORY, last)
 
-    def _quoting(self, words: Column) -> Callable[[int], str]:
-        return lambda row: self._flat.quote(words[row])
+    def _quoting(self, strings: Column) -> Callable[[int], str]:
+        return lambda row: self._flat.quote(strings[row])
 
 
 def padded(*parts: Column | int) -> Column:

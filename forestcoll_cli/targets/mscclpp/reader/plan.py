@@ -10,15 +10,16 @@ import numpy as np
 from forestcoll_cli.ir.program import Blocks, Gpus, Header, Operands, Ops, Program
 from forestcoll_cli.support.columns import Column, Mask, Table, spread
 from forestcoll_cli.support.errors import InputError
-from forestcoll_cli.targets import read_limits as bounds
-from forestcoll_cli.targets.findings import FaultError, Faults, Findings, Kind, MalformedError
+from forestcoll_cli.targets import read_limits
+from forestcoll_cli.targets.faults import Faults, MalformedError
+from forestcoll_cli.targets.findings import Findings, Kind
 from forestcoll_cli.targets.flat_tables import ABSENT, Flattened
-from forestcoll_cli.targets.mscclpp import document
-from forestcoll_cli.targets.mscclpp.header import fit_header, read_header
-from forestcoll_cli.targets.mscclpp.ops import OpReader
-from forestcoll_cli.targets.mscclpp.references import References
+from forestcoll_cli.targets.mscclpp.reader import document
+from forestcoll_cli.targets.mscclpp.reader.header import read_header
+from forestcoll_cli.targets.mscclpp.reader.ops import OpReader
+from forestcoll_cli.targets.mscclpp.reader.references import References
 from forestcoll_cli.targets.mscclpp.rules import Plan, check_plan
-from forestcoll_cli.targets.mscclpp.wiring import Wiring, check_groups, check_wiring
+from forestcoll_cli.targets.mscclpp.wiring import Wiring, check_groups, check_peers
 from forestcoll_cli.targets.runtimes import PlanRuntime
 
 _log = logging.getLogger(__name__)
@@ -40,6 +41,13 @@ class Entries(Table):
     @property
     def is_whole(self) -> Mask:
         return self.lists_blocks.astype(bool)
+
+    def lengths(self) -> tuple[int, int]:
+        """The input and output chunks of the first whole entry."""
+        if not len(self):
+            return 0, 0
+        first = self.is_whole.argmax()
+        return int(self.input_chunks[first]), int(self.output_chunks[first])
 
 
 @dataclass(frozen=True)
@@ -71,7 +79,8 @@ class Contents:
 class PlanFile:
     keys: document.Json
     """Those at the top level."""
-    header: Header
+    header: Header | None
+    """None if the buffers do not suit the collective."""
     contents: Contents
     findings: Findings
 
@@ -89,23 +98,17 @@ def read_plan_file(stream: BinaryIO, name: str, limits: PlanRuntime) -> PlanFile
 
 
 def program_of(file: PlanFile) -> Program | None:
-    """None, with a finding, if the buffers do not suit the collective."""
+    if not file.header:
+        return None
     contents, entries = file.contents, file.contents.entries
-    inputs, outputs, whole = entries.input_chunks, entries.output_chunks, entries.is_whole
-    first = int(whole.argmax()) if len(whole) else None
-    lengths = (0, 0) if first is None else (int(inputs[first]), int(outputs[first]))
+    inputs, outputs, lengths = entries.input_chunks, entries.output_chunks, entries.lengths()
     faults = Faults(file.findings, np.minimum(inputs, outputs) < 1, "rank {}".format)
     message = "input and output have ({}, {}) chunks, but rank {}'s have {}"
     wrong = (inputs != lengths[0]) | (outputs != lengths[1])
-    faults.add(wrong, Kind.INVALID, message, inputs, outputs, first, lengths)
-    try:
-        header = fit_header(file.header, len(entries), lengths)
-    except FaultError as fault:
-        file.findings.add(fault.kind, f"the plan: {fault}")
-        return None
+    faults.add(wrong, Kind.INVALID, message, inputs, outputs, entries.is_whole.argmax(), lengths)
     gpus = Gpus(entries.blocks, entries.scratch_chunks, entries.semaphores)
     credits = tuple(contents.credits)
-    return Program(header, gpus, contents.blocks, contents.ops, contents.operands, credits)
+    return Program(file.header, gpus, contents.blocks, contents.ops, contents.operands, credits)
 
 
 def plan_of(file: PlanFile, limits: PlanRuntime) -> Plan:
@@ -115,34 +118,34 @@ def plan_of(file: PlanFile, limits: PlanRuntime) -> Plan:
     plan = Plan(program, findings, wiring, absent, dict.fromkeys(file.contents.notes))
     if any(len(group.ranks) == 1 for group in wiring.groups):
         plan.notes[_LONE_GROUP] = None
-    check_wiring(wiring, len(whole), limits, findings)
+    peers_exist = check_peers(wiring, len(whole), findings)
     if not findings and not absent:
         check_groups(wiring.groups, len(whole), findings)
-    _, peers, _ = wiring.access()
-    if program and ((peers >= 0) & (peers < len(whole))).all():
+    if program and peers_exist:
+        plan.wiring = wiring.with_both_ends(len(whole), len(whole))
         check_plan(plan, program, limits)
     return plan
 
 
 def _read(keys: document.Json, batches: Iterable[Flattened], limits: PlanRuntime) -> PlanFile:
     findings = Findings()
-    header = read_header(keys, limits, findings)
     parts, gpus = [], 0
     for flat in batches:
         ranks = gpus + np.arange(len(flat["gpus"]["id"]))
-        if (gpus := gpus + len(ranks)) > bounds.GPUS:
-            raise MalformedError(f"at most {bounds.GPUS:,} GPUs can be verified")
+        if (gpus := gpus + len(ranks)) > read_limits.GPUS:
+            raise MalformedError(f"at most {read_limits.GPUS:,} GPUs can be verified")
         parts.append(_read_gpus(flat, ranks, limits, findings))
         _log.info("reading rank %d", gpus)
     contents = Contents.concatenate(parts)
     whole = contents.entries.is_whole
     if whole.sum() not in (1, gpus):
         raise MalformedError(f"rank {whole.argmin()}: 'input_chunks' is missing")
+    header = read_header(keys, gpus, contents.entries.lengths(), limits, findings)
     return PlanFile(keys, header, contents, findings)
 
 
 def _read_gpus(flat: Flattened, ranks: Column, limits: PlanRuntime, findings: Findings) -> Contents:
-    faults = Faults(findings, np.zeros(len(ranks), bool), lambda gpu: f"rank {ranks[gpu]}")
+    faults = Faults(findings, len(ranks), lambda gpu: f"rank {ranks[gpu]}")
     entries = _entries(flat, ranks, faults)
     references = References(flat, ranks, faults)
     gpu, number = spread(entries.semaphores)
@@ -167,9 +170,9 @@ def _entries(flat: Flattened, ranks: Column, faults: Faults) -> Entries:
     for key, is_given in given.items():
         faults.require(whole & ~is_given, key)
     inputs, outputs, scratch = lengths = np.array([rows[key] * whole for key in _LENGTHS])
-    if (longest := lengths.max(initial=0)) > bounds.CHUNKS:
+    if (longest := lengths.max(initial=0)) > read_limits.CHUNKS:
         where = faults.place(int(lengths.max(axis=0).argmax()))
-        message = f"a buffer has {longest:,} chunks; at most {bounds.CHUNKS:,} can be verified"
+        message = f"a buffer has {longest:,} chunks; at most {read_limits.CHUNKS:,} can be verified"
         raise MalformedError(f"{where}: {message}")
     message = "input and output need chunks; the loader divides by them"
     faults.add(whole & ((np.minimum(inputs, outputs) < 1) | (scratch < 0)), Kind.INVALID, message)

@@ -1,0 +1,1 @@
+"""Reads MSCCL++ plans: JSON to flat tables, and those to a Program."""

@@ -1,1 +1,0 @@
-"""Checks of a runtime file that need no execution."""
