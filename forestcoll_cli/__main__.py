@@ -8,7 +8,9 @@ import sys
 
 def main() -> None:
     # A run builds millions of objects that stay alive, and tracing them would double its time.
-    gc.disable()
+    # A sweep may run for days, and builds those in other processes.
+    if sys.argv[1:2] != ["sweep"]:
+        gc.disable()
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     # As an exception, a CI job's cancellation clears away the draft of a file as Ctrl-C does.

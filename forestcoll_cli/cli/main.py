@@ -71,7 +71,8 @@ def _print_version(context: click.Context, _: click.Parameter, wanted: bool) -> 
     callback=_print_version,
     help="Show the version, and whether the native module is in use.",
 )
-def forestcoll() -> None:
+@click.pass_context
+def forestcoll(context: click.Context) -> None:
     """Compile a GPU cluster's topology into throughput-optimal collective schedules.
 
     \b
@@ -82,6 +83,9 @@ def forestcoll() -> None:
 
     Exit status: 0 done; 1 a check failed or the request cannot be met; 2 bad input or usage.
     """
+    from forestcoll_cli.support.parallel import use_all_cores  # --help need not wait for it.
+
+    context.with_resource(use_all_cores())
 
 
 def run(arguments: list[str]) -> int:

@@ -3,33 +3,31 @@
 from collections.abc import Callable
 from fractions import Fraction
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 from click.core import ParameterSource
 
 from forestcoll_cli.cli import common
-from forestcoll_cli.cli.delivery import Delivery, Written
+from forestcoll_cli.cli.options.output import check_destination
 from forestcoll_cli.cli.options.topology import ChangeFlags, load_changed, topology_options
 from forestcoll_cli.cli.output.tables import sizes_option
+from forestcoll_cli.compiler.delivery import Delivery
 from forestcoll_cli.compiler.options import Options
 from forestcoll_cli.support.errors import InputError
-from forestcoll_cli.support.files import check_output, write_atomically
+from forestcoll_cli.support.files import check_output
 from forestcoll_cli.support.units import parse_bandwidth, parse_sizes
 from forestcoll_cli.targets.runtimes import RUNTIMES
 from forestcoll_cli.tools.photonic.pattern_names import PATTERN_NAMES
 from forestcoll_cli.tools.photonic.times import USUAL_LATENCY, parse_time, parse_times
-
-if TYPE_CHECKING:
-    from forestcoll_cli.tools.photonic.planner import Outcome, Planner, Setting
 
 _MAP_SIZES, _MAP_DELAYS = "1KiB..1GiB", "10ns..10ms"
 _FOR_SLICES = ("cubes", "collective", "bandwidth", "sizes", "as_json")
 
 
 def _latency_option(flag: str, description: str) -> Callable[[common.Command], common.Command]:
-    words = f"{description}  [default: {USUAL_LATENCY}]"
-    return click.option(flag, type=parse_time, default=USUAL_LATENCY, metavar="TIME", help=words)
+    text = f"{description}  [default: {USUAL_LATENCY}]"
+    return click.option(flag, type=parse_time, default=USUAL_LATENCY, metavar="TIME", help=text)
 
 
 @click.command()
@@ -121,6 +119,7 @@ def reconfigure(
     options = Options(target=target or "mscclpp", size=size, max_blocks=max_blocks)
 
     from forestcoll_cli.cli.output.reconfigure import Answer, show_plans
+    from forestcoll_cli.tools.photonic.map_page import write_map
     from forestcoll_cli.tools.photonic.planner import Planner, make_setting
 
     with common.progress("finding each step's congestion"):
@@ -128,27 +127,16 @@ def reconfigure(
         setting = make_setting(pattern, collective, base, **fabric)
         planner = Planner(setting)
         outcomes = planner.plan_all(sizes, delays)
-        steps = None if output is None else _write_steps(setting, options, output)
+        steps = None
+        if output is not None:
+            # It imports the whole compiler, which a plan alone does not need.
+            from forestcoll_cli.tools.photonic.runtime_file import compile_steps
+
+            steps = Delivery(output, check=False).file(compile_steps(setting, options))
         if map_path is not None:
-            _write_map(planner, outcomes, map_path)
+            write_map(planner, outcomes, map_path)
     common.notice_slow_solver()
     show_plans(Answer(planner, outcomes, steps, map_path), as_json)
-
-
-def _write_steps(setting: "Setting", options: Options, path: str) -> Written:
-    from forestcoll_cli.tools.photonic.runtime_file import compile_steps
-
-    compilation = compile_steps(setting, options)
-    return Written(compilation, path, compilation.write(path))
-
-
-def _write_map(planner: "Planner", outcomes: list["Outcome"], path: str) -> None:
-    from forestcoll_cli.tools.photonic.picture import map_page
-    from forestcoll_cli.tools.photonic.rows import costs, notes, title
-
-    setting, cases = planner.setting, [each.times for each in outcomes]
-    page = map_page(title(setting), costs(setting), notes(planner, outcomes), cases)
-    write_atomically(path, [page], lambda _: None)
 
 
 def _check_outputs(
@@ -160,7 +148,7 @@ def _check_outputs(
         check_output(map_path, [topology_path, output], "--map")
     if map_path and Path(map_path).suffix.casefold() in (".svg", ".png", ".pdf", ".jpg"):
         raise InputError("the map is an HTML page; end its name in .html", map_path)
-    Delivery(output, check=False).prepare(topology_path or "", target, as_json=False, several=False)
+    check_destination(output, topology_path or "", target, as_json=False, several=False)
 
 
 def _rank_slices(

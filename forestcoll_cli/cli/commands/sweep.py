@@ -1,10 +1,8 @@
 """`forestcoll sweep`: many what-if cases from one file."""
 
-import gc
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -20,7 +18,6 @@ if TYPE_CHECKING:
 
     from forestcoll_cli.tools.sweep.definition.cases import Sweep
     from forestcoll_cli.tools.sweep.runner import Report
-    from forestcoll_cli.tools.sweep.workers.local import Workers
 
 _FAILURES_PRINTED = 5
 _ESTIMATE_OVER_SECONDS = 3600
@@ -74,43 +71,24 @@ def sweep(
       forestcoll sweep sweeps/faults.yaml -o results --scheduler tcp://head:8786
     """
     from forestcoll_cli.tools.sweep.definition.load import load_sweep
-    from forestcoll_cli.tools.sweep.runner import count_stored, run_sweep
+    from forestcoll_cli.tools.sweep.runner import count_stored, run_sweep, start_workers
 
     if not (output or dry_run):
         raise click.UsageError("give a directory for the results with -o, or ask for --dry-run")
     if scheduler is not None and workers:
         raise InputError("--workers is for this machine; a cluster runs a case on each thread")
-    gc.enable()  # Unlike the other commands, this one may run for days.
-    planned = _with_flags(load_sweep(path), schedules, time_limit, memory_limit)
+    planned = load_sweep(path).overridden(schedules, time_limit, memory_limit)
     if dry_run or not output:
         _show_plan(planned, count_stored(planned, Path(output), retry) if output else None, as_json)
         return
-    with _watching(planned.count) as watcher:
-        start = partial(_workers, workers, scheduler, watcher)
-        report = run_sweep(planned, Path(output), start, watcher, retry)
+    with _progress_bar(planned.count) as observer:
+        start = partial(start_workers, workers, scheduler, observer)
+        report = run_sweep(planned, Path(output), start, observer, retry)
     _show_report(planned, report, output, as_json)
     context.exit(1 if report.summary.failed else 0)
 
 
-def _with_flags(
-    planned: "Sweep", schedules: bool, time: float | None, memory: int | None
-) -> "Sweep":
-    spec, limits = planned.spec, planned.spec.limits
-    limits = limits.model_copy(
-        update={"time": time or limits.time, "memory": memory or limits.memory}
-    )
-    update = {"limits": limits, "schedules": schedules or spec.schedules}
-    return replace(planned, spec=spec.model_copy(update=update))
-
-
-def _workers(count: int | None, scheduler: str | None, watcher: "_Watcher") -> "Workers":
-    from forestcoll_cli.tools.sweep.workers.dask import DaskWorkers
-    from forestcoll_cli.tools.sweep.workers.local import LocalWorkers
-
-    return LocalWorkers(count) if scheduler is None else DaskWorkers(scheduler, watcher.notify)
-
-
-class _Watcher:
+class _ProgressBar:
     """Stored cases come off the bar's total, so that only real work goes into its estimate."""
 
     def __init__(self, total: int, bar: "Progress | None") -> None:
@@ -135,15 +113,15 @@ class _Watcher:
     def _show(self, advance: int) -> None:
         if self._bar:
             counts = {"already stored": self._stored, "failed": self._failed}
-            words = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
+            text = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
             total = self._total - self._stored
-            self._bar.update(self._task, total=total, advance=advance, description=words)
+            self._bar.update(self._task, total=total, advance=advance, description=text)
 
 
 @contextmanager
-def _watching(total: int) -> Iterator[_Watcher]:
+def _progress_bar(total: int) -> Iterator[_ProgressBar]:
     if not sys.stderr.isatty():
-        yield _Watcher(total, None)
+        yield _ProgressBar(total, None)
         return
     from rich import progress
     from rich.console import Console
@@ -159,7 +137,7 @@ def _watching(total: int) -> Iterator[_Watcher]:
         refresh_per_second=4,
         speed_estimate_period=_ESTIMATE_OVER_SECONDS,
     ) as bar:
-        yield _Watcher(total, bar)
+        yield _ProgressBar(total, bar)
 
 
 def _show_plan(planned: "Sweep", stored: int | None, as_json: bool) -> None:
@@ -192,7 +170,7 @@ def _show_report(planned: "Sweep", report: "Report", output: str, as_json: bool)
         ("Ran", f"{report.ran:,}" + f"; {report.reused:,} already stored" * bool(report.reused)),
     ]
     for row in summary.failures[:_FAILURES_PRINTED]:
-        keys = (key for key in planned.telling_keys if row[key] is not None)
+        keys = (key for key in planned.distinguishing_keys if row[key] is not None)
         case = ", ".join(f"{key} {row[key]}" for key in keys)
         rows.append(("Failed", f"{case or 'the only case'}: {row['reason']}"))
     if (more := summary.failed - _FAILURES_PRINTED) > 0:

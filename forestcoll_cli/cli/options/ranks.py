@@ -11,6 +11,7 @@ import click
 
 from forestcoll_cli.cli import common
 from forestcoll_cli.support.units import counted, parse_duration
+from forestcoll_cli.tools.execute.ranks.launch import launched_rank
 from forestcoll_cli.tools.execute.ranks.settings import Settings
 
 _DEFAULTS = Settings()
@@ -63,8 +64,6 @@ def rank_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
     @wraps(command)
     def gathered(**arguments: Any) -> Any:
-        from forestcoll_cli.tools.execute.ranks.launch import launched_rank
-
         settings = Settings(**{name: arguments.pop(name) for name in Settings._fields})
         if launched_rank(settings):
             sys.stdout = Path(os.devnull).open("w")  # noqa: SIM115
@@ -75,20 +74,9 @@ def rank_options(command: Callable[..., Any]) -> Callable[..., Any]:
     return gathered
 
 
-def conditions(settings: Settings) -> str:
-    """What a measurement is of, so that no one takes it for more."""
-    medium = "NCCL between GPUs" if settings.backend == "nccl" else "TCP between CPU processes"
-    return f"measured: {medium}{' on one host' * settings.local}"
-
-
 def method(settings: Settings) -> str:
     kept = counted(settings.iterations, "round")
     return f"{kept} after {settings.warmup} to warm up"
-
-
-def rate(size: float, seconds: float | None) -> float | None:
-    """In GB/s."""
-    return size / seconds / 1e9 if seconds and size else None
 
 
 def figure(gigabytes: float | None) -> str:

@@ -1,84 +1,24 @@
 """What `forestcoll probe` prints."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterator
 from statistics import median
-from typing import Any
 
 import click
 
 from forestcoll_cli.cli import common
-from forestcoll_cli.cli.options.ranks import conditions, figure, method, rate
+from forestcoll_cli.cli.options.ranks import figure, method
 from forestcoll_cli.cli.output import tables
-from forestcoll_cli.support.errors import InfeasibleError
 from forestcoll_cli.support.units import counted, format_bandwidth, format_size, format_time
-from forestcoll_cli.tools.execute.forecast import predict_seconds
-from forestcoll_cli.tools.execute.probe.link_rates import NEAR, Survey
-from forestcoll_cli.tools.execute.probe.patterns import Case, Groups
-from forestcoll_cli.tools.execute.ranks.settings import Settings, Times
-from forestcoll_cli.topology.model import Topology
+from forestcoll_cli.tools.execute.json_keys import Fields, share_of_expected
+from forestcoll_cli.tools.execute.probe.link_rates import NEAR
+from forestcoll_cli.tools.execute.ranks.settings import Settings
 
 _SLOW_LINKS_SHOWN = 12
-
-Fields = dict[str, Any]
-
-
-def fields(
-    topology: Topology,
-    groups: Groups,
-    cases: Sequence[Case],
-    times: Sequence[Times],
-    survey: Survey | None,
-) -> Fields:
-    links = list(_link_fields(topology, survey)) if survey else []
-    slow = sorted((each for each in links if each["slow"]), key=_share)
-    return {
-        "gpus": topology.gpu_count,
-        "groups": len(groups),
-        "group_size": len(groups[0]),
-        "cases": [_case_fields(*each, topology) for each in zip(cases, times, strict=True)],
-        "links": links,
-        "slow_links": slow,
-        "latencies": survey.latencies if survey else {},
-        "size_too_small": bool(survey and survey.is_brief),
-    }
-
-
-def _case_fields(case: Case, times: Times, topology: Topology) -> Fields:
-    predicted = None
-    with suppress(InfeasibleError):
-        predicted = predict_seconds(case.traffic, topology)
-    return {
-        "pattern": case.pattern,
-        "direction": case.direction,
-        "active": case.active,
-        "size": case.size,
-        "transfers": len(case.traffic.streams),
-        "bytes": case.total,
-        "seconds": times.median,
-        "times": times._asdict(),
-        "bandwidth": rate(case.total, times.median),
-        "predicted_seconds": predicted,
-        "predicted_bandwidth": rate(case.total, predicted),
-    }
-
-
-def _link_fields(topology: Topology, survey: Survey) -> Iterator[Fields]:
-    for (source, target), reading in survey.links.items():
-        yield {
-            "source": topology.nodes[source].id,
-            "target": topology.nodes[target].id,
-            "described": float(topology.bandwidths[source, target]),
-            "expected": reading.expected,
-            "measured": reading.seen,
-            "filled": reading.is_limit,
-            "slow": reading.is_slow,
-        }
 
 
 def print_fields(name: str, fields: Fields, settings: Settings) -> None:
     groups = f"{fields['groups']} groups of {fields['group_size']}"
-    click.echo(f"{name}: {fields['gpus']} ranks, in {groups} ({conditions(settings)})")
+    click.echo(f"{name}: {fields['gpus']} ranks, in {groups} ({settings.conditions})")
     if fields["cases"]:
         header = "Pattern Direction Active Size Transfers Min Median Max Mean Measured Predicted"
         tables.print_table([header.split(), *map(_case_cells, fields["cases"])])
@@ -107,15 +47,12 @@ def _link_rows(fields: Fields) -> Iterator[common.Row]:
             f"{usual}, the median of {count} expected at {format_bandwidth(expected)}",
         )
     if unfilled := len(links) - len(filled):
-        yield (
-            "Not filled",
-            f"{counted(unfilled, 'link')}, held back by others or on no route",
-        )
+        yield "Not filled", f"{counted(unfilled, 'link')}, held back by others or on no route"
     for key, seconds in fields["latencies"].items():
         yield "Latency", f"{format_time(seconds)} {'in a box' if 'box' in key else 'between boxes'}"
     for link in slow[:_SLOW_LINKS_SHOWN]:
-        speed = f"{format_bandwidth(link['measured'])}, {_share(link):.0%} of what is expected"
-        yield "Slow", f"{link['source']} -> {link['target']}: {speed}"
+        speed = f"{format_bandwidth(link['measured'])}, {share_of_expected(link):.0%}"
+        yield "Slow", f"{link['source']} -> {link['target']}: {speed} of what is expected"
     if (more := len(slow) - _SLOW_LINKS_SHOWN) > 0:
         yield "Slow", f"and {more:,} more, which --json lists"
     if not slow:
@@ -124,7 +61,3 @@ def _link_rows(fields: Fields) -> Iterator[common.Row]:
         yield "Note", "latency was much of the time, so rates are understated; raise --size"
     if fields["file"]:
         yield "Wrote", fields["file"]
-
-
-def _share(link: Fields) -> float:
-    return float(link["measured"] / link["expected"])

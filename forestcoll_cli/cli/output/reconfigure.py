@@ -6,12 +6,11 @@ from typing import Any, NamedTuple
 import click
 
 from forestcoll_cli.cli import common
-from forestcoll_cli.cli.delivery import Written
 from forestcoll_cli.cli.output.tables import print_table
+from forestcoll_cli.compiler.delivery import Written
 from forestcoll_cli.support.units import counted, format_size, format_time
 from forestcoll_cli.tools.json_keys import file_fields
-from forestcoll_cli.tools.photonic import json_keys as fields
-from forestcoll_cli.tools.photonic import rows as tables
+from forestcoll_cli.tools.photonic import json_keys, tables
 from forestcoll_cli.tools.photonic.planner import Outcome, Planner
 from forestcoll_cli.tools.photonic.slices import Slice, notes_on
 
@@ -38,13 +37,13 @@ def show_plans(answer: Answer, as_json: bool) -> None:
     click.echo()
     print_table(tables.strategy_table(outcomes[0]), text_columns=2)
     for name, plan in (("best", best), ("runs", runs)):
-        click.echo(f"\n{name}: {tables.sum_in_words(plan)}")
+        click.echo(f"\n{name}: {tables.describe_total(plan)}")
         print_table(tables.step_table(planner, plan, times.size), text_columns=3)
 
 
 def show_slices(cubes: int, slices: list[Slice], size: int | None, as_json: bool) -> None:
     if as_json:
-        common.print_json({"cubes": cubes} | fields.ranking_fields(slices, size))
+        common.print_json({"cubes": cubes} | json_keys.ranking_fields(slices, size))
         return
     bound = slices[0].bound
     subject = f"{counted(cubes, 'cube')} ({bound.gpus:,} chips)"
@@ -56,10 +55,10 @@ def show_slices(cubes: int, slices: list[Slice], size: int | None, as_json: bool
 def _fields(answer: Answer) -> dict[str, Any]:
     planner, outcomes, steps, map_path = answer
     if len(outcomes) == 1:
-        found = fields.plan_fields(planner, outcomes[0])
+        found = json_keys.plan_fields(planner, outcomes[0])
     else:
-        found = {"cases": [fields.outcome_fields(planner, outcome) for outcome in outcomes]}
-    found = fields.setting_fields(planner) | found | {"map": map_path, "file": None}
+        found = {"cases": [json_keys.outcome_fields(planner, outcome) for outcome in outcomes]}
+    found = json_keys.setting_fields(planner) | found | {"map": map_path, "file": None}
     if steps:
         written = file_fields(*steps)
         found |= {key: written[key] for key in _OF_THE_FILE.split()}

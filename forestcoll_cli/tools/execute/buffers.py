@@ -6,11 +6,7 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from forestcoll_cli.ir.collectives import Collective
 from forestcoll_cli.ir.job import Amounts, Job
-
-IN_PLACE = (Collective.ALLREDUCE, Collective.BROADCAST, Collective.REDUCE)
-_EVEN = (*IN_PLACE, Collective.BARRIER)
 
 
 @dataclass(frozen=True)
@@ -24,9 +20,9 @@ class Layout:
     @staticmethod
     def nearest(job: Job, size: int, itemsize: int) -> "Layout":
         """`size` bytes, rounded down to whole elements and equal shards, but not to nothing."""
-        if job.collective is Collective.BARRIER:
+        if not job.collective.moves_data:
             return Layout(job, 0)
-        multiple = job.gpus if job.is_regular and job.collective not in _EVEN else 1
+        multiple = job.gpus if job.is_regular and not job.collective.has_like_buffers else 1
         return Layout(job, max(size // itemsize // multiple, 1) * multiple)
 
     @cached_property
@@ -45,9 +41,9 @@ class Layout:
         if job.sends is not None:
             senders, receivers, sizes = job.sends
             blocks[senders, receivers] = sizes.astype(object) * self.count // job.size
-        elif job.collective is Collective.GATHER:
+        elif job.collective.to_root:
             blocks[:, job.root] = lengths
-        elif job.collective is Collective.SCATTER:
+        elif job.collective.from_root:
             blocks[job.root] = lengths
         else:
             blocks[:] = lengths
@@ -63,10 +59,10 @@ class Layout:
         collective = self.job.collective
         if collective.is_personal:
             return int(self.blocks[rank].sum()), int(self.blocks[:, rank].sum())
-        if collective in _EVEN:
+        if collective.has_like_buffers:
             return self.count, self.count
         shard = len(self.shards[rank])
-        return (shard, self.count) if collective is Collective.ALLGATHER else (self.count, shard)
+        return (shard, self.count) if collective.gathers else (self.count, shard)
 
     @cached_property
     def _starts(self) -> tuple[Amounts, Amounts]:

@@ -1,4 +1,4 @@
-"""Plays one rank's rounds over torch.distributed."""
+"""Runs one rank's rounds over torch.distributed."""
 
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -8,12 +8,12 @@ import torch
 import torch.distributed as dist
 
 from forestcoll_cli.tools.execute.ranks.failures import waiting_for
-from forestcoll_cli.tools.execute.rounds import LAG, Message, Round, Store
+from forestcoll_cli.tools.execute.rounds import LAG, Buffer, Message, Round
 
 _TAG = 0xF0C0
 """On gloo this keeps our messages apart from the caller's own. NCCL ignores it."""
 _LOOKAHEAD = 8
-"""Gloo sends only once it hears that the receive is posted, and that news queues behind data."""
+"""Gloo sends only once it hears that the receive is posted, and that notice queues behind data."""
 
 
 class Exchange:
@@ -38,7 +38,7 @@ class Exchange:
         """By round, the tensors received into and then those sent, which must stay alive."""
         self._relayed: dict[tuple[int, int], torch.Tensor] = {}
 
-    def play(self, rounds: Sequence[Round]) -> None:
+    def run(self, rounds: Sequence[Round]) -> None:
         """Raises RankError if a peer fails, or keeps silent for the group's timeout."""
         unposted, unfinished = deque(rounds), deque[Round]()
         for current in rounds:
@@ -73,15 +73,15 @@ class Exchange:
                 work.wait()
         # Sums are taken in the order of the list, not of arrival, so every run rounds alike.
         for message, tensor in zip(done.receives, self._held.pop(done.number), strict=False):
-            if message.store is Store.SUM:
+            if message.buffer is Buffer.SUM:
                 _view(self._output, message).add_(tensor)
-            elif message.store is Store.RELAY:
+            elif message.buffer is Buffer.RELAY:
                 self._relayed[message.stream, message.start] = tensor
 
     def _receives(self, current: Round) -> list[dist.P2POp]:
         tensors = self._held[current.number] = [
             _view(self._output, message)
-            if message.store is Store.OUTPUT
+            if message.buffer is Buffer.OUTPUT
             else self._output.new_empty(message.length)
             for message in current.receives
         ]
@@ -90,8 +90,8 @@ class Exchange:
     def _sends(self, current: Round) -> list[dist.P2POp]:
         tensors = [
             self._relayed.pop((message.stream, message.start))
-            if message.store is Store.RELAY
-            else _view(self._input if message.store is Store.INPUT else self._output, message)
+            if message.buffer is Buffer.RELAY
+            else _view(self._input if message.buffer is Buffer.INPUT else self._output, message)
             for message in current.sends
         ]
         self._held[current.number] += tensors

@@ -26,9 +26,9 @@ class Executor:
     ) -> None:
         # Only making one needs torch, so that the package's names can all be imported without it.
         require_torch()
-        from forestcoll_cli.tools.execute.rank_collective import Member
+        from forestcoll_cli.tools.execute.rank_collective import RankCollective
 
-        self._member = Member(os.fspath(path), group, pipeline_unit)
+        self._collective = RankCollective(os.fspath(path), group, pipeline_unit)
 
     def __call__(
         self,
@@ -43,4 +43,4 @@ class Executor:
         Pass None for a buffer that this rank lacks. A forest of unequal parts has its own size,
         unless `size` gives the bytes of the full buffer.
         """
-        self._member.take_part(output, input, size)
+        self._collective.run(output, input, size)

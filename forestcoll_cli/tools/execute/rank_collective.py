@@ -5,10 +5,9 @@ from functools import lru_cache
 import torch
 import torch.distributed as dist
 
-from forestcoll_cli.ir.collectives import Collective
 from forestcoll_cli.ir.forest.model import Forest
 from forestcoll_cli.support.errors import InputError
-from forestcoll_cli.tools.execute.buffers import IN_PLACE, Layout
+from forestcoll_cli.tools.execute.buffers import Layout
 from forestcoll_cli.tools.execute.exchange import Exchange
 from forestcoll_cli.tools.execute.ranks.failures import waiting_for
 from forestcoll_cli.tools.execute.rounds import Round, pipelined, rounds_of
@@ -17,7 +16,7 @@ from forestcoll_cli.tools.execute.slicing import courses_of, fingerprint, load_f
 _REMEMBERED_SIZES = 64
 
 
-class Member:
+class RankCollective:
     def __init__(
         self, path: str, group: dist.ProcessGroup | None, pipeline_unit: int | None
     ) -> None:
@@ -38,18 +37,18 @@ class Member:
             torch.device("cuda", torch.cuda.current_device()) if on_gpus else torch.device("cpu")
         )
         self._require_same(forest, path)
-        self._courses = courses_of(forest, self._rank)
+        self._segments = courses_of(forest, self._rank)
         self._plan = lru_cache(_REMEMBERED_SIZES)(self._make_plan)
 
-    def take_part(
+    def run(
         self, output: torch.Tensor | None, input: torch.Tensor | None, size: int | None
     ) -> None:
-        if self._job.collective is Collective.BARRIER:
+        if not self._job.collective.moves_data:
             signal = torch.zeros(1, device=self._device)
-            self._play(self._plan(0, signal.element_size(), signal.is_cuda)[1], signal, signal)
+            self._exchange(self._plan(0, signal.element_size(), signal.is_cuda)[1], signal, signal)
             signal.item()  # On a GPU, this holds the host until the stream has caught up.
             return
-        if input is None and self._job.collective in IN_PLACE:
+        if input is None and self._job.collective.has_like_buffers:
             input = output
         source, target = self._flattened(input, output)
         itemsize = target.element_size()
@@ -61,16 +60,16 @@ class Member:
                 f"{wanted[0]:,} elements and an output of {wanted[1]:,}, "
                 f"not {given[0]:,} and {given[1]:,}"
             )
-        self._run(layout, rounds, source, target)
+        self._run_in(layout, rounds, source, target)
 
-    def _run(
+    def _run_in(
         self, layout: Layout, rounds: list[Round], source: torch.Tensor, target: torch.Tensor
     ) -> None:
         """Trees work in one full buffer, and paths lead from an input to an output."""
         collective, rank = self._job.collective, self._rank
-        if collective is Collective.REDUCESCATTER:
+        if collective.scatters and collective.reduces:
             sums, shard = source.clone(), layout.shards[rank]
-            self._play(rounds, sums, sums)
+            self._exchange(rounds, sums, sums)
             target.copy_(sums[shard.start : shard.stop])
             return
         if collective.is_personal:
@@ -78,18 +77,18 @@ class Member:
             (start, place), length = layout.starts(rank, rank), int(layout.blocks[rank, rank])
             own = source[start : start + length]
         else:
-            place = layout.shards[rank].start if collective is Collective.ALLGATHER else 0
+            place = layout.shards[rank].start if collective.gathers else 0
             own = source
         if (home := target[place : place + len(own)]).data_ptr() != own.data_ptr():
             home.copy_(own.clone() if _overlap(home, own) else own)
-        self._play(rounds, source, target)
+        self._exchange(rounds, source, target)
 
-    def _play(self, rounds: list[Round], source: torch.Tensor, target: torch.Tensor) -> None:
-        Exchange(source, target, self._group, batched=target.is_cuda).play(rounds)
+    def _exchange(self, rounds: list[Round], source: torch.Tensor, target: torch.Tensor) -> None:
+        Exchange(source, target, self._group, batched=target.is_cuda).run(rounds)
 
     def _make_plan(self, count: int, itemsize: int, on_gpu: bool) -> tuple[Layout, list[Round]]:
         layout, backend = Layout(self._job, count), "nccl" if on_gpu else "gloo"
-        traffic = pipelined(streams_of(self._courses, layout), itemsize, backend, self._unit)
+        traffic = pipelined(streams_of(self._segments, layout), itemsize, backend, self._unit)
         return layout, rounds_of(traffic, [self._rank])[self._rank]
 
     def _count(self, inputs: int, outputs: int, itemsize: int, size: int | None) -> int:
@@ -97,12 +96,11 @@ class Member:
         job = self._job
         if size := size or job.size:
             return Layout.nearest(job, size, itemsize).count
-        if job.collective in IN_PLACE:
+        if job.collective.has_like_buffers:
             return outputs
-        if job.collective is Collective.ALLTOALL:
+        if job.collective.exchanges:
             return inputs - inputs % job.gpus
-        gathers = job.collective in (Collective.ALLGATHER, Collective.GATHER)
-        return (inputs if gathers else outputs) * job.gpus
+        return (inputs if job.collective.gathers else outputs) * job.gpus
 
     def _flattened(self, *tensors: torch.Tensor | None) -> list[torch.Tensor]:
         given = [tensor for tensor in tensors if tensor is not None]
@@ -120,11 +118,11 @@ class Member:
 
     def _require_same(self, forest: Forest, name: str) -> None:
         """NCCL also needs all ranks in a group's first call, which a round may not have."""
-        mark = fingerprint(forest) + (self._unit or 0)
-        marks = torch.tensor([mark, -mark], device=self._device)
+        checksum = fingerprint(forest) + (self._unit or 0)
+        extremes = torch.tensor([checksum, -checksum], device=self._device)
         with waiting_for(None):
-            dist.all_reduce(marks, dist.ReduceOp.MAX, self._group)
-        if marks.sum().item():
+            dist.all_reduce(extremes, dist.ReduceOp.MAX, self._group)
+        if extremes.sum().item():
             problem = "the ranks were given different forests or pipeline units; give all the same"
             raise InputError(problem, name)
 

@@ -1,4 +1,4 @@
-"""torch's own collectives, which judge a forest's result and set the time to beat."""
+"""torch's own collectives, the reference for a forest's result and for its time."""
 
 from collections.abc import Callable
 
@@ -46,7 +46,7 @@ def _irregular(
     if layout.job.collective.is_personal:
         sent, received = layout.blocks[rank].tolist(), layout.blocks[:, rank].tolist()
         return lambda: dist.all_to_all_single(output, input, received, sent)
-    gathers = layout.job.collective is Collective.ALLGATHER
+    gathers = layout.job.collective.gathers
 
     def shard_by_shard() -> None:
         shards = _shards(layout, output if gathers else input.clone())

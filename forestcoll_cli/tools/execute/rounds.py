@@ -19,7 +19,7 @@ _SLICES_PER_HOP = 32
 _LEAST_MESSAGE = 4096
 
 
-class Store(Enum):
+class Buffer(Enum):
     INPUT = auto()
     OUTPUT = auto()
     RELAY = auto()
@@ -33,8 +33,8 @@ class Hop(NamedTuple):
     """A hop needs only what earlier steps of its stream have delivered."""
     sender: int
     receiver: int
-    source: Store
-    target: Store
+    source: Buffer
+    target: Buffer
 
 
 class Stream(NamedTuple):
@@ -50,7 +50,7 @@ class Stream(NamedTuple):
 
 class Message(NamedTuple):
     peer: int
-    store: Store
+    buffer: Buffer
     start: int
     length: int
     stream: int
@@ -84,8 +84,10 @@ def pipelined(streams: Sequence[Stream], itemsize: int, backend: str, unit: int 
 
 def along(ranks: Sequence[int]) -> list[Hop]:
     """From the input of the first rank to the output of the last."""
-    stores = [Store.INPUT, *[Store.RELAY] * (len(ranks) - 2), Store.OUTPUT]
-    return [Hop(step, *pair, *stores[step : step + 2]) for step, pair in enumerate(pairwise(ranks))]
+    buffers = [Buffer.INPUT, *[Buffer.RELAY] * (len(ranks) - 2), Buffer.OUTPUT]
+    return [
+        Hop(step, *pair, *buffers[step : step + 2]) for step, pair in enumerate(pairwise(ranks))
+    ]
 
 
 def rounds_of(traffic: Traffic, ranks: Iterable[int]) -> dict[int, list[Round]]:
@@ -95,8 +97,8 @@ def rounds_of(traffic: Traffic, ranks: Iterable[int]) -> dict[int, list[Round]]:
     }
     for number, stream in enumerate(traffic.streams):
         for turn, offset, length in _slices(stream, traffic) if stream.hops else ():
-            starts = dict.fromkeys(Store, stream.output_start + offset)
-            starts[Store.INPUT] = stream.input_start + offset
+            starts = dict.fromkeys(Buffer, stream.output_start + offset)
+            starts[Buffer.INPUT] = stream.input_start + offset
             for step, sender, receiver, source, target in stream.hops:
                 if sender in tables:
                     sends, _ = tables[sender][turn + LAG * step]

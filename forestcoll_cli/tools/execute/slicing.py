@@ -14,19 +14,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from forestcoll_cli.ir.collectives import Collective, Flow
+from forestcoll_cli.ir.collectives import Flow
 from forestcoll_cli.ir.forest.model import Forest, Tree, hops_to_root
 from forestcoll_cli.support.errors import InfeasibleError, InputError
+from forestcoll_cli.targets.sniffing import is_forest
 from forestcoll_cli.tools.execute.buffers import Layout
-from forestcoll_cli.tools.execute.rounds import Hop, Store, Stream, along
+from forestcoll_cli.tools.execute.rounds import Buffer, Hop, Stream, along
 from forestcoll_cli.topology.model import Topology
 from forestcoll_cli.verify.forests.file import ForestVerdict, verify_forest_file
-from forestcoll_cli.verify.report import is_forest
 
 _REMEDY = "write one with `forestcoll compile TOPOLOGY --target forest -o FILE`"
 
 
-class Course(NamedTuple):
+class Segment(NamedTuple):
     """A part of the full buffer, or of one block, and its hops."""
 
     start: Fraction
@@ -55,36 +55,36 @@ def fingerprint(forest: Forest) -> int:
     """A checksum of all that decides the messages."""
     job = forest.job
     sends = None if job.sends is None else job.sends.tolist()
-    mark = zlib.crc32(f"{job.collective} {job.root} {job.shards} {sends}".encode())
+    checksum = zlib.crc32(f"{job.collective} {job.root} {job.shards} {sends}".encode())
     for phase in forest.phases:
         for root, share, edges, targets in phase.trees:
             ranks = None if targets is None else targets.tolist()
-            mark = zlib.crc32(f"{root} {share} {ranks}".encode(), mark)
-            mark = zlib.crc32(forest.ends[:, edges].tobytes(), mark)
-        mark = zlib.crc32(np.array(phase.symmetries).tobytes(), mark)
-    return mark
+            checksum = zlib.crc32(f"{root} {share} {ranks}".encode(), checksum)
+            checksum = zlib.crc32(forest.ends[:, edges].tobytes(), checksum)
+        checksum = zlib.crc32(np.array(phase.symmetries).tobytes(), checksum)
+    return checksum
 
 
-def courses_of(forest: Forest, rank: int | None = None) -> list[Course]:
-    """With `rank`, each course keeps only the hops that start or end there."""
-    if forest.collective is Collective.BARRIER:
-        courses = _signals(forest)
+def courses_of(forest: Forest, rank: int | None = None) -> list[Segment]:
+    """With `rank`, each segment keeps only the hops that start or end there."""
+    if not forest.collective.moves_data:
+        segments = _signals(forest)
     elif forest.collective.is_personal:
-        courses = _paths(forest)
+        segments = _paths(forest)
     else:
         return list(_trees(forest.expanded(), rank))
     return [
-        course._replace(hops=[h for h in course.hops if rank in (None, h.sender, h.receiver)])
-        for course in courses
+        segment._replace(hops=[h for h in segment.hops if rank in (None, h.sender, h.receiver)])
+        for segment in segments
     ]
 
 
-def streams_of(courses: Sequence[Course], layout: Layout) -> list[Stream]:
-    """Rounding both ends of every course down gives each element to just one of them."""
-    if layout.job.collective is Collective.BARRIER:
-        return [Stream(1, 0, 0, course.hops, course.steps) for course in courses]
+def streams_of(segments: Sequence[Segment], layout: Layout) -> list[Stream]:
+    """Rounding both ends of every segment down gives each element to just one of them."""
+    if not layout.job.collective.moves_data:
+        return [Stream(1, 0, 0, segment.hops, segment.steps) for segment in segments]
     streams = []
-    for start, stop, hops, steps, block in courses:
+    for start, stop, hops, steps, block in segments:
         length = int(layout.blocks[block]) if block else layout.count
         source, target = layout.starts(*block) if block else (0, 0)
         first, end = floor(start * length), floor(stop * length)
@@ -92,8 +92,8 @@ def streams_of(courses: Sequence[Course], layout: Layout) -> list[Stream]:
     return streams
 
 
-def _trees(forest: Forest, rank: int | None) -> Iterator[Course]:
-    """An allreduce's two phases may cut a root's part differently; a course has a tree of each."""
+def _trees(forest: Forest, rank: int | None) -> Iterator[Segment]:
+    """An allreduce's two phases may cut a root's part differently; a segment has a tree of each."""
     phases = [sorted(phase.trees, key=attrgetter("root")) for phase in forest.phases]
     ends = [list(accumulate(tree.share for tree in trees)) for trees in phases]
     for start, stop in pairwise(sorted({Fraction()}.union(*ends))):
@@ -101,12 +101,12 @@ def _trees(forest: Forest, rank: int | None) -> Iterator[Course]:
         steps = 0
         for phase, trees, tree_ends in zip(forest.phases, phases, ends, strict=True):
             tree = trees[bisect_right(tree_ends, start)]
-            tree_hops, steps = _sweep(forest, phase.flow, tree, steps, rank)
+            tree_hops, steps = _tree_hops(forest, phase.flow, tree, steps, rank)
             hops += tree_hops
-        yield Course(start, stop, hops, steps)
+        yield Segment(start, stop, hops, steps)
 
 
-def _sweep(
+def _tree_hops(
     forest: Forest, flow: Flow, tree: Tree, first: int, rank: int | None
 ) -> tuple[list[Hop], int]:
     """One pass over a tree from step `first`, and the step after its last."""
@@ -114,15 +114,15 @@ def _sweep(
     levels = hops_to_root(edges, tree.root)[children]
     end = first + int(levels.max(initial=0))
     if flow is Flow.BROADCAST:
-        table, target = np.array([first + levels - 1, parents, children]), Store.OUTPUT
+        table, target = np.array([first + levels - 1, parents, children]), Buffer.OUTPUT
     else:
-        table, target = np.array([end - levels, children, parents]), Store.SUM
+        table, target = np.array([end - levels, children, parents]), Buffer.SUM
     if rank is not None:
         table = table[:, (edges == rank).any(axis=0)]
-    return [Hop(step, a, b, Store.OUTPUT, target) for step, a, b in table.T.tolist()], end
+    return [Hop(step, a, b, Buffer.OUTPUT, target) for step, a, b in table.T.tolist()], end
 
 
-def _paths(forest: Forest) -> Iterator[Course]:
+def _paths(forest: Forest) -> Iterator[Segment]:
     blocks = defaultdict(list)
     for piece in forest.pieces():
         blocks[piece.sender, piece.receiver].append(piece)
@@ -132,13 +132,13 @@ def _paths(forest: Forest) -> Iterator[Course]:
         for piece, (start, stop) in zip(blocks[block], pairwise(ends), strict=True):
             if piece.share:
                 hops = along(piece.ranks)
-                yield Course(start / ends[-1], stop / ends[-1], hops, len(hops), block)
+                yield Segment(start / ends[-1], stop / ends[-1], hops, len(hops), block)
 
 
-def _signals(forest: Forest) -> Iterator[Course]:
+def _signals(forest: Forest) -> Iterator[Segment]:
     """A rank sends nothing until all that it was due in earlier steps has come, on any stream."""
     for step, phase in enumerate(forest.phases):
         for tree in phase.trees:
             (sender,), (receiver,) = forest.edges(phase.flow, tree).tolist()
-            hop = Hop(step, sender, receiver, Store.INPUT, Store.RELAY)
-            yield Course(Fraction(), Fraction(1), [hop], step + 1)
+            hop = Hop(step, sender, receiver, Buffer.INPUT, Buffer.RELAY)
+            yield Segment(Fraction(), Fraction(1), [hop], step + 1)

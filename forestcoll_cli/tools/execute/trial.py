@@ -4,30 +4,20 @@ import logging
 import time
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
 
 import torch
 
-from forestcoll_cli.ir.collectives import Collective, Flow
 from forestcoll_cli.support.units import format_size
-from forestcoll_cli.tools.execute.buffers import IN_PLACE, Layout
+from forestcoll_cli.tools.execute.buffers import Layout
 from forestcoll_cli.tools.execute.executor import Executor
-from forestcoll_cli.tools.execute.ranks.settings import Times
 from forestcoll_cli.tools.execute.ranks.world import World
 from forestcoll_cli.tools.execute.reference import torch_collective
+from forestcoll_cli.tools.execute.results import Trial
 
 _LOGGER = logging.getLogger(__name__)
 _LEAST_DELAY = 0.1
 _UNWRITTEN = 255
 """What an output holds before a run; no input does."""
-
-
-class Trial(NamedTuple):
-    layout: Layout
-    forest: Times
-    torch: Times
-    wrong: int
-    """The elements, over all ranks, that differ from torch's."""
 
 
 def run_trials(path: str, layouts: Sequence[Layout], dtype: str, world: World) -> list[Trial]:
@@ -39,9 +29,9 @@ def _trial(executor: Executor, layout: Layout, dtype: torch.dtype, world: World)
     job, size = layout.job, layout.count * dtype.itemsize
     _LOGGER.info("running %s", format_size(size))
     inputs, outputs = layout.lengths(world.rank)
-    input = _sample(inputs, dtype, Flow.REDUCE in job.collective.flows, world)
+    input = _sample(inputs, dtype, job.collective.reduces, world)
     ours, theirs = (input.new_zeros(outputs) for _ in range(2))
-    in_place = job.collective in IN_PLACE
+    in_place = job.collective.has_like_buffers
     forest = partial(executor, ours, None if in_place else input, size=size)
     reference = torch_collective(layout, theirs, input)
     times = world.time(forest), world.time(reference)
@@ -49,9 +39,9 @@ def _trial(executor: Executor, layout: Layout, dtype: torch.dtype, world: World)
     for output, call in ((ours, forest), (theirs, reference)):
         output.copy_(input) if in_place else output.fill_(_UNWRITTEN)
         call()
-    has_result = job.collective is not Collective.REDUCE or world.rank == job.root
+    has_result = not job.collective.to_root or world.rank == job.root
     wrong = int((ours != theirs).count_nonzero()) if has_result else 0
-    if job.collective is Collective.BARRIER:
+    if not job.collective.moves_data:
         wrong = _left_early(executor, times[0].max, world)
     return Trial(layout, *times, world.total(wrong))
 
@@ -73,7 +63,7 @@ def _left_early(barrier: Executor, usual: float, world: World) -> int:
     delay = min(max(_LEAST_DELAY, 4 * usual), world.settings.timeout / 2)
     start = time.perf_counter()
     # The late rank cannot pass this before every clock has started.
-    world.most([0])
+    world.maximum([0])
     if world.rank == world.size - 1:
         time.sleep(delay)
     barrier()

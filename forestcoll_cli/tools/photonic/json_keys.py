@@ -6,7 +6,7 @@ from forestcoll_cli.tools.json_keys import bound_fields
 from forestcoll_cli.tools.photonic.planner import Outcome, Planner
 from forestcoll_cli.tools.photonic.plans import BASE, Plan
 from forestcoll_cli.tools.photonic.slices import Slice, notes_on
-from forestcoll_cli.tools.photonic.wirings import in_words
+from forestcoll_cli.tools.photonic.wirings import describe_wiring
 
 Fields = dict[str, Any]
 
@@ -50,7 +50,7 @@ def plan_fields(planner: Planner, outcome: Outcome) -> Fields:
     fields["runs"]["steps"] = _steps(planner, outcome.runs, outcome.times.size)
     used = {choice.wiring for plan in (outcome.best, outcome.runs) for choice in plan.choices}
     circuits = (planner.circuits(wiring) for wiring in sorted(used - {BASE}))
-    return fields | {"wirings": {in_words(each): each.tolist() for each in circuits}}
+    return fields | {"wirings": {describe_wiring(each): each.tolist() for each in circuits}}
 
 
 def ranking_fields(slices: list[Slice], size: int | None) -> Fields:
@@ -80,7 +80,7 @@ def _steps(planner: Planner, plan: Plan, size: int) -> list[Fields]:
         theta, hops = planner.congestion(number, choice.wiring)
         steps.append(
             {
-                "pairs": in_words(pattern.matchings[step.matching]),
+                "pairs": describe_wiring(pattern.matchings[step.matching]),
                 "bytes": size * step.shards / pattern.gpus,
                 "rewires": choice.rewires,
                 "circuits": planner.name_of(choice.wiring),

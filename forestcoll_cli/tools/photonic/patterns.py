@@ -1,4 +1,4 @@
-"""Collectives made of steps, in each of which every GPU sends to one other and hears from one."""
+"""Collectives made of steps, in each of which every GPU sends to one and receives from one."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from forestcoll_cli.support.errors import InputError, did_you_mean
 MOST_GPUS = 4096
 
 
-class Spread(Enum):
+class Senders(Enum):
     """Which of the GPUs that have a shard pass it on, in a step of an allgather."""
 
     ALL = auto()
@@ -23,10 +23,10 @@ class Spread(Enum):
     OWNER = auto()
 
 
-class Recipe(NamedTuple):
+class Definition(NamedTuple):
     partner: Callable[[Indices, int], Indices]
     """Whom each rank sends to in step j, before it is taken mod N."""
-    spread: Spread
+    senders: Senders
     usual: Collective
     gathers_backwards: bool = False
     """Whether j falls in the allgather. It runs the other way in the reduce-scatter."""
@@ -38,18 +38,19 @@ def _swing(ranks: Indices, j: int) -> Indices:
     return np.asarray(np.where(ranks % 2, ranks - reach, ranks + reach), np.int32)
 
 
-_HALVING = Recipe(lambda u, j: u + (1 << j), Spread.ALL, Collective.REDUCESCATTER, True)
-RECIPES = {
-    "ring": Recipe(lambda u, _: u + 1, Spread.NEWEST, Collective.REDUCESCATTER),
+_HALVING = Definition(lambda u, j: u + (1 << j), Senders.ALL, Collective.REDUCESCATTER, True)
+PATTERNS = {
+    "ring": Definition(lambda u, _: u + 1, Senders.NEWEST, Collective.REDUCESCATTER),
     "halving": _HALVING,
     "doubling": _HALVING._replace(usual=Collective.ALLGATHER),
     "halving-doubling": _HALVING._replace(usual=Collective.ALLREDUCE),
     "xor": _HALVING._replace(partner=lambda u, j: u ^ (1 << j)),
     "swing": _HALVING._replace(partner=_swing),
-    "bruck": Recipe(_HALVING.partner, Spread.ALL, Collective.ALLGATHER, does_alltoall=True),
-    "direct": Recipe(lambda u, j: u + j + 1, Spread.OWNER, Collective.ALLTOALL, does_alltoall=True),
+    "bruck": Definition(_HALVING.partner, Senders.ALL, Collective.ALLGATHER, does_alltoall=True),
+    "direct": Definition(
+        lambda u, j: u + j + 1, Senders.OWNER, Collective.ALLTOALL, does_alltoall=True
+    ),
 }
-_SHARDED = (Collective.REDUCESCATTER, Collective.ALLGATHER, Collective.ALLREDUCE)
 
 
 class Step(NamedTuple):
@@ -67,15 +68,17 @@ class Pattern:
     gpus: int
 
     @property
-    def recipe(self) -> Recipe:
-        return RECIPES[self.name]
+    def definition(self) -> Definition:
+        return PATTERNS[self.name]
 
     @cached_property
     def matchings(self) -> Indices:
         """A row for each distinct step: the rank that each rank sends to."""
-        count = 1 if self.recipe.spread is Spread.NEWEST else self._steps_per_pass
+        count = 1 if self.definition.senders is Senders.NEWEST else self._steps_per_pass
         ranks = np.arange(self.gpus, dtype=np.int32)
-        return np.array([self.recipe.partner(ranks, j) % self.gpus for j in range(count)], np.int32)
+        return np.array(
+            [self.definition.partner(ranks, j) % self.gpus for j in range(count)], np.int32
+        )
 
     @cached_property
     def steps(self) -> list[Step]:
@@ -83,36 +86,43 @@ class Pattern:
 
     @property
     def _steps_per_pass(self) -> int:
-        return self.gpus.bit_length() - 1 if self.recipe.spread is Spread.ALL else self.gpus - 1
+        return (
+            self.gpus.bit_length() - 1 if self.definition.senders is Senders.ALL else self.gpus - 1
+        )
 
     def _pass(self, flow: Flow) -> Iterator[Step]:
-        count, doubles = self._steps_per_pass, self.recipe.spread is Spread.ALL
+        count, doubles = self._steps_per_pass, self.definition.senders is Senders.ALL
         for turn in range(count)[:: -1 if flow is Flow.REDUCE else 1]:
-            j = count - 1 - turn if self.recipe.gathers_backwards else turn
-            doublings = count - 1 if self.collective is Collective.ALLTOALL else turn
+            j = count - 1 - turn if self.definition.gathers_backwards else turn
+            doublings = count - 1 if self.collective.exchanges else turn
             yield Step(flow, j % len(self.matchings), 1 << doublings if doubles else 1)
 
 
 def parse_pattern(text: str) -> str:
-    """The name in `RECIPES`, from a spelling such as `Recursive_Halving`."""
-    by_letters = {name.replace("-", ""): name for name in RECIPES}
+    """The name in `PATTERNS`, from a spelling such as `Recursive_Halving`."""
+    by_letters = {name.replace("-", ""): name for name in PATTERNS}
     letters = "".join(filter(str.isalnum, text)).casefold().removeprefix("recursive")
     if letters not in by_letters:
-        hint = did_you_mean(letters, RECIPES) or f"; choose one of {', '.join(RECIPES)}"
+        hint = did_you_mean(letters, PATTERNS) or f"; choose one of {', '.join(PATTERNS)}"
         raise InputError(f"unknown pattern '{text:.80}'{hint}")
     return by_letters[letters]
 
 
 def make_pattern(name: str, gpus: int, collective: str | None = None) -> Pattern:
     """Raises InputError unless the pattern does that collective, on that many GPUs."""
-    recipe = RECIPES[name := parse_pattern(name)]
-    kind = recipe.usual if collective is None else Collective.parse(collective)
-    if kind not in (served := (*_SHARDED, *[Collective.ALLTOALL] * recipe.does_alltoall)):
-        others = "; bruck and direct do" * (kind is Collective.ALLTOALL)
+    definition = PATTERNS[name := parse_pattern(name)]
+    kind = definition.usual if collective is None else Collective.parse(collective)
+    served = [
+        each
+        for each in Collective
+        if each.has_a_tree_for_each_rank or (each.exchanges and definition.does_alltoall)
+    ]
+    if kind not in served:
+        others = "; bruck and direct do" * kind.exchanges
         raise InputError(f"{name} does {', '.join(served)}, and no {kind}{others}")
     if not 2 <= gpus <= MOST_GPUS:
         raise InputError(f"a pattern takes from 2 to {MOST_GPUS:,} GPUs, not {gpus:,}")
-    if recipe.spread is Spread.ALL and gpus.bit_count() > 1:
+    if definition.senders is Senders.ALL and gpus.bit_count() > 1:
         below = 1 << gpus.bit_length() - 1
         raise InputError(
             f"{name} takes log2 N steps, so it needs a power of two of GPUs, not {gpus:,}; "

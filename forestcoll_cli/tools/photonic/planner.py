@@ -12,12 +12,17 @@ from forestcoll_cli.ir.forest.permutations import Indices
 from forestcoll_cli.solve.linear import Floats
 from forestcoll_cli.support.errors import InfeasibleError, InputError
 from forestcoll_cli.support.units import format_size
-from forestcoll_cli.tools.photonic.base import on_base, one_way_ring, port_bandwidth
+from forestcoll_cli.tools.photonic.base_fabric import on_base, one_way_ring, port_bandwidth
 from forestcoll_cli.tools.photonic.patterns import Pattern, make_pattern
 from forestcoll_cli.tools.photonic.plans import BASE, Plan, in_runs, rewire_or_stay
-from forestcoll_cli.tools.photonic.static_forest import Unchanged, forest_on
+from forestcoll_cli.tools.photonic.static_forest import StaticForest, forest_on
 from forestcoll_cli.tools.photonic.strategies import Times
-from forestcoll_cli.tools.photonic.wirings import candidate_wirings, in_words, on_wiring, period_of
+from forestcoll_cli.tools.photonic.wirings import (
+    candidate_wirings,
+    describe_wiring,
+    on_wiring,
+    period_of,
+)
 from forestcoll_cli.topology.model import Topology
 
 _log = logging.getLogger(__name__)
@@ -83,7 +88,7 @@ class Planner:
             self._load[:, column], self._hops[:, column] = rewired
         self._hops[np.isinf(self._hops)] = 0  # The load stays infinite, and delta may be zero.
         self.notes = list(setting.base.notes)
-        self.forest: Unchanged | None = None
+        self.forest: StaticForest | None = None
         try:
             _log.info("finding the forest")
             self.forest = forest_on(setting.base, pattern.collective)
@@ -95,7 +100,7 @@ class Planner:
         return np.asarray(self._wirings[wiring - 1])
 
     def name_of(self, wiring: int) -> str:
-        return "base" if wiring == BASE else in_words(self.circuits(wiring))
+        return "base" if wiring == BASE else describe_wiring(self.circuits(wiring))
 
     def congestion(self, step: int, wiring: int) -> tuple[float, int]:
         """Theta, and the hops."""

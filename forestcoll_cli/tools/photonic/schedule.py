@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from forestcoll_cli.ir.collectives import Collective, Flow
+from forestcoll_cli.ir.collectives import Flow
 from forestcoll_cli.ir.forest.permutations import Indices
 from forestcoll_cli.ir.schedule import Schedule, Transfers, medium_between
 from forestcoll_cli.support.columns import sort_order
-from forestcoll_cli.tools.photonic.patterns import Pattern, Spread
+from forestcoll_cli.tools.photonic.patterns import Pattern, Senders
 
 Moves = tuple[Indices, Indices, Indices]
 """Those of one step: chunks, hubs and spokes."""
@@ -16,7 +16,7 @@ Moves = tuple[Indices, Indices, Indices]
 
 def schedule_of(pattern: Pattern, boxes: Sequence[int]) -> Schedule:
     """`boxes` has the box of each rank."""
-    moves = _exchange(pattern) if pattern.collective is Collective.ALLTOALL else _passes(pattern)
+    moves = _exchange(pattern) if pattern.collective.exchanges else _passes(pattern)
     steps = []
     for turn, (step, (chunk, hub, spoke)) in enumerate(zip(pattern.steps, moves, strict=True)):
         medium = medium_between(np.array(boxes), hub, spoke)
@@ -29,21 +29,21 @@ def _passes(pattern: Pattern) -> Iterator[Moves]:
     for flow in pattern.collective.flows:
         matchings = [pattern.matchings[s.matching] for s in pattern.steps if s.flow is flow]
         if flow is Flow.BROADCAST:
-            yield from _allgather(matchings, pattern.recipe.spread)
+            yield from _allgather(matchings, pattern.definition.senders)
         else:
             # A reduce-scatter is an allgather played backwards: last step first, against the flow.
             inverses = [np.argsort(each).astype(np.int32) for each in reversed(matchings)]
-            yield from reversed(list(_allgather(inverses, pattern.recipe.spread)))
+            yield from reversed(list(_allgather(inverses, pattern.definition.senders)))
 
 
-def _allgather(matchings: list[Indices], spread: Spread) -> Iterator[Moves]:
+def _allgather(matchings: list[Indices], rule: Senders) -> Iterator[Moves]:
     chunks = senders = np.arange(len(matchings[0]), dtype=np.int32)
     for partner in matchings:
         receivers = partner[senders]
         yield chunks, senders, receivers
-        if spread is Spread.ALL:
+        if rule is Senders.ALL:
             chunks, senders = np.tile(chunks, 2), np.concatenate([senders, receivers])
-        elif spread is Spread.NEWEST:
+        elif rule is Senders.NEWEST:
             senders = receivers
 
 
@@ -54,7 +54,7 @@ def _exchange(pattern: Pattern) -> Iterator[Moves]:
     distances = (targets - holders) % gpus
     for step in pattern.steps:
         partner = pattern.matchings[step.matching]
-        by_bits = pattern.recipe.spread is Spread.ALL
+        by_bits = pattern.definition.senders is Senders.ALL
         blocks = np.flatnonzero(distances & partner[0] if by_bits else distances == partner[0])
         senders = holders[blocks]
         holders[blocks] = partner[senders]

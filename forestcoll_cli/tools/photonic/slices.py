@@ -11,7 +11,7 @@ from forestcoll_cli.ir.collectives import Collective
 from forestcoll_cli.solve.bound import Bound
 from forestcoll_cli.solve.solvers import find_bound
 from forestcoll_cli.support.errors import InputError
-from forestcoll_cli.tools.photonic.base import diameter
+from forestcoll_cli.tools.photonic.base_fabric import diameter
 from forestcoll_cli.topology.language.fabric_spec import CUBE_SIDE
 from forestcoll_cli.topology.load import parse_topology
 
@@ -36,7 +36,7 @@ def rank_slices(cubes: int, collective: str, bandwidth: Fraction | None = None) 
     if not 1 <= cubes <= CUBES_IN_A_POD:
         raise InputError(f"a TPU v4 slice has from 1 to {CUBES_IN_A_POD} cubes, not {cubes:,}")
     kind = Collective.parse(collective)
-    slices = [_measured(*each, kind, bandwidth) for each in _shapes(cubes)]
+    slices = [_bounded(*each, kind, bandwidth) for each in _shapes(cubes)]
     return sorted(slices, key=lambda s: (-(s.bound.algbw or 0), s.bound.rounds or 0, s.diameter))
 
 
@@ -54,7 +54,7 @@ def _shapes(cubes: int) -> Iterator[tuple[tuple[int, ...], bool]]:
                 yield shape, True
 
 
-def _measured(
+def _bounded(
     shape: tuple[int, ...], twisted: bool, collective: Collective, bandwidth: Fraction | None
 ) -> Slice:
     _log.info("bounding %s", "x".join(map(str, shape)))

@@ -7,11 +7,11 @@ from forestcoll_cli.compiler.options import Options
 from forestcoll_cli.ir.collectives import Collective
 from forestcoll_cli.ir.job import make_job
 from forestcoll_cli.solve.solvers import solver_for
-from forestcoll_cli.tools.photonic.base import diameter
+from forestcoll_cli.tools.photonic.base_fabric import diameter
 from forestcoll_cli.topology.model import Topology
 
 
-class Unchanged(NamedTuple):
+class StaticForest(NamedTuple):
     bound: float
     """The algbw, in GB/s, that no schedule on the base can beat."""
     algbw: float
@@ -25,14 +25,14 @@ class Unchanged(NamedTuple):
         return self.depth * alpha + self.hops * delta + size / (self.algbw * 1e9)
 
 
-def forest_on(base: Topology, collective: Collective) -> Unchanged:
+def forest_on(base: Topology, collective: Collective) -> StaticForest:
     """Raises InfeasibleError where the solver does."""
-    problem = solver_for(base, make_job(base.gpu_count, collective))
-    bound = float(problem.bound.algbw or 0)
-    if collective is Collective.ALLTOALL:
+    solver = solver_for(base, make_job(base.gpu_count, collective))
+    bound = float(solver.bound.algbw or 0)
+    if collective.exchanges:
         # Its paths only pass data on, which in this model makes them one step.
-        return Unchanged(bound, bound, 1, diameter(base))
-    forest = problem.solve(None, forest_shapes(Options(target="forest"), base.gpu_count)).forest
+        return StaticForest(bound, bound, 1, diameter(base))
+    forest = solver.solve(None, forest_shapes(Options(target="forest"), base.gpu_count)).forest
     depth = forest.depth * len(forest.phases)
     longest = max(map(len, forest.routes)) - 1
-    return Unchanged(bound, float(forest.algbw(base) or 0), depth, depth * longest)
+    return StaticForest(bound, float(forest.algbw(base) or 0), depth, depth * longest)

@@ -1,4 +1,4 @@
-"""The strategies that compete, and which of them wins."""
+"""The strategies that are compared, and which of them is fastest."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -22,12 +22,12 @@ class Times(NamedTuple):
     """Of each of the `STRATEGIES`, in their order. The forest is left out if it was not found."""
 
     def winner(self, with_forest: bool = True) -> str:
-        rivals = {name: t for name, t in self.seconds.items() if with_forest or name != "forest"}
-        return next(name for name in rivals if rivals[name] <= min(rivals.values()) * TIE)
+        compared = {name: t for name, t in self.seconds.items() if with_forest or name != "forest"}
+        return next(name for name in compared if compared[name] <= min(compared.values()) * TIE)
 
 
-def contests(cases: Sequence[Times]) -> dict[str, bool]:
-    """The heading of each map, and whether the forest competes in it."""
+def comparisons(cases: Sequence[Times]) -> dict[str, bool]:
+    """The heading of each map, and whether it includes the forest."""
     has_forest = "forest" in cases[0].seconds
     return {"the steps alone": False} | ({"beside the forest": True} if has_forest else {})
 

@@ -10,11 +10,12 @@ from forestcoll_cli.tools.sweep.definition.cases import SCHEDULES, Case, Sweep
 from forestcoll_cli.tools.sweep.results.files import RESULT_FILES, write_results
 from forestcoll_cli.tools.sweep.results.rows import Summary
 from forestcoll_cli.tools.sweep.results.store import STORE, Store, open_store
-from forestcoll_cli.tools.sweep.workers.local import Workers
-from forestcoll_cli.tools.sweep.workers.tasks import Outcome, Status
+from forestcoll_cli.tools.sweep.tasks import Outcome, Status
+from forestcoll_cli.tools.sweep.workers.dask import DaskWorkers
+from forestcoll_cli.tools.sweep.workers.local import LocalWorkers, Workers
 
 
-class Watcher(Protocol):
+class Observer(Protocol):
     def notify(self, message: str) -> None: ...
 
     def reused(self) -> None:
@@ -29,8 +30,13 @@ class Report(NamedTuple):
     reused: int
 
 
+def start_workers(count: int | None, scheduler: str | None, observer: Observer) -> Workers:
+    """On the Dask cluster at `scheduler`, or else `count` of them on this machine."""
+    return LocalWorkers(count) if scheduler is None else DaskWorkers(scheduler, observer.notify)
+
+
 def run_sweep(
-    sweep: Sweep, folder: Path, workers: Callable[[], Workers], watcher: Watcher, retry: bool
+    sweep: Sweep, folder: Path, workers: Callable[[], Workers], observer: Observer, retry: bool
 ) -> Report:
     """If it is interrupted or loses its workers, it still writes the rows that it has."""
     _check_folder(folder)
@@ -39,15 +45,15 @@ def run_sweep(
         started = running.enter_context(closing(workers()))
         folder.mkdir(parents=True, exist_ok=True)
         waiting = f"another sweep is using {folder}; waiting for it to end"
-        store = stack.enter_context(open_store(folder, lambda: watcher.notify(waiting)))
-        run = _Run(folder, store, started, watcher)
+        store = stack.enter_context(open_store(folder, lambda: observer.notify(waiting)))
+        run = _Run(folder, store, started, observer)
         try:
             with running:
                 run.complete(sweep, retry)
         except (KeyboardInterrupt, ForestCollError):
             if run.has_begun:
                 write_results(sweep, store, folder)
-                watcher.notify("the finished cases are stored; run it again to do the rest")
+                observer.notify("the finished cases are stored; run it again to do the rest")
             raise
         return Report(write_results(sweep, store, folder), run.ran, sweep.count - run.ran)
 
@@ -71,8 +77,8 @@ def _check_folder(folder: Path) -> None:
 
 
 class _Run:
-    def __init__(self, folder: Path, store: Store, workers: Workers, watcher: Watcher) -> None:
-        self._folder, self._store, self._workers, self._watcher = folder, store, workers, watcher
+    def __init__(self, folder: Path, store: Store, workers: Workers, observer: Observer) -> None:
+        self._folder, self._store, self._workers, self._observer = folder, store, workers, observer
         self._running: dict[str, Case] = {}
         self.ran = 0
         self.has_begun = False
@@ -80,10 +86,10 @@ class _Run:
     def complete(self, sweep: Sweep, retry: bool) -> None:
         for case in sweep.cases():
             if case.key in self._running or self._store.holds(case, retry):
-                self._watcher.reused()
+                self._observer.reused()
             else:
                 self._start(case)
-            self._store.enlist(case.key)
+            self._store.add_row(case.key)
             while len(self._running) >= self._workers.capacity:
                 self._collect()
         while self._running:
@@ -110,4 +116,4 @@ class _Run:
     def _record(self, case: Case, outcome: Outcome) -> None:
         self._store.put(case, outcome)
         self.ran += 1
-        self._watcher.finished(outcome.status)
+        self._observer.finished(outcome.status)

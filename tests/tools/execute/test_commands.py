@@ -73,7 +73,7 @@ def test_torch_agrees_on_every_collective(forests):
 @needs_torch
 @pytest.mark.parametrize("name", ["allreduce", "barrier"])
 def test_a_wrong_result_is_caught(command, forests, monkeypatch, name):
-    monkeypatch.setattr("forestcoll_cli.tools.execute.exchange.Exchange.play", lambda *_: None)
+    monkeypatch.setattr("forestcoll_cli.tools.execute.exchange.Exchange.run", lambda *_: None)
     status, result = command(f"run {forests[name]} --size 4K --local {QUICK} --json")
     assert (status, result["correct"]) == (1, False)
     assert result["wrong"] > 0

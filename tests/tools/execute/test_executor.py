@@ -12,7 +12,7 @@ torch = pytest.importorskip("torch")
 import torch.distributed as dist  # noqa: E402
 
 from forestcoll_cli import InputError, Options, compile_collective, parse_topology  # noqa: E402
-from forestcoll_cli.tools.execute import rank_collective as member  # noqa: E402
+from forestcoll_cli.tools.execute import rank_collective  # noqa: E402
 from forestcoll_cli.tools.execute.exchange import Exchange  # noqa: E402
 from forestcoll_cli.tools.execute.executor import Executor  # noqa: E402
 from forestcoll_cli.tools.execute.ranks.local import run_locally  # noqa: E402
@@ -50,8 +50,8 @@ def inputs_and_outputs(path, count):
 
 def collectives(forests, rank):
     for (name, path), batched in product(forests.items(), (False, True)):
-        # Batches are how NCCL is driven. Gloo can play them too.
-        member.Exchange = lambda *args, b=batched, **_: Exchange(*args, batched=b)
+        # Batches are how NCCL is driven. Gloo can run them too.
+        rank_collective.Exchange = lambda *args, b=batched, **_: Exchange(*args, batched=b)
         executor = Executor(path, pipeline_unit=256)
         if name == "barrier":
             executor()
@@ -62,7 +62,7 @@ def collectives(forests, rank):
             executor(output, input)
             right = torch.equal(output, outputs[rank]) or (name == "reduce" and rank != 2)
             yield f"{name}, {count}, {batched}", right and torch.equal(input, inputs[rank])
-    member.Exchange = Exchange
+    rank_collective.Exchange = Exchange
 
 
 def training_habits(forests, pair, rank):

@@ -1,4 +1,4 @@
-"""The survey, on networks that are only pretended, so that the truth is known."""
+"""The survey, on modelled networks, so that the truth is known."""
 
 import random
 from dataclasses import replace
@@ -51,8 +51,8 @@ def test_slow_links_are_found_and_no_others(text, slow):
     survey = surveyed(described, real)
     slowed = {ends for ends, rate in real.bandwidths.items() if rate < described.bandwidths[ends]}
     assert {ends for ends, reading in survey.links.items() if reading.is_slow} == slowed
-    assert not survey.is_brief
-    calibrated = parse_topology(calibrated_text(described, survey, "pretended"))
+    assert not survey.is_latency_bound
+    calibrated = parse_topology(calibrated_text(described, survey, "modelled"))
     truth = {ends: float(rate) for ends, rate in delivering(real).bandwidths.items()}
     found = {ends: float(rate) for ends, rate in delivering(calibrated).bandwidths.items()}
     assert found == pytest.approx(truth, rel=0.04)
@@ -60,7 +60,7 @@ def test_slow_links_are_found_and_no_others(text, slow):
 
 def test_a_size_too_small_to_fill_the_links_is_noticed():
     topology = parse_topology(A100S)
-    assert surveyed(topology, topology, size=4096).is_brief
+    assert surveyed(topology, topology, size=4096).is_latency_bound
 
 
 @pytest.mark.parametrize(

@@ -11,9 +11,19 @@ from clusters import graph, preset, random_graph, torus
 
 from forestcoll_cli import find_bound, parse_topology
 from forestcoll_cli.support.errors import InfeasibleError
-from forestcoll_cli.tools.photonic.base import by_programme, diameter, on_base, one_way_ring
+from forestcoll_cli.tools.photonic.base_fabric import (
+    by_linear_programme,
+    diameter,
+    on_base,
+    one_way_ring,
+)
 from forestcoll_cli.tools.photonic.patterns import make_pattern
-from forestcoll_cli.tools.photonic.wirings import candidate_wirings, in_words, on_wiring, period_of
+from forestcoll_cli.tools.photonic.wirings import (
+    candidate_wirings,
+    describe_wiring,
+    on_wiring,
+    period_of,
+)
 
 ONE = Fraction(1)
 TWO_WAY_RING = parse_topology("fabric: {kind: torus, shape: [8], bandwidth: 1 GB/s}")
@@ -42,7 +52,7 @@ def derangement(rng, gpus):
         (TWO_WAY_RING, "swing", [1, 1, 1 / 2]),
     ],
 )
-@pytest.mark.parametrize("method", [on_base, by_programme])
+@pytest.mark.parametrize("method", [on_base, by_linear_programme])
 def test_worked_examples(base, pattern, thetas, method):
     assert 1 / method(base, make_pattern(pattern, 8).matchings, ONE).load == pytest.approx(thetas)
 
@@ -114,7 +124,7 @@ def test_no_wiring_carries_a_run_with_less_congestion_than_a_candidate(name):
 def test_wirings_are_permutations_with_names_of_their_own(name):
     wirings = candidate_wirings(make_pattern(name, 128, "allreduce"))
     assert (np.sort(wirings) == np.arange(128)).all()
-    assert len(set(map(in_words, wirings))) == len(wirings)
+    assert len(set(map(describe_wiring, wirings))) == len(wirings)
 
 
 @pytest.mark.parametrize("base", [torus(3, 5), random_graph(2, 6, 0), one_way_ring(5, ONE)])

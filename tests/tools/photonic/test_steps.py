@@ -10,7 +10,7 @@ from schedules import stars_of
 from forestcoll_cli import Options, verify_file
 from forestcoll_cli.ir.collectives import Flow
 from forestcoll_cli.tools.photonic.pattern_names import PATTERN_NAMES
-from forestcoll_cli.tools.photonic.patterns import RECIPES, make_pattern
+from forestcoll_cli.tools.photonic.patterns import PATTERNS, make_pattern
 from forestcoll_cli.tools.photonic.planner import make_setting
 from forestcoll_cli.tools.photonic.runtime_file import compile_steps
 from forestcoll_cli.tools.photonic.schedule import schedule_of
@@ -87,4 +87,4 @@ def test_a_file_keeps_to_the_boxes_of_the_base(tmp_path):
 
 
 def test_the_names_are_those_of_the_recipes():
-    assert tuple(RECIPES) == PATTERN_NAMES
+    assert tuple(PATTERNS) == PATTERN_NAMES

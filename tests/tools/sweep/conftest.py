@@ -5,9 +5,9 @@ import pytest
 from tools.sweep.probes import PROBE
 
 from forestcoll_cli.tools.sweep.kinds.registry import KINDS
+from forestcoll_cli.tools.sweep.tasks import compiler_identity
 from forestcoll_cli.tools.sweep.workers.child import outcome_of
 from forestcoll_cli.tools.sweep.workers.isolation import Sandboxes
-from forestcoll_cli.tools.sweep.workers.tasks import compiler_identity
 
 
 @pytest.fixture(autouse=True)
@@ -26,4 +26,4 @@ def in_process(monkeypatch):
             return outcome_of(task, Path(folder))
 
     monkeypatch.setattr(Sandboxes, "run", run)
-    monkeypatch.setattr("forestcoll_cli.tools.sweep.workers.local._cores", lambda: 1)
+    monkeypatch.setattr("forestcoll_cli.tools.sweep.workers.local.usable_cores", lambda: 1)

@@ -1,5 +1,6 @@
 """A kind of case that needs no topology, and that misbehaves on request."""
 
+import gc
 import os
 import signal
 import time
@@ -30,6 +31,10 @@ def probe(settings, context):
         b"x" * (300 << 20)
     elif settings.act == "leak":
         _leaked.append(b"x" * (80 << 20))
+    elif settings.act == "litter":
+        cycle = [b"x" * (40 << 20), *([] for _ in range(1000))]
+        cycle.append(cycle)
+        return {"process": os.getpid(), "collects": gc.isenabled()}
     elif settings.act == "dawdle":
         time.sleep(0.05 * (settings.number % 2 == 0))
     elif settings.act == "hang once" and not (marker := Path(settings.marker)).exists():

@@ -43,6 +43,12 @@ def test_what_earlier_cases_left_in_memory_does_not_count():
     assert sweep(text, "-j", 1)["statuses"] == {"ok": 3}
 
 
+def test_garbage_is_collected_between_cases_and_not_during_them():
+    sweep("kind: probe\nact: litter\nvary: {number: 1..12}\nlimits: {memory: 240 MiB}", "-j", 1)
+    assert column("collects") == [False] * 12
+    assert len(set(column("process"))) == 1  # One that passed the limit would have been replaced.
+
+
 def test_the_files_do_not_depend_on_the_workers():
     text = "kind: probe\nact: dawdle\nvary: {number: [0..7, x]}"
     for workers in (1, 3):

@@ -16,8 +16,8 @@ from tools.sweep.driver import column, has_ended, results, rows, start, sweep, w
 import forestcoll_cli
 from forestcoll_cli.tools.sweep.definition.load import load_sweep
 from forestcoll_cli.tools.sweep.runner import run_sweep
+from forestcoll_cli.tools.sweep.tasks import compiler_identity
 from forestcoll_cli.tools.sweep.workers.local import LocalWorkers
-from forestcoll_cli.tools.sweep.workers.tasks import compiler_identity
 
 BOX = "nodes: [{id: g0..1, kind: gpu}]\nlinks: [{between: [g0, g1], bandwidth: %d GB/s}]"
 SQUARES = "kind: probe\nvary: {number: 1..3}"

@@ -49,7 +49,7 @@ def _node_fields(node: Node, is_gpu: bool) -> Iterator[str]:
 def _remark(reading: Reading) -> str:
     if reading.is_slow:
         return f"  # slow: {reading.seen / reading.expected:.0%} of what was expected"
-    return "" if reading.is_limit else "  # never filled, so as described"
+    return "" if reading.is_saturated else "  # never filled, so as described"
 
 
 def _quoted(text: str) -> str:

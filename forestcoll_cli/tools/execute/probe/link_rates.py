@@ -1,7 +1,7 @@
 """Finds what each link delivers, from transfers that can only be timed end to end.
 
-What a link has been seen to carry is a floor on its bandwidth. It is the bandwidth itself if the
-link is what held those transfers back, so a link that looks slow is tried with other partners.
+The most that a link carried is a lower bound on its bandwidth. It is the bandwidth itself if the
+link was the bottleneck, so a link that looks slow is tried with other pairs of ranks.
 """
 
 import logging
@@ -40,38 +40,38 @@ class Reading(NamedTuple):
     """The described bandwidth, at the topology's efficiency."""
     seen: float
     """The most that the link carried; 0 if no route passes it."""
-    is_limit: bool
+    is_saturated: bool
     """Whether it could carry no more. If not, something else held back all that crossed it."""
 
     @property
     def is_slow(self) -> bool:
-        return self.is_limit and self.seen < NEAR * self.expected
+        return self.is_saturated and self.seen < NEAR * self.expected
 
     @property
     def calibrated(self) -> float:
-        return self.seen if self.is_limit else max(self.seen, self.expected)
+        return self.seen if self.is_saturated else max(self.seen, self.expected)
 
 
 class Survey(NamedTuple):
     links: dict[Ends, Reading]
     latencies: dict[str, float]
     """The seconds of a one-byte transfer, as `box_latency` and `network_latency`."""
-    is_brief: bool
+    is_latency_bound: bool
     """Whether latency was enough of some trial to make a sound link look slow."""
 
 
 def survey_links(topology: Topology, size: int, timer: Timer) -> Survey:
     """`size` is the bytes to send over the slowest route. The same times give the same trials."""
-    surveyor = _Surveyor(topology, size, timer)
-    for number, link in enumerate(surveyor.users, 1):
-        _LOGGER.info("probing link %d of %d", number, len(surveyor.users))
-        surveyor.try_pairs(link)
-    for link in surveyor.users:
-        surveyor.try_crowd(link)
-    return Survey(_evened(surveyor.readings()), surveyor.latencies, surveyor.is_brief)
+    prober = _Prober(topology, size, timer)
+    for number, link in enumerate(prober.users, 1):
+        _LOGGER.info("probing link %d of %d", number, len(prober.users))
+        prober.try_single_pairs(link)
+    for link in prober.users:
+        prober.try_many_pairs(link)
+    return Survey(_equalised(prober.readings()), prober.latencies, prober.is_latency_bound)
 
 
-class _Surveyor:
+class _Prober:
     def __init__(self, topology: Topology, size: int, timer: Timer) -> None:
         self._size, self._timer, self._boxes = size, timer, topology.box_numbers
         self._expected = {
@@ -86,33 +86,33 @@ class _Surveyor:
         self._trials: dict[tuple[Ends, ...], Loads] = {}
         """What each link carried, in GB/s, while some pairs sent at once."""
         self._seen: Loads = defaultdict(float)
-        self.is_brief = False
+        self.is_latency_bound = False
         examples = {self._kind(pair): pair for pair in reversed(self._routes)}
         self.latencies = {kind: timer([(*pair, 1)]) for kind, pair in sorted(examples.items())}
 
-    def try_pairs(self, link: Ends) -> None:
+    def try_single_pairs(self, link: Ends) -> None:
         """One pair at a time, those first whose other links are the least in doubt."""
 
-        def doubts(pair: Ends) -> tuple[int, int]:
-            others = [other for other in self._routes[pair] if not self._is_proven(other)]
+        def uncertainty(pair: Ends) -> tuple[int, int]:
+            others = [other for other in self._routes[pair] if not self._meets_expectation(other)]
             return sum(self._seen[other] > 0 for other in others), -len(others)
 
         for _ in range(_PARTNERS - sum((pair,) in self._trials for pair in self.users[link])):
             fresh = [pair for pair in self.users[link] if (pair,) not in self._trials]
-            if fresh and not self._is_proven(link) and self._one_could_fill(link, fresh):
-                self._try((min(fresh, key=doubts),))
+            if fresh and not self._meets_expectation(link) and self._one_could_fill(link, fresh):
+                self._try((min(fresh, key=uncertainty),))
 
-    def try_crowd(self, link: Ends) -> None:
+    def try_many_pairs(self, link: Ends) -> None:
         """As many pairs as can cross a link without sharing a sender or a receiver."""
-        if self._is_proven(link):
+        if self._meets_expectation(link):
             return
         receivers: dict[int, int] = {}
         senders: dict[int, int] = {}
         for sender, receiver in self.users[link]:
             if sender not in receivers and receiver not in senders:
                 receivers[sender], senders[receiver] = receiver, sender
-        if (crowd := tuple(receivers.items())) not in self._trials:
-            self._try(crowd)
+        if (pairs := tuple(receivers.items())) not in self._trials:
+            self._try(pairs)
 
     def readings(self) -> dict[Ends, Reading]:
         trials = list(self._trials.values())
@@ -123,19 +123,19 @@ class _Surveyor:
                 if rate >= NEAR * self._seen[link]:
                     full[link].add(number)
 
-        def excuses(other: Ends, link: Ends) -> bool:
+        def explains_better(other: Ends, link: Ends) -> bool:
             """Whether `other` explains more trials, or the same ones by a smaller fault."""
             if not full[link] <= full[other] or self._expected[other] == self._expected[link]:
                 return False
             return full[link] < full[other] or self._use(link) < self._use(other)
 
-        def is_limit(link: Ends) -> bool:
-            if self._is_proven(link) or not full[link]:
+        def is_saturated(link: Ends) -> bool:
+            if self._meets_expectation(link) or not full[link]:
                 return bool(full[link])
-            return not any(excuses(other, link) for other in trials[min(full[link])])
+            return not any(explains_better(other, link) for other in trials[min(full[link])])
 
         return {
-            link: Reading(expected, self._seen[link], is_limit(link))
+            link: Reading(expected, self._seen[link], is_saturated(link))
             for link, expected in self._expected.items()
         }
 
@@ -146,7 +146,7 @@ class _Surveyor:
                 loads[link] += part
         size = ceil(self._size * min(self._slowest / self._time_per_byte(loads), _MOST_GROWTH))
         seconds = self._timer([(*pair, size) for pair in pairs])
-        self.is_brief |= self.latencies[self._kind(pairs[0])] > (1 - NEAR) * seconds
+        self.is_latency_bound |= self.latencies[self._kind(pairs[0])] > (1 - NEAR) * seconds
         self._trials[pairs] = {link: load * size / seconds / 1e9 for link, load in loads.items()}
         for link, rate in self._trials[pairs].items():
             self._seen[link] = max(self._seen[link], rate)
@@ -164,7 +164,7 @@ class _Surveyor:
     def _use(self, link: Ends) -> float:
         return self._seen[link] / self._expected[link]
 
-    def _is_proven(self, link: Ends) -> bool:
+    def _meets_expectation(self, link: Ends) -> bool:
         return self._use(link) >= NEAR
 
     def _kind(self, pair: Ends) -> str:
@@ -185,16 +185,16 @@ def _routes(topology: Topology) -> Iterator[tuple[Ends, Loads]]:
                 yield pair, routing.loads(Traffic({pair: 1}))
 
 
-def _evened(readings: dict[Ends, Reading]) -> dict[Ends, Reading]:
+def _equalised(readings: dict[Ends, Reading]) -> dict[Ends, Reading]:
     """Links described alike and measured nearly alike get one figure, which keeps symmetry."""
     classes = defaultdict(list)
     for reading in readings.values():
-        if reading.is_limit:
+        if reading.is_saturated:
             classes[reading.expected].append(reading.seen)
     usual = {expected: median(rates) for expected, rates in classes.items()}
     return {
         link: each._replace(seen=usual[each.expected])
-        if each.is_limit and abs(each.seen / usual[each.expected] - 1) <= _ALIKE
+        if each.is_saturated and abs(each.seen / usual[each.expected] - 1) <= _ALIKE
         else each
         for link, each in readings.items()
     }

@@ -5,11 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, permutations, product
 from typing import NamedTuple
 
+from forestcoll_cli.ir.size_files import read_matrix
 from forestcoll_cli.support.errors import InputError
 from forestcoll_cli.tools.execute.rounds import Stream, Traffic, along, pipelined
 from forestcoll_cli.topology.model import Topology
-
-GROUP_PATTERNS = ("rail", "symmetric", "asymmetric")
 
 Groups = list[list[int]]
 Send = tuple[int, int, int]
@@ -92,13 +91,15 @@ def striping_cases(
             yield Case("striped", "uni", active, size, pipelined(streams, 1, backend, unit))
 
 
-def matrix_case(matrix: Sequence[Sequence[int]]) -> Case:
+def matrix_case(path: str, gpus: int) -> Case:
     sends = [
         (sender, receiver, size)
-        for sender, row in enumerate(matrix)
+        for sender, row in enumerate(read_matrix(path, gpus))
         for receiver, size in enumerate(row)
         if size and sender != receiver
     ]
+    if not sends:
+        raise InputError("no rank sends anything to another; check the sizes", path)
     return Case("matrix", None, None, None, at_once(sends))
 
 

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import torch
 
@@ -17,24 +16,19 @@ from forestcoll_cli.topology.model import Topology
 _LOGGER = logging.getLogger(__name__)
 
 
-class Probed(NamedTuple):
-    times: list[Times]
-    """Of each case."""
-    survey: Survey | None
-
-
 def run_probes(
     cases: Sequence[Case], topology: Topology, survey_size: int | None, world: World
-) -> Probed:
+) -> tuple[list[Times], Survey | None]:
+    """The times of each case, and with `survey_size` the rate of each link."""
     times = []
     for number, case in enumerate(cases, 1):
         _LOGGER.info("timing %s, case %d of %d", case.pattern, number, len(cases))
         times.append(_time(case.traffic, world))
     if survey_size is None:
-        return Probed(times, None)
+        return times, None
     # Whatever disturbs a round makes it slower, so the best is the nearest to a link's own rate.
     survey = survey_links(topology, survey_size, lambda sends: _time(at_once(sends), world).min)
-    return Probed(times, survey)
+    return times, survey
 
 
 def _time(traffic: Traffic, world: World) -> Times:
@@ -44,4 +38,4 @@ def _time(traffic: Traffic, world: World) -> Times:
         for length in buffer_lengths(traffic, world.rank)
     )
     exchange = Exchange(input, output, batched=input.is_cuda)
-    return world.time(lambda: exchange.play(rounds))
+    return world.time(lambda: exchange.run(rounds))

@@ -1,1 +1,1 @@
-"""Starts, joins and watches the processes of a run."""
+"""Starts, joins and supervises the processes of a run."""

@@ -1,4 +1,4 @@
-"""What can go wrong among ranks, in words for the user."""
+"""The errors of ranks that die, stall or lack PyTorch."""
 
 import re
 from collections.abc import Iterator
@@ -38,7 +38,7 @@ def require_torch() -> None:
 
 @contextmanager
 def waiting_for(peer: int | None) -> Iterator[None]:
-    """Turns torch's failures, which are all RuntimeErrors, into a RankError."""
+    """Turns torch's failures into a RankError. Only their text tells gloo's apart."""
     try:
         yield
     except RuntimeError as error:

@@ -1,12 +1,10 @@
-"""Starts ranks on this machine, and minds them until all are gone."""
+"""Starts ranks on this machine, and supervises them until all have exited."""
 
 import logging
 import multiprocessing
 import os
-import shutil
 import signal
 import sys
-import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -21,15 +19,16 @@ from typing import Any, TypeVar
 import torch
 
 from forestcoll_cli.support.errors import ForestCollError
+from forestcoll_cli.support.processes import become_child, describe_exit
 from forestcoll_cli.tools.execute.ranks.failures import RankError, StallError
 from forestcoll_cli.tools.execute.ranks.settings import Settings
 from forestcoll_cli.tools.execute.ranks.world import World, joined
 
 Result = TypeVar("Result")
 _LOGGER = logging.getLogger("forestcoll_cli")
-_ENDINGS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
-_GRACE = 2.0
-"""After one rank fails, the seconds that the others have to say what they saw."""
+_STOP_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
+_GRACE_SECONDS = 2.0
+"""After one rank fails, the seconds that the others have to report their own errors."""
 
 
 def _on_loopback(_: int) -> None:
@@ -53,7 +52,7 @@ def run_locally(
             for rank in range(ranks):
                 reader, writer = context.Pipe(duplex=False)
                 arguments = task, rank, ranks, settings, connect, Path(folder, "store"), writer
-                process = context.Process(target=_be_rank, args=arguments, daemon=True)
+                process = context.Process(target=_rank_main, args=arguments, daemon=True)
                 with _interrupts_held():
                     process.start()
                     processes[reader] = process
@@ -73,7 +72,7 @@ def _interrupts_held() -> Iterator[None]:
     """Python drops an exception that is raised during a fork, and Ctrl-C would be lost with it."""
     held: list[int] = []
     handlers = {
-        each: signal.signal(each, lambda number, _: held.append(number)) for each in _ENDINGS
+        each: signal.signal(each, lambda number, _: held.append(number)) for each in _STOP_SIGNALS
     }
     try:
         yield
@@ -96,7 +95,9 @@ def _supervise(processes: dict[Connection, BaseProcess], timeout: float) -> Any:
             try:
                 outcome = reader.recv()
             except EOFError:
-                raise RankError(f"rank {ranks[reader]} {_fate(processes[reader])}") from None
+                raise RankError(
+                    f"rank {ranks[reader]} {_cause_of_death(processes[reader])}"
+                ) from None
             if isinstance(outcome, logging.LogRecord):
                 _LOGGER.handle(outcome)
                 continue
@@ -105,7 +106,7 @@ def _supervise(processes: dict[Connection, BaseProcess], timeout: float) -> Any:
                 errors.append(outcome.seen_by(rank))
             elif isinstance(outcome, Exception):
                 raise outcome
-            deadline = time.monotonic() + (_GRACE if errors else timeout)
+            deadline = time.monotonic() + (_GRACE_SECONDS if errors else timeout)
     if ranks and (not errors or any(isinstance(each, StallError) for each in results.values())):
         silent = ", ".join(map(str, ranks.values()))
         raise RankError(
@@ -116,15 +117,15 @@ def _supervise(processes: dict[Connection, BaseProcess], timeout: float) -> Any:
     return results[0]
 
 
-def _fate(process: BaseProcess) -> str:
-    process.join(_GRACE)
-    if (status := process.exitcode or 0) >= 0:
-        return f"died with status {status}"
-    hint = "; the machine may be out of memory" * (status == -signal.SIGKILL)
-    return f"died of signal {-status} ({signal.strsignal(-status)}){hint}"
+def _cause_of_death(process: BaseProcess) -> str:
+    process.join(_GRACE_SECONDS)
+    status = process.exitcode or 0
+    return describe_exit(status) + "; the machine may be out of memory" * (
+        status == -signal.SIGKILL
+    )
 
 
-def _be_rank(
+def _rank_main(
     task: Callable[[World], object],
     rank: int,
     ranks: int,
@@ -133,26 +134,15 @@ def _be_rank(
     store: Path,
     parent: Connection,
 ) -> None:
-    # Ctrl-C reaches the whole process group, and the parent alone should answer it.
-    for number in _ENDINGS:
-        signal.signal(number, signal.SIG_DFL if number == signal.SIGTERM else signal.SIG_IGN)
-    threading.Thread(target=_exit_with_parent, args=[store.parent], daemon=True).start()
+    become_child(scratch=store.parent)
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # To remove the scratch after the parent exits.
     _LOGGER.handlers = [QueueHandler(SimpleNamespace(put_nowait=parent.send))] * (rank == 0)
     torch.set_num_threads(1)
     connect(rank)
-    meeting = {"init_method": store.as_uri(), "rank": rank, "world_size": ranks}
+    rendezvous = {"init_method": store.as_uri(), "rank": rank, "world_size": ranks}
     try:
-        with joined(settings, rank, **meeting) as world:
+        with joined(settings, rank, **rendezvous) as world:
             outcome = task(world)
     except ForestCollError as error:
         outcome = error
     parent.send(outcome)
-
-
-def _exit_with_parent(folder: Path) -> None:
-    """A parent that is killed outright cannot end its ranks."""
-    parent = multiprocessing.parent_process()
-    assert parent
-    parent.join()
-    shutil.rmtree(folder, ignore_errors=True)
-    os._exit(1)

@@ -15,6 +15,12 @@ class Settings(NamedTuple):
     iterations: int = 10
     pipeline_unit: int | None = None
 
+    @property
+    def conditions(self) -> str:
+        """What a measurement is of, so that no one takes it for more."""
+        medium = "NCCL between GPUs" if self.backend == "nccl" else "TCP between CPU processes"
+        return f"measured: {medium}{' on one host' * self.local}"
+
 
 class Times(NamedTuple):
     """The seconds of the rounds that were kept."""

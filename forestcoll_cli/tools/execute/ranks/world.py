@@ -1,4 +1,4 @@
-"""One rank's place among the others: joining them, and timing work as CommBench does."""
+"""Joins the process group, and times work across its ranks as CommBench does."""
 
 import os
 import sys
@@ -24,15 +24,15 @@ class World:
         """Each round starts at a barrier, and takes as long as its slowest rank."""
         seconds = []
         for _ in range(self.settings.warmup + self.settings.iterations):
-            self.most([0])
+            self.maximum([0])
             start = time.perf_counter()
             work()
             if self.device.type == "cuda":
                 torch.cuda.synchronize()
             seconds.append(time.perf_counter() - start)
-        return Times.of(self.most(seconds[self.settings.warmup :]))
+        return Times.of(self.maximum(seconds[self.settings.warmup :]))
 
-    def most(self, values: list[float]) -> list[float]:
+    def maximum(self, values: list[float]) -> list[float]:
         """Each value's maximum over the ranks. This is also a barrier."""
         tensor = torch.tensor(values, dtype=torch.float64, device=self.device)
         dist.all_reduce(tensor, dist.ReduceOp.MAX)
@@ -45,26 +45,26 @@ class World:
 
 
 @contextmanager
-def joined(settings: Settings, local_rank: int, **meeting: Any) -> Iterator[World]:
-    """`meeting` goes to init_process_group, which without it reads torchrun's variables."""
+def joined(settings: Settings, local_rank: int, **rendezvous: Any) -> Iterator[World]:
+    """`rendezvous` goes to init_process_group, which without it reads torchrun's variables."""
     backend = settings.backend
     device = torch.device("cuda", local_rank) if backend == "nccl" else torch.device("cpu")
     with _stdout_to_stderr(), waiting_for(None):
         if backend == "nccl":
             torch.cuda.set_device(device)
-        _meet(settings, meeting)
+        _rendezvous(settings, rendezvous)
         world = World(settings, device)
         yield world
         # A rank that left early would cut off what it had sent last.
-        world.most([0])
+        world.maximum([0])
         dist.destroy_process_group()
 
 
-def _meet(settings: Settings, meeting: dict[str, Any]) -> None:
+def _rendezvous(settings: Settings, rendezvous: dict[str, Any]) -> None:
     timeout = timedelta(seconds=settings.timeout)
     try:
         with waiting_for(None):
-            dist.init_process_group(settings.backend, timeout=timeout, **meeting)
+            dist.init_process_group(settings.backend, timeout=timeout, **rendezvous)
     except StallError:
         raise StallError(f"not every rank joined within {settings.timeout:g} s") from None
 

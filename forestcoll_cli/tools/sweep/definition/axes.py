@@ -48,6 +48,18 @@ def label_of(value: Value) -> Label:
     return value
 
 
+def labels_of(grids: list[list[Axis]]) -> dict[str, list[Label]]:
+    """Each varied key with its values in all grids, in the order of the results' columns."""
+    places: dict[str, int] = {}
+    labels: dict[str, dict[Label, None]] = {}
+    for grid in grids:
+        for place, axis in enumerate(grid):
+            key = axis[0].key
+            places[key] = max(place, places.get(key, 0))
+            labels.setdefault(key, {}).update((choice.label, None) for choice in axis)
+    return {key: list(labels[key]) for key in sorted(places, key=places.__getitem__)}
+
+
 def flattened(
     grid: dict[str, Value], place: Place, is_whole: Callable[[str], bool], prefix: str = ""
 ) -> Iterator[tuple[str, Value, Place]]:
@@ -88,9 +100,9 @@ def _expanded(key: str, item: Value) -> "Sequence[Value | int]":
     if not isinstance(item, str) or ".." not in item or last in _TAKE_RANGES_OF_IDS:
         return [item]
     if last in _TAKE_SIZES:
-        return [_size_in_words(size) for size in parse_sizes(item)]
+        return [_size_label(size) for size in parse_sizes(item)]
     if last in _TAKE_TIMES:
-        return [_time_in_words(time) for time in parse_times(item)]
+        return [_time_label(time) for time in parse_times(item)]
     if not (found := _RANGE.fullmatch(item)):
         if re.match(r"[0-9]+ ?\.\.", item):
             raise ValueError(f"'{item:.80}' is not a range such as 1..8 or 0..32 step 4")
@@ -105,12 +117,12 @@ def _expanded(key: str, item: Value) -> "Sequence[Value | int]":
     return [str(value) for value in powers if value <= last_value]
 
 
-def _size_in_words(size: int) -> str:
-    words = format_exact_size(size)
-    return str(size) if words.endswith("bytes") else words.replace(" ", "")
+def _size_label(size: int) -> str:
+    text = format_exact_size(size)
+    return str(size) if text.endswith("bytes") else text.replace(" ", "")
 
 
-def _time_in_words(seconds: float) -> str:
+def _time_label(seconds: float) -> str:
     units = (("s", 1), ("ms", 1e-3), ("us", 1e-6))
     unit, scale = next((each for each in units if seconds >= each[1]), ("ns", 1e-9))
     return f"{seconds / scale:.12g}{unit}"

@@ -1,7 +1,7 @@
 """A sweep as a sequence of cases. They are made one at a time, so their number costs no memory."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from hashlib import sha256
 from itertools import product
@@ -12,11 +12,11 @@ from typing import NamedTuple
 import orjson
 
 from forestcoll_cli.support.errors import InputError
-from forestcoll_cli.tools.sweep.definition.axes import Axis, Choice, Exclusion, Label
+from forestcoll_cli.tools.sweep.definition.axes import Axis, Choice, Exclusion, Label, labels_of
 from forestcoll_cli.tools.sweep.definition.spec import SweepSpec
+from forestcoll_cli.tools.sweep.definition.topologies import Topologies
 from forestcoll_cli.tools.sweep.kinds.registry import Kind
-from forestcoll_cli.tools.sweep.kinds.topologies import Topologies
-from forestcoll_cli.tools.sweep.workers.tasks import Outcome, Status, Task, compiler_identity
+from forestcoll_cli.tools.sweep.tasks import Outcome, Status, Task, compiler_identity
 from forestcoll_cli.topology.language.document import Value
 from forestcoll_cli.topology.language.values import keys_of
 
@@ -50,19 +50,11 @@ class Sweep:
 
     @cached_property
     def axes(self) -> dict[str, list[Label]]:
-        """Each varied key with its values in all variants, in the order of the columns."""
-        places: dict[str, int] = {}
-        labels: dict[str, dict[Label, None]] = {}
-        for grid in self.grids:
-            for place, axis in enumerate(grid):
-                key = axis[0].key
-                places[key] = max(place, places.get(key, 0))
-                labels.setdefault(key, {}).update((choice.label, None) for choice in axis)
-        return {key: list(labels[key]) for key in sorted(places, key=places.__getitem__)}
+        return labels_of(self.grids)
 
     @cached_property
-    def telling_keys(self) -> list[str]:
-        """Without those that have one value in each variant, and so only repeat its name."""
+    def distinguishing_keys(self) -> list[str]:
+        """The varied keys, but for those that have one value in each variant."""
         moving = {axis[0].key for grid in self.grids for axis in grid if len(axis) > 1}
         return [key for key in self.axes if key in moving or key == "variant"]
 
@@ -73,6 +65,13 @@ class Sweep:
     @cached_property
     def count(self) -> int:
         return sum(1 for _ in self.choices()) if self.exclusions else self.combinations
+
+    def overridden(self, schedules: bool, time: float | None, memory: int | None) -> "Sweep":
+        """With whichever of these are given in place of the file's own."""
+        old = self.spec.limits
+        limits = old.model_copy(update={"time": time or old.time, "memory": memory or old.memory})
+        update = {"limits": limits, "schedules": schedules or self.spec.schedules}
+        return replace(self, spec=self.spec.model_copy(update=update))
 
     def choices(self) -> Iterator[tuple[Choice, ...]]:
         """Those of each case, in the order of the rows: the last key changes fastest."""

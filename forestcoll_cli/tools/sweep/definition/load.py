@@ -1,4 +1,4 @@
-"""The front door: a sweep file in, a Sweep or an InputError out.
+"""Reads a sweep file into a Sweep, or raises InputError.
 
 A fault in the file's form or in a fixed value is refused here. One in a varied value is left to
 become a row, since the other values may be sound.
@@ -11,11 +11,11 @@ from typing import Any
 
 from forestcoll_cli.support.text import read_argument
 from forestcoll_cli.tools.sweep.definition import axes
-from forestcoll_cli.tools.sweep.definition.axes import MOST_CASES, Axis, Choice, Exclusion, label_of
+from forestcoll_cli.tools.sweep.definition.axes import MOST_CASES, Axis, Choice, label_of
 from forestcoll_cli.tools.sweep.definition.cases import Sweep
 from forestcoll_cli.tools.sweep.definition.spec import VERSION, SweepSpec
+from forestcoll_cli.tools.sweep.definition.topologies import TOPOLOGY_MODELS, Topologies
 from forestcoll_cli.tools.sweep.kinds.registry import DEFAULT_KIND, KINDS, Kind
-from forestcoll_cli.tools.sweep.kinds.topologies import TOPOLOGY_MODELS, Topologies
 from forestcoll_cli.topology.language.document import Place, Value, parse_yaml
 from forestcoll_cli.topology.language.values import keys_of, match_keyword, suggest, validate
 
@@ -38,9 +38,7 @@ def load_sweep(path: str | os.PathLike[str]) -> Sweep:
     grids = reader.grids(spec, listed)
     if kind.needs_topology and fixed is None and not all(map(reader.sets_topology, grids)):
         raise place.error("a sweep needs a 'topology', such as {box: dgx-h100} or a file's path")
-    labels: Exclusion = {}
-    for axis in (axis for grid in grids for axis in grid):
-        labels.setdefault(axis[0].key, set()).update(choice.label for choice in axis)
+    labels = {key: set(values) for key, values in axes.labels_of(grids).items()}
     exclusions = [
         axes.read_exclusion(item, labels, place.at("exclude", number))
         for number, item in enumerate(spec.exclude)

@@ -1,50 +1,17 @@
 """The keys that every sweep file has, as pydantic models. Its kind of case adds the others."""
 
-from collections.abc import Callable, Sequence
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
-from pydantic import Field, PlainValidator, WithJsonSchema
+from pydantic import Field, WithJsonSchema
 
-from forestcoll_cli.ir.collectives import Collective
-from forestcoll_cli.support.errors import InputError
-from forestcoll_cli.support.units import parse_duration, parse_size
-from forestcoll_cli.topology.language.values import Name, Spec, SpecError, match_keyword, suggest
+from forestcoll_cli.support.units import parse_duration
+from forestcoll_cli.tools.sweep.kinds.values import Size, scalar
+from forestcoll_cli.topology.language.values import Name, Spec
 
 VERSION = 1
 """Of the sweep file. A file without one is of version 1, in every release."""
 
 
-def scalar(parse: Callable[[str], object], written: object = str | int) -> PlainValidator:
-    """A field that `parse` reads from a single value, which an editor knows as `written`."""
-
-    def validate_text(value: object) -> object:
-        if not isinstance(value, str):
-            raise ValueError("must be a single value; to try several, move it under 'vary'")
-        return parse(value)
-
-    return PlainValidator(validate_text, json_schema_input_type=written)
-
-
-def one_of(choices: Sequence[str]) -> Any:
-    by_letters = {"".join(filter(str.isalnum, each)).lower(): each for each in choices}
-
-    def choose(word: str) -> str:
-        if letters := match_keyword(word, by_letters):
-            return by_letters[letters]
-        raise ValueError(f"'{word:.80}' is unknown{suggest(word, choices)}")
-
-    return scalar(choose, Literal[*choices])
-
-
-def _collective(word: str) -> str:
-    try:
-        return Collective.parse(word).value
-    except InputError as error:
-        raise SpecError(str(error)) from None
-
-
-CollectiveName = Annotated[str, scalar(_collective, Collective)]
-Size = Annotated[int, scalar(parse_size)]
 Grid = Annotated[dict[str, Any], WithJsonSchema({"type": "object"})]
 
 

@@ -1,1 +1,1 @@
-"""What one case can be."""
+"""The kinds of case: for each, a model of its settings and a function that runs it."""

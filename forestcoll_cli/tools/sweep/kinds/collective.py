@@ -1,27 +1,23 @@
 """One case of a collective: its bound, and as far as it asks, its file and its predicted time."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from forestcoll_cli.compiler.compilation import compile_collective
 from forestcoll_cli.compiler.options import Options
-from forestcoll_cli.ir.collectives import Collective
+from forestcoll_cli.compiler.tuning.tuner import divisible_size
 from forestcoll_cli.ir.job import make_job
+from forestcoll_cli.simulate.files import FileSimulator
 from forestcoll_cli.solve.solvers import find_bound
 from forestcoll_cli.support.errors import InfeasibleError
-from forestcoll_cli.tools import json_keys as figures
+from forestcoll_cli.tools import json_keys
 from forestcoll_cli.tools.sweep.kinds.collective_spec import CollectiveSpec
 from forestcoll_cli.tools.sweep.kinds.faults import damaged, draw_faults
-from forestcoll_cli.tools.sweep.kinds.registry import Context, Figures
-from forestcoll_cli.tools.sweep.workers.tasks import NOWHERE
+from forestcoll_cli.tools.sweep.tasks import NOWHERE, Context, Figures
 from forestcoll_cli.topology.load import build_topology
 from forestcoll_cli.topology.model import Topology
 
-if TYPE_CHECKING:
-    from forestcoll_cli.simulate.files import FileSimulator
-
-
-_Simulated = tuple[Figures, "FileSimulator | None"]
-_latest: dict[str, _Simulated] = {}
+_Simulated = tuple[Figures, FileSimulator | None]
+_cache: dict[str, _Simulated] = {}
 """The last file that this process simulated, since the next case often differs only in size."""
 
 
@@ -29,13 +25,13 @@ def run_collective(settings: CollectiveSpec, context: Context) -> Figures:
     stage = settings.last_stage(keeps_file=bool(context.keep_as))
     given = {name: value for name, value in settings if name in settings.model_fields_set}
     key = repr((context.topology, context.keep_as, stage, given | {"size": None}))
-    if key not in _latest:
-        _latest.clear()
-    found, file = _latest.get(key) or _prepared(settings, stage, context)
+    if key not in _cache:
+        _cache.clear()
+    found, file = _cache.get(key) or _prepared(settings, stage, context)
     if not file:
         return found
     if not context.keep_as:
-        _latest[key] = found, file
+        _cache[key] = found, file
     return found | {"predicted": _predicted(file, settings.size or 0)}
 
 
@@ -48,7 +44,7 @@ def _prepared(settings: CollectiveSpec, stage: str, context: Context) -> _Simula
     if stage == "bound":
         job = topology, settings.collective
         bound = find_bound(*job, root=settings.root, groups=settings.groups)
-        found, file = figures.bound_fields(bound), None
+        found, file = json_keys.bound_fields(bound), None
     else:
         found, file = _compiled(topology, settings, stage, context)
     return found | ({"faulty": faulty} if "faults" in settings.model_fields_set else {}), file
@@ -57,12 +53,8 @@ def _prepared(settings: CollectiveSpec, stage: str, context: Context) -> _Simula
 def _compiled(
     topology: Topology, settings: CollectiveSpec, stage: str, context: Context
 ) -> _Simulated:
-    from forestcoll_cli.compiler.compilation import compile_collective
-    from forestcoll_cli.compiler.tuning.tuner import divisible_size
-    from forestcoll_cli.simulate.files import FileSimulator
-
     job = make_job(topology.gpu_count, settings.collective, settings.root)
-    is_barrier = job.collective is Collective.BARRIER  # Compiling one also times it.
+    is_barrier = not job.collective.moves_data  # Compiling one also times it.
     size = settings.size if settings.tune and not is_barrier else None
     options = Options(**settings.flags, size=size and divisible_size(job, size))
     result = compile_collective(topology, settings.collective, options, root=settings.root)
@@ -71,7 +63,7 @@ def _compiled(
     path = context.folder / Path(kept or f"schedule{suffix}").name
     simulates = stage == "simulate" and not (settings.tune or is_barrier)
     proved = bool(kept or simulates) and result.write(path)
-    found = figures.bound_fields(result.bound) | figures.file_fields(result, kept, proved)
+    found = json_keys.bound_fields(result.bound) | json_keys.file_fields(result, kept, proved)
     if not simulates:
         return found, None
     file = FileSimulator(path, topology, result.target)
@@ -79,11 +71,11 @@ def _compiled(
     return found, file
 
 
-def _predicted(file: "FileSimulator", size: int) -> Figures:
+def _predicted(file: FileSimulator, size: int) -> Figures:
     # As in nccl-tests, a size is rounded down to one that divides into the file's chunks.
     served = size - size % file.sizes.multiple
     if not served or served not in file.sizes:
         raise InfeasibleError(
             f"{file.name} does not serve {size:,} bytes, only {file.sizes}; set 'tune: true'"
         )
-    return figures.prediction_fields(file.run(served))
+    return json_keys.prediction_fields(file.run(served))

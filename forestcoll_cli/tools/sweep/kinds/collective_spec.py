@@ -6,7 +6,7 @@ from pydantic import Field, model_validator
 
 from forestcoll_cli.compiler import options
 from forestcoll_cli.support.errors import InputError
-from forestcoll_cli.tools.sweep.definition.spec import CollectiveName, Size, one_of, scalar
+from forestcoll_cli.tools.sweep.kinds.values import CollectiveName, Size, one_of, scalar
 from forestcoll_cli.topology.language.graph_spec import Texts
 from forestcoll_cli.topology.language.values import Count, Spec, SpecError, Text
 

@@ -1,7 +1,7 @@
 """Seeded random damage.
 
-Each part draws a lot from the seed and its own name, and the lowest lots fail. So a seed means
-the same in every release and on every machine, and a larger count keeps a smaller one's faults.
+Each part's priority is a hash of the seed and its name, and the lowest fail. So a seed means the
+same in every release and on every machine, and a larger count keeps a smaller one's faults.
 """
 
 from hashlib import sha256
@@ -23,7 +23,7 @@ def draw_faults(topology: Topology, faults: FaultSpec, seed: int) -> list[str]:
         parts = _parts(topology, kind)
         if count > len(parts):
             raise InputError(f"faults.{kind} is {count}, and this topology has {len(parts)}")
-        drawn += nsmallest(count, parts, key=lambda name: _lot(seed, name))
+        drawn += nsmallest(count, parts, key=lambda name: _priority(seed, name))
     return drawn
 
 
@@ -37,7 +37,7 @@ def damaged(topology: Topology, names: list[str], speed: str | None) -> Topology
         raise InputError(f"faults: {error}") from None
 
 
-def _lot(seed: int, name: str) -> bytes:
+def _priority(seed: int, name: str) -> bytes:
     return sha256(f"{seed} {name}".encode()).digest()
 
 

@@ -7,7 +7,7 @@ from pydantic import Field
 from forestcoll_cli.targets.runtimes import RUNTIMES
 from forestcoll_cli.tools.photonic.pattern_names import PATTERN_NAMES
 from forestcoll_cli.tools.photonic.times import USUAL_LATENCY, parse_time
-from forestcoll_cli.tools.sweep.definition.spec import CollectiveName, Size, one_of, scalar
+from forestcoll_cli.tools.sweep.kinds.values import CollectiveName, Size, one_of, scalar
 from forestcoll_cli.topology.language.values import Bandwidth, Count, Spec
 
 _Time = Annotated[float, scalar(parse_time, str)]

@@ -1,12 +1,10 @@
 """The kinds of case. A new one needs a model of its settings, a function, and a row here."""
 
 from collections.abc import Mapping
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from forestcoll_cli.tools.sweep.kinds.collective_spec import CollectiveSpec
 from forestcoll_cli.tools.sweep.kinds.reconfigure_spec import ReconfigureSpec
-from forestcoll_cli.topology.language.document import Value
 from forestcoll_cli.topology.language.values import Spec
 
 
@@ -21,19 +19,6 @@ class Kind(NamedTuple):
     takes_topology: bool = False
     needs_topology: bool = False
 
-
-class Context(NamedTuple):
-    """What a case's function gets besides its settings."""
-
-    topology: "Value | None"
-    folder: Path
-    """Empty, and removed afterwards."""
-    keep_as: str | None
-    """If files are kept, the path of this case's without its suffix. The function writes it in
-    `folder` under the same base name, and gives the whole path as the figure `file`."""
-
-
-Figures = dict[str, Any]
 
 KINDS = {
     "collective": Kind(

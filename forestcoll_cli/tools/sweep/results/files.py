@@ -14,7 +14,7 @@ from forestcoll_cli.tools.sweep.results.page import sweep_page
 from forestcoll_cli.tools.sweep.results.plots import Plots
 from forestcoll_cli.tools.sweep.results.rows import Row, Summary, csv_cell, flat, rows_of
 from forestcoll_cli.tools.sweep.results.store import Store
-from forestcoll_cli.tools.sweep.workers.tasks import compiler_identity
+from forestcoll_cli.tools.sweep.tasks import compiler_identity
 
 CSV, JSON_LINES, PAGE, MANIFEST = RESULT_FILES = (
     "results.csv",

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from forestcoll_cli.support.units import parse_size
-from forestcoll_cli.tools.photonic.picture import STYLE, winner_map
-from forestcoll_cli.tools.photonic.strategies import STRATEGIES, Times, contests
+from forestcoll_cli.tools.photonic.strategies import STRATEGIES, Times, comparisons
 from forestcoll_cli.tools.photonic.times import parse_time
+from forestcoll_cli.tools.photonic.winner_map import STYLE, winner_map
 from forestcoll_cli.tools.report.html import Content, tag
 from forestcoll_cli.tools.sweep.definition.cases import Sweep
-from forestcoll_cli.tools.sweep.results.plots import named
+from forestcoll_cli.tools.sweep.results.plots import case_name
 from forestcoll_cli.tools.sweep.results.rows import Row
 
 _AXES = ("size", "delay")
@@ -21,7 +21,7 @@ class Maps:
 
     def __init__(self, sweep: Sweep) -> None:
         self._applies = all(0 < len(sweep.axes.get(key, ())) <= _MOST_ON_AN_AXIS for key in _AXES)
-        self._keys = [key for key in sweep.telling_keys if key not in _AXES]
+        self._keys = [key for key in sweep.distinguishing_keys if key not in _AXES]
         self._maps: dict[str, list[Times]] = {}
         self._is_partial = False
 
@@ -31,7 +31,9 @@ class Maps:
     def add(self, row: Row) -> None:
         if not (self._applies and row.get("winner") and all(row[key] for key in _AXES)):
             return
-        if (title := named(row, self._keys)) not in self._maps and len(self._maps) == _MOST_MAPS:
+        if (title := case_name(row, self._keys)) not in self._maps and len(
+            self._maps
+        ) == _MOST_MAPS:
             self._is_partial = True
             return
         found = {name: row.get(name) or row.get(f"{name}.seconds") for name in STRATEGIES}
@@ -43,6 +45,6 @@ class Maps:
         if self._is_partial:
             yield tag("p", f"Only the first {_MOST_MAPS} combinations have maps here.")
         for title, cases in self._maps.items():
-            for contest, with_forest in contests(cases).items():
-                yield tag("h3", f"{title}: {contest}" if title else contest.capitalize())
+            for heading, with_forest in comparisons(cases).items():
+                yield tag("h3", f"{title}: {heading}" if title else heading.capitalize())
                 yield winner_map(cases, with_forest)

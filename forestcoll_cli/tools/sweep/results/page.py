@@ -9,7 +9,7 @@ from forestcoll_cli.tools.sweep.results.maps import Maps
 from forestcoll_cli.tools.sweep.results.plots import REPEATS, Plots
 from forestcoll_cli.tools.sweep.results.rows import Row, Summary
 
-_IN_WORDS = ("winner", "bottleneck_links")
+_TEXT_COLUMNS = ("winner", "bottleneck_links")
 
 
 def sweep_page(sweep: Sweep, summary: Summary, plots: Plots, maps: Maps) -> bytes:
@@ -42,19 +42,19 @@ def _plots(sweep: Sweep, plots: Plots) -> Iterator[Content]:
 
 
 def _tables(sweep: Sweep, summary: Summary) -> Iterator[Html]:
-    keys = sweep.telling_keys
+    keys = sweep.distinguishing_keys
     if summary.failures:
         caption = _caption("Cases that failed", len(summary.failures), summary.failed)
         yield _table(caption, [*keys, "status", "reason"], summary.failures, text_columns=2)
-    wanted = dict.fromkeys(["gpus", *sweep.kind.plotted, sweep.spec.plot.y or "", *_IN_WORDS])
+    wanted = dict.fromkeys(["gpus", *sweep.kind.plotted, sweep.spec.plot.y or "", *_TEXT_COLUMNS])
     figures = [
         column
         for column in wanted
         if column not in keys and any(row.get(column) is not None for row in summary.first_rows)
     ]
     caption = _caption("All cases", len(summary.first_rows), summary.statuses.total())
-    words = sum(column in figures for column in _IN_WORDS)
-    yield _table(caption, [*keys, "status", *figures], summary.first_rows, words)
+    text_columns = sum(column in figures for column in _TEXT_COLUMNS)
+    yield _table(caption, [*keys, "status", *figures], summary.first_rows, text_columns)
 
 
 def _caption(subject: str, shown: int, total: int) -> str:

@@ -15,12 +15,12 @@ from forestcoll_cli.tools.sweep.results.rows import Row
 REPEATS = "seed"
 """The key whose values are trials of one thing, and so are averaged."""
 _NAMES = ("variant", "topology", "collective", "target", "box", "fabric", "fabric.kind")
-"""Keys whose values speak for themselves."""
+"""Keys whose values are clear in a label without the key."""
 _MOST_PLOTS = 12
 _MOST_LINES = 16
 _MOST_POINTS = 200
 _COLOURS = 8
-_LETTERS_ACROSS = 110
+_CHARACTERS_ACROSS = 110
 _FEW_NAMES = 10
 _WIDE_SPAN = 16
 
@@ -38,7 +38,7 @@ _Line = dict[Label | None, _Point]
 
 class Plots:
     def __init__(self, sweep: Sweep) -> None:
-        chosen, labels, keys = sweep.spec.plot, sweep.axes, sweep.telling_keys
+        chosen, labels, keys = sweep.spec.plot, sweep.axes, sweep.distinguishing_keys
         self.x = chosen.x or _best_x([key for key in keys if key != REPEATS] or keys, labels)
         self.averages = REPEATS in keys and REPEATS not in (self.x, chosen.lines)
         rest = [key for key in keys if key != self.x and not (key == REPEATS and self.averages)]
@@ -57,7 +57,7 @@ class Plots:
     def add(self, row: Row) -> None:
         if not self.x or (row[self.x] is not None and row[self.x] not in self._places):
             return
-        title, name = named(row, self._plot_keys), named(row, self._line_keys)
+        title, name = case_name(row, self._plot_keys), case_name(row, self._line_keys)
         for column in self._titles:
             if not isinstance(value := row.get(column), int | float):
                 continue
@@ -101,7 +101,7 @@ class Plots:
         return [(place, height(line[x]) if x in line else None) for x, place in places]
 
 
-def named(row: Row, keys: list[str]) -> str:
+def case_name(row: Row, keys: list[str]) -> str:
     given = ((key, str(row[key])) for key in keys if row[key] is not None)
     return ", ".join(
         text if key in _NAMES and not text.isdecimal() else f"{key} {text}" for key, text in given
@@ -129,7 +129,7 @@ def _x_axis(key: str, labels: list[Label]) -> tuple[Axis, dict[Label, float]]:
     # Names stand at even steps, with a half step of margin at each end.
     placed = zip(labels, amounts or range(1, 2 * len(labels), 2), strict=True)
     places: dict[Label, float] = dict(sorted(placed, key=lambda each: each[1]))
-    room = max(_LETTERS_ACROSS // max(len(labels), 1), 10)
+    room = max(_CHARACTERS_ACROSS // max(len(labels), 1), 10)
     names = {place: _shortened(str(label), room) for label, place in places.items()}
     if not amounts:
         margins = [0, 2 * len(labels)] * (len(labels) <= _FEW_NAMES)

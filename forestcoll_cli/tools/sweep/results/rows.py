@@ -11,7 +11,7 @@ import orjson
 
 from forestcoll_cli.tools.sweep.definition.cases import Sweep
 from forestcoll_cli.tools.sweep.results.store import Store
-from forestcoll_cli.tools.sweep.workers.tasks import Outcome, Status
+from forestcoll_cli.tools.sweep.tasks import Outcome, Status
 
 Row = dict[str, Any]
 

@@ -13,7 +13,7 @@ import orjson
 from forestcoll_cli.support.errors import ForestCollError, InputError
 from forestcoll_cli.support.files import write_atomically
 from forestcoll_cli.tools.sweep.definition.cases import SCHEDULES, Case
-from forestcoll_cli.tools.sweep.workers.tasks import Outcome, Status, Task
+from forestcoll_cli.tools.sweep.tasks import Outcome, Status, Task
 
 STORE = "store.sqlite"
 _VERSION = 1
@@ -65,12 +65,12 @@ class Store:
             [case.key, outcome.status.value, outcome.reason, figures, digest, *limits],
         )
 
-    def enlist(self, key: str) -> None:
+    def add_row(self, key: str) -> None:
         """Note the key of the sweep's next row."""
         self._database.execute("INSERT INTO sequence (key) VALUES (?)", [key])
 
     def outcomes(self) -> Iterator[Outcome]:
-        """Those of the keys that were enlisted, in that order."""
+        """That of each row, in the order of `add_row`."""
         rows = self._database.execute(
             "SELECT status, reason, figures FROM sequence LEFT JOIN outcomes USING (key) "
             "ORDER BY position"

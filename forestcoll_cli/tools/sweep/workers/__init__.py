@@ -1,1 +1,1 @@
-"""Where cases run."""
+"""Runs cases in supervised processes, on this machine or on a Dask cluster."""

@@ -1,22 +1,19 @@
 """The process in which cases run, one after another, until one of them ends it."""
 
 import gc
-import multiprocessing
 import os
 import shutil
 import sys
-import threading
 import zlib
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 from pkgutil import resolve_name
 from tempfile import TemporaryDirectory
-from typing import NoReturn
 
 from forestcoll_cli.support.errors import InfeasibleError, InputError
-from forestcoll_cli.tools.sweep.kinds.registry import Context
-from forestcoll_cli.tools.sweep.workers.tasks import NOWHERE, Outcome, Status, Task
+from forestcoll_cli.support.processes import become_child
+from forestcoll_cli.tools.sweep.tasks import NOWHERE, Context, Outcome, Status, Task
 from forestcoll_cli.topology.language.values import validate
 
 _IDLE_SECONDS = 60
@@ -28,8 +25,10 @@ def serve(connection: Connection, scratch: Path) -> None:
         task: Task = connection.recv()
         resolve_name(task.function)
         connection.send(None)  # The clock starts now, so that imports do not count.
+        gc.disable()  # A case's objects live until it ends, and tracing them would double its time.
         with TemporaryDirectory(dir=scratch) as folder:
             outcome = outcome_of(task, Path(folder))
+        gc.enable()
         connection.send(outcome)
 
 
@@ -57,28 +56,17 @@ def outcome_of(task: Task, folder: Path) -> Outcome:
 
 def _reason(error: Exception, folder: Path) -> str:
     """The message, without the places that differ from run to run or mean nothing to a user."""
-    text = str(error).replace(f"{folder}{os.sep}", "")
-    return text.removeprefix(f"{NOWHERE.file}:1: ").removeprefix(f"{NOWHERE.file}: ")
-
-
-def _leave(scratch: Path) -> NoReturn:
-    shutil.rmtree(scratch, ignore_errors=True)
-    os._exit(0)
-
-
-def _leave_with_parent(scratch: Path) -> None:
-    os.read(sys.stdin.fileno(), 1)  # Nothing is ever written, so this returns when it closes.
-    _leave(scratch)
+    if isinstance(error, InputError) and error.file == NOWHERE.file:
+        return error.message
+    return str(error).replace(f"{folder}{os.sep}", "")
 
 
 def main(descriptor: int, scratch: Path) -> None:
-    # The sweep already uses every core, and a daemon forks no workers of its own.
-    multiprocessing.current_process().daemon = True
-    threading.Thread(target=_leave_with_parent, args=(scratch,), daemon=True).start()
+    become_child(scratch)
     gc.freeze()
     with suppress(EOFError, ConnectionError):
         serve(Connection(descriptor), scratch)
-    _leave(scratch)
+    shutil.rmtree(scratch, ignore_errors=True)
 
 
 if __name__ == "__main__":

@@ -13,9 +13,9 @@ from typing import Any
 from uuid import uuid4
 
 from forestcoll_cli.support.errors import ForestCollError, InputError
+from forestcoll_cli.tools.sweep.tasks import Outcome, Status, Task, compiler_identity
 from forestcoll_cli.tools.sweep.workers.isolation import Sandboxes
 from forestcoll_cli.tools.sweep.workers.local import QUEUED_PER_WORKER
-from forestcoll_cli.tools.sweep.workers.tasks import Outcome, Status, Task, compiler_identity
 
 _CONNECT_SECONDS = 10
 _RECOUNT_SECONDS = 2

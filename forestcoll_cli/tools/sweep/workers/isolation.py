@@ -1,9 +1,8 @@
-"""Running a case in a process of its own, which is watched and which may die."""
+"""Runs each case in a child process, and enforces its limits on time and memory."""
 
 import os
 import re
 import shutil
-import signal
 import subprocess
 import sys
 import threading
@@ -14,11 +13,12 @@ from pathlib import Path
 from tempfile import mkdtemp
 
 from forestcoll_cli.support.errors import ForestCollError
+from forestcoll_cli.support.processes import describe_exit
 from forestcoll_cli.support.units import format_size, format_time
-from forestcoll_cli.tools.sweep.workers.tasks import Outcome, Status, Task
+from forestcoll_cli.tools.sweep.tasks import Outcome, Status, Task
 
 _WATCH_SECONDS = 0.05
-_SETTINGS = {"OPENBLAS_NUM_THREADS": "1", "PYDANTIC_DISABLE_PLUGINS": "1"}
+_ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1", "PYDANTIC_DISABLE_PLUGINS": "1"}
 
 
 class Sandboxes:
@@ -37,7 +37,7 @@ class Sandboxes:
         # What earlier cases left in memory must not count against this one.
         if is_reused and (outcome is None or outcome.status is Status.MEMORY):
             outcome = self._run_in(sandbox := self._take(reuse=False), task)
-        return outcome or Outcome(Status.CRASHED, sandbox.last_words)
+        return outcome or Outcome(Status.CRASHED, sandbox.failure)
 
     def close(self) -> None:
         """Stops the cases that are running too."""
@@ -59,9 +59,9 @@ class Sandboxes:
 
     def _run_in(self, sandbox: "_Sandbox", task: Task) -> Outcome | None:
         outcome = sandbox.run(task)
-        is_sound = outcome and outcome.status in (Status.OK, Status.INVALID, Status.INFEASIBLE)
+        is_reusable = outcome and outcome.status in (Status.OK, Status.INVALID, Status.INFEASIBLE)
         with self._lock:
-            if is_sound and not self._closed:
+            if is_reusable and not self._closed:
                 self._idle.append(sandbox)
                 return outcome
             self._all.remove(sandbox)
@@ -73,7 +73,7 @@ class _Sandbox:
     """A plain subprocess, since a Dask worker is a daemon and `multiprocessing` refuses it one."""
 
     def __init__(self) -> None:
-        self.has_run, self.last_words = False, ""
+        self.has_run, self.failure = False, ""
         self._scratch = Path(mkdtemp(prefix="forestcoll-"))
         self._connection, theirs = Pipe()
         command = [sys.executable, "-P", "-m", f"{__package__}.child", str(theirs.fileno())]
@@ -84,7 +84,7 @@ class _Sandbox:
                 stdout=subprocess.DEVNULL,
                 stderr=errors,
                 pass_fds=[theirs.fileno()],
-                env=os.environ | _SETTINGS | {"PYTHONPATH": os.pathsep.join(sys.path)},
+                env=os.environ | _ENVIRONMENT | {"PYTHONPATH": os.pathsep.join(sys.path)},
                 process_group=0,  # Ctrl-C is for the parent, which then stops this process.
             )
 
@@ -97,8 +97,8 @@ class _Sandbox:
             begun = True
             return self._watch(task)
         except (EOFError, OSError):
-            self.last_words = self._cause_of_death()
-            return Outcome(Status.CRASHED, self.last_words) if begun else None
+            self.failure = self._cause_of_death()
+            return Outcome(Status.CRASHED, self.failure) if begun else None
 
     def kill(self) -> None:
         self._process.kill()
@@ -126,12 +126,11 @@ class _Sandbox:
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(timeout=5)
         self.kill()
-        if (status := self._process.wait()) < 0:
-            return f"its process died of signal {-status} ({signal.strsignal(-status)})"
-        said = []
-        with suppress(OSError):
-            said = (self._scratch / "errors").read_text(errors="replace").splitlines()[-1:]
-        return ": ".join([f"its process ended with status {status}", *said])
+        status, last_line = self._process.wait(), []
+        if status >= 0:
+            with suppress(OSError):
+                last_line = (self._scratch / "errors").read_text(errors="replace").splitlines()[-1:]
+        return ": ".join([f"its process {describe_exit(status)}", *last_line])
 
 
 def peak_memory(process: int) -> int:

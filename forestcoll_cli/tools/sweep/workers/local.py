@@ -1,12 +1,12 @@
-"""Where tasks run: the interface, and this machine's cores."""
+"""The interface of workers, and those that use this machine's cores."""
 
-import os
 from concurrent.futures import Future, ThreadPoolExecutor
 from queue import SimpleQueue
 from typing import Protocol
 
+from forestcoll_cli.support.processes import usable_cores
+from forestcoll_cli.tools.sweep.tasks import Outcome, Task
 from forestcoll_cli.tools.sweep.workers.isolation import Sandboxes
-from forestcoll_cli.tools.sweep.workers.tasks import Outcome, Task
 
 QUEUED_PER_WORKER = 4
 """Enough that none waits for its next case, and few enough that memory stays flat."""
@@ -30,7 +30,7 @@ class LocalWorkers:
     """A thread for each core, which only feeds and watches a process."""
 
     def __init__(self, count: int | None = None) -> None:
-        count = count or _cores()
+        count = count or usable_cores()
         self.capacity = QUEUED_PER_WORKER * count
         self._threads, self._sandboxes = ThreadPoolExecutor(count), Sandboxes()
         self._ended: SimpleQueue[tuple[str, Future[Outcome]]] = SimpleQueue()
@@ -46,9 +46,3 @@ class LocalWorkers:
     def close(self) -> None:
         self._sandboxes.close()
         self._threads.shutdown(cancel_futures=True)
-
-
-def _cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1

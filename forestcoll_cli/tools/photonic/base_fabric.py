@@ -1,8 +1,8 @@
 """The base fabric, and the congestion of each step on it: a maximum concurrent flow."""
 
 import logging
+from collections.abc import Iterator, Sequence
 from fractions import Fraction
-from functools import cached_property
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from forestcoll_cli.ir.collectives import Collective
 from forestcoll_cli.ir.forest.distances import Arcs
 from forestcoll_cli.ir.forest.permutations import Indices, orbits
 from forestcoll_cli.ir.job import Job
-from forestcoll_cli.solve.bound import has_two_way_links
+from forestcoll_cli.solve.optimality.search import has_two_way_links
 from forestcoll_cli.solve.paths.solver import PathSolver
 from forestcoll_cli.solve.paths.symmetry import find_symmetries
 from forestcoll_cli.support.errors import InputError
@@ -41,19 +41,19 @@ def port_bandwidth(topology: Topology) -> Fraction:
 
 def on_base(topology: Topology, matchings: Indices, port: Fraction) -> Congestion:
     if (wiring := _as_wiring(topology)) is None:
-        return by_programme(topology, matchings, port)
+        return by_linear_programme(topology, matchings, port)
     load, hops = on_wiring(wiring, matchings, period_of(np.vstack([wiring, matchings])))
     return Congestion(load * float(port / topology.links[0].bandwidth), hops)
 
 
-def by_programme(topology: Topology, matchings: Indices, port: Fraction) -> Congestion:
+def by_linear_programme(topology: Topology, matchings: Indices, port: Fraction) -> Congestion:
     symmetries, two_way = find_symmetries(topology), has_two_way_links(topology)
     known: dict[bytes, tuple[float, int]] = {}
     for number, matching in enumerate(matchings, 1):
         if matching.tobytes() not in known:
             _log.info("routing step %d of %d", number, len(matchings))
-            flow = _MatchingFlow(topology, matching, symmetries)
-            known[matching.tobytes()] = found = float(port) / flow.rate, flow.hops
+            rate, hops = _route(topology, matching, symmetries)
+            known[matching.tobytes()] = found = float(port) / rate, hops
             if two_way:
                 known[np.argsort(matching).astype(np.int32).tobytes()] = found
     return Congestion(*np.array([known[matching.tobytes()] for matching in matchings]).T)
@@ -61,44 +61,34 @@ def by_programme(topology: Topology, matchings: Indices, port: Fraction) -> Cong
 
 def diameter(topology: Topology) -> int:
     """The links between the two most distant GPUs."""
-    gpus = topology.gpu_count
-    leaders = np.unique(orbits(len(topology.nodes), find_symmetries(topology))[:gpus])
-    return int(_hops_from(topology, leaders.tolist())[:, :gpus].max())
+    sources = _representatives(topology, find_symmetries(topology))
+    return int(_hops_from(topology, sources)[:, : topology.gpu_count].max())
 
 
-class _MatchingFlow(PathSolver):
-    """The all-to-all in which each GPU sends to its partner, under the symmetries of both."""
+def _route(base: Topology, matching: Indices, symmetries: Sequence[Indices]) -> tuple[float, int]:
+    """The GB/s that every pair gets at once, and the links between the most distant partners."""
+    gpus, kept = base.gpu_count, tuple(_preserving(matching, symmetries))
+    job = Job(
+        Collective.ALLTOALL, gpus, sends=np.array([range(gpus), matching, [1] * gpus], np.int64)
+    )
+    sources = _representatives(base, kept)
+    hops = _hops_from(base, sources)[np.arange(len(sources)), matching[sources]]
+    return PathSolver(base, job, symmetries=kept).unit_rate, int(hops.max())
 
-    def __init__(self, base: Topology, matching: Indices, symmetries: tuple[Indices, ...]) -> None:
-        gpus = base.gpu_count
-        sends = np.array([range(gpus), matching, [1] * gpus], np.int64)
-        super().__init__(base, Job(Collective.ALLTOALL, gpus, sends=sends), runtime_routes=False)
-        self._matching, self._of_base = matching, symmetries
 
-    @property
-    def rate(self) -> float:
-        """The GB/s that the flow gives every pair. Unlike the bound, this is always reached."""
-        flow, (of_link, time, _) = self._flow(), self._resources
-        loads = flow.graph.loads(flow.usual, flow.demand.units.astype(float), len(of_link))
-        loads *= self.job.gpus / len(self._leaders)
-        return float(1 / (np.bincount(of_link, loads * time).max() * flow.busy.max()))
+def _preserving(matching: Indices, symmetries: Sequence[Indices]) -> Iterator[Indices]:
+    """Of each symmetry of the base, the least power that takes partners to partners."""
+    for symmetry in symmetries:
+        power = symmetry
+        while (power[matching] != matching[power[: len(matching)]]).any():
+            power = symmetry[power]
+        if power[0]:
+            yield power
 
-    @property
-    def hops(self) -> int:
-        hops = _hops_from(self.topology, self._leaders)
-        return int(hops[np.arange(len(hops)), self._matching[self._leaders]].max())
 
-    @cached_property
-    def _symmetries(self) -> tuple[Indices, ...]:
-        """Of each symmetry of the base, the least power that takes partners to partners."""
-        matching, gpus, kept = self._matching, self.job.gpus, []
-        for symmetry in self._of_base:
-            power = symmetry
-            while (power[matching] != matching[power[:gpus]]).any():
-                power = symmetry[power]
-            if power[0]:
-                kept.append(power)
-        return tuple(kept)
+def _representatives(topology: Topology, symmetries: Sequence[Indices]) -> list[int]:
+    """One rank of each orbit."""
+    return list(np.unique(orbits(len(topology.nodes), symmetries)[: topology.gpu_count]).tolist())
 
 
 def _as_wiring(topology: Topology) -> Indices | None:

@@ -12,8 +12,10 @@ import forestcoll_cli
 from forestcoll_cli.topology.language.document import Place, Value
 from forestcoll_cli.topology.language.values import Spec
 
+Figures = dict[str, Any]
+
 NOWHERE = Place("case", "")
-"""A case is put together from several places, so its faults cite none."""
+"""A case is put together from several places, so its errors cite none."""
 
 
 class Status(StrEnum):
@@ -36,10 +38,21 @@ class Task(NamedTuple):
     memory: int | None
 
 
+class Context(NamedTuple):
+    """What a case's function gets besides its settings."""
+
+    topology: "Value | None"
+    folder: Path
+    """Empty, and removed afterwards."""
+    keep_as: str | None
+    """If files are kept, the path of this case's without its suffix. The function writes it in
+    `folder` under the same base name, and gives the whole path as the figure `file`."""
+
+
 class Outcome(NamedTuple):
     status: Status
     reason: str | None = None
-    figures: dict[str, Any] | None = None
+    figures: Figures | None = None
     packed_file: bytes | None = None
 
     @property
@@ -51,7 +64,7 @@ class Outcome(NamedTuple):
 def compiler_identity() -> str:
     """The version, and a digest of the code and presets, which change between versions too.
 
-    The native modules give what their twins in Python give, so they are left out.
+    The native modules give what their reference implementations give, so they are left out.
     """
     package = Path(forestcoll_cli.__file__).parent
     digest = sha256(version("highspy").encode())

@@ -1,11 +1,11 @@
-"""The map of which strategy wins at each size and delay, in a page that needs no network."""
+"""The map of which strategy wins at each size and delay, as an SVG figure."""
 
 from collections.abc import Iterator, Sequence
 from math import ceil, log2
 
 from forestcoll_cli.support.units import format_size, format_time
-from forestcoll_cli.tools.photonic.strategies import STRATEGIES, Times, axes_of, contests, letter
-from forestcoll_cli.tools.report.html import Html, page, scrolling, section, table, tag
+from forestcoll_cli.tools.photonic.strategies import STRATEGIES, Times, axes_of, letter
+from forestcoll_cli.tools.report.html import Html, scrolling, tag
 
 _WIDTH, _LEFT, _RIGHT, _TOP, _BELOW = 880, 92, 856, 4, 52
 _ROW = 20
@@ -17,19 +17,6 @@ STYLE = """
 svg .cell text { fill: var(--ink); font-size: 11px; text-anchor: middle; }
 .chart .cell:hover rect { stroke: var(--ink); }
 """
-
-
-def map_page(title: str, costs: str, notes: Sequence[str], cases: Sequence[Times]) -> bytes:
-    introduction = (
-        tag("p", f"Which strategy is fastest, with {costs}."),
-        tag("p", " ".join(notes), class_="faint"),
-    )
-    maps = (
-        section(contest.capitalize(), winner_map(cases, with_forest))
-        for contest, with_forest in contests(cases).items()
-    )
-    figures = section("Figures", tag("details", tag("summary", "Every cell"), _table(cases)))
-    return page(title, introduction, maps, figures, style=STYLE)
 
 
 def winner_map(cases: Sequence[Times], with_forest: bool) -> Html:
@@ -98,11 +85,3 @@ def _axes(sizes: list[int], delays: list[float], width: float, bottom: int) -> I
     yield tag("text", "Delay of a rewiring", x=middle, y=bottom + 44, text_anchor="middle")
     turned = f"translate(12 {(_TOP + bottom) // 2})rotate(-90)"
     yield tag("text", "Size", transform=turned, text_anchor="middle")
-
-
-def _table(cases: Sequence[Times]) -> Html:
-    rows = (
-        [format_size(c.size), *map(format_time, [c.delay, *c.seconds.values()]), c.winner()]
-        for c in cases
-    )
-    return table("Predicted times", ["Size", "Delay", *cases[0].seconds, "Fastest"], rows, 1)

@@ -8,8 +8,8 @@ from forestcoll_cli.support.units import format_bandwidth, format_size, format_t
 from forestcoll_cli.tools.photonic.planner import Outcome, Planner, Setting
 from forestcoll_cli.tools.photonic.plans import BASE, Plan
 from forestcoll_cli.tools.photonic.slices import Slice
-from forestcoll_cli.tools.photonic.strategies import STRATEGIES, Times, axes_of, contests, letter
-from forestcoll_cli.tools.photonic.wirings import in_words
+from forestcoll_cli.tools.photonic.strategies import STRATEGIES, Times, axes_of, comparisons, letter
+from forestcoll_cli.tools.photonic.wirings import describe_wiring
 
 Table = list[list[str]]
 _PRESET = "The first wiring of runs is set beforehand, at no cost; --from-base makes it pay."
@@ -37,8 +37,8 @@ def strategy_table(outcome: Outcome) -> Table:
     rows = [["Time", "Speed-up", "Rewirings", "Strategy", ""]]
     for name, seconds in outcome.times.seconds.items():
         gain = f"{outcome.times.seconds['static'] / seconds:.2f}x"
-        words = STRATEGIES[name] + "  <- fastest" * (name == outcome.times.winner())
-        rows.append([format_time(seconds), gain, f"{rewirings.get(name, 0):,}", name, words])
+        meaning = STRATEGIES[name] + "  <- fastest" * (name == outcome.times.winner())
+        rows.append([format_time(seconds), gain, f"{rewirings.get(name, 0):,}", name, meaning])
     return rows
 
 
@@ -56,7 +56,7 @@ def notes(planner: Planner, outcomes: Iterable[Outcome]) -> list[str]:
     return [_PREDICTED, *[_PRESET] * presets, *planner.notes]
 
 
-def sum_in_words(plan: Plan) -> str:
+def describe_total(plan: Plan) -> str:
     steps = format_time(plan.seconds - plan.rewirings * plan.delay)
     if not plan.rewirings:
         return f"{steps} of steps, and no rewiring"
@@ -68,8 +68,8 @@ def maps_in_text(cases: Sequence[Times]) -> Iterator[str]:
     """A letter for each winner, with the largest size on top and the delays along the bottom."""
     sizes, delays = axes_of(cases)
     margin = 2 + max(len(format_size(size)) for size in sizes)
-    for contest, with_forest in contests(cases).items():
-        yield f"\nThe fastest by size and delay: {contest}"
+    for heading, with_forest in comparisons(cases).items():
+        yield f"\nThe fastest by size and delay: {heading}"
         winners = {(each.size, each.delay): letter(each.winner(with_forest)) for each in cases}
         for size in reversed(sizes):
             yield "  ".join([format_size(size).rjust(margin), *(winners[size, d] for d in delays)])
@@ -107,7 +107,7 @@ def _steps(planner: Planner, plan: Plan, size: int) -> Iterator[list[str]]:
             f"{theta:.4g}",
             str(hops),
             format_time(choice.seconds),
-            in_words(pattern.matchings[step.matching]),
+            describe_wiring(pattern.matchings[step.matching]),
             "rewire" if choice.rewires else action,
             planner.name_of(choice.wiring),
         ]
