@@ -10,13 +10,16 @@ from forestcoll_cli.support.errors import ForestCollError, InfeasibleError, Inpu
 from forestcoll_cli.version import __version__
 
 if TYPE_CHECKING:
-    from forestcoll_cli.compiler.compilation import Compilation, compile_bands, compile_collective
+    from forestcoll_cli.compiler.compilation import compile_bands, compile_collective
     from forestcoll_cli.compiler.options import Options
+    from forestcoll_cli.compiler.result import Compilation
     from forestcoll_cli.simulate.files import FileSimulator
     from forestcoll_cli.simulate.prediction import Prediction
     from forestcoll_cli.solve.bound import Bound
     from forestcoll_cli.solve.solvers import find_bound
+    from forestcoll_cli.support.parallel import use_all_cores
     from forestcoll_cli.tools.execute.executor import Executor
+    from forestcoll_cli.topology.from_networkx import topology_from_networkx
     from forestcoll_cli.topology.load import load_topology, parse_topology
     from forestcoll_cli.topology.model import Topology
     from forestcoll_cli.verify.report import Report, verify_file
@@ -39,18 +42,23 @@ __all__ = [
     "find_bound",
     "load_topology",
     "parse_topology",
+    "topology_from_networkx",
+    "use_all_cores",
     "verify_file",
 ]
 
 # Imported on first use, so that each command pays only for the libraries it needs.
 _MODULES = {
-    "compiler.compilation": ("Compilation", "compile_bands", "compile_collective"),
+    "compiler.compilation": ("compile_bands", "compile_collective"),
     "compiler.options": ("Options",),
+    "compiler.result": ("Compilation",),
+    "support.parallel": ("use_all_cores",),
     "tools.execute.executor": ("Executor",),
     "simulate.files": ("FileSimulator",),
     "simulate.prediction": ("Prediction",),
     "solve.bound": ("Bound",),
     "solve.solvers": ("find_bound",),
+    "topology.from_networkx": ("topology_from_networkx",),
     "topology.load": ("load_topology", "parse_topology"),
     "topology.model": ("Topology",),
     "verify.report": ("Report", "verify_file"),

@@ -11,13 +11,14 @@ class ForestCollError(Exception):
 
 
 class InputError(ForestCollError):
-    """A file or an argument is wrong."""
+    """A file or an argument is wrong. It prints as `file:line: message`."""
 
     exit_status = 2
 
     def __init__(self, message: str, file: str | None = None, line: int | None = None) -> None:
         place = ":".join(str(part) for part in (file, line) if part is not None)
         super().__init__(f"{place}: {message}" if place else message)
+        self.message = message
         self.file = file
         self.line = line
 

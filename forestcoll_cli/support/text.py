@@ -1,6 +1,6 @@
-"""Reading a text file that a user wrote, on whatever system they wrote it."""
+"""Reads a user's text file or standard input, whatever its encoding and line ends."""
 
-import codecs
+import json
 import os
 import re
 import sys
@@ -15,21 +15,6 @@ STANDARD_STREAM = "-"
 STANDARD_INPUT = "standard input"
 """How messages name it."""
 
-# UTF-32 comes first, since its little-endian mark starts with UTF-16's.
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
-# Without a mark, the zero bytes around the first ASCII characters tell (YAML 1.2, section 5.2).
-_ZERO_BYTE_PATTERNS: dict[tuple[bool, ...], str] = {
-    (False, True, True, True): "utf-32-le",
-    (True, True, True, False): "utf-32-be",
-    (False, True, False, True): "utf-16-le",
-    (True, False, True, False): "utf-16-be",
-}
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
 # What other systems and pasting from a web page leave behind, unseen in an editor.
 _INVISIBLE = {
@@ -72,7 +57,8 @@ def standard_input() -> BinaryIO:
 def _as_text(data: bytes, name: str, limit: int) -> str:
     if len(data) > limit:
         raise InputError(f"the file is larger than the limit of {format_size(limit)}", name)
-    text = _decode(data, name)
+    # UTF-8, 16 or 32, with or without a mark. A stray byte, as in a comment, becomes U+FFFD.
+    text = data.decode(json.detect_encoding(data), errors="replace")
     for invisible, plain in _INVISIBLE.items():
         text = text.replace(invisible, plain)
     if control := _CONTROL_CHARACTER.search(text):
@@ -84,15 +70,3 @@ def _as_text(data: bytes, name: str, limit: int) -> str:
     if not text or text.isspace():
         raise InputError("the file is empty", name, 1)
     return text
-
-
-def _decode(data: bytes, name: str) -> str:
-    marked = (encoding for mark, encoding in _BYTE_ORDER_MARKS.items() if data.startswith(mark))
-    zero_bytes = tuple(byte == 0 for byte in data[:4])
-    declared = next(marked, None) or _ZERO_BYTE_PATTERNS.get(zero_bytes)
-    for encoding in [declared] if declared else ["utf-8", "cp1252"]:
-        try:
-            return data.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-    raise InputError("the file is binary, or text in an unknown encoding; use UTF-8", name, 1)

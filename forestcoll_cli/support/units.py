@@ -1,4 +1,4 @@
-"""Quantities as people write them, read exactly. Each parser raises a ValueError fit to print."""
+"""Parses and formats bandwidths, times and sizes. A parser's ValueError is meant for the user."""
 
 import re
 from fractions import Fraction

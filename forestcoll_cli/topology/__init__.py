@@ -1,1 +1,1 @@
-"""From a YAML description to a Topology."""
+"""The front end: the Topology, the ways to describe one, and the routes through it."""

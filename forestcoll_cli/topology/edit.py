@@ -6,7 +6,7 @@ from dataclasses import replace
 from fractions import Fraction
 
 from forestcoll_cli.topology.model import Role, Topology
-from forestcoll_cli.topology.reach import neighbours_of
+from forestcoll_cli.topology.reach import hop_counts, neighbours_of
 
 Ends = tuple[int, int]
 
@@ -18,7 +18,7 @@ def rewired(
 ) -> Topology:
     """The same nodes, with new bandwidths for some links and NICs. Zero removes one.
 
-    A link that is made of NICs follows them, and they follow it.
+    Changing a NIC changes the link that it is part of, and changing that link scales its NICs.
     """
     links, nics, old = dict(links or {}), nics or {}, topology.bandwidths
     kept = list(topology.nics)
@@ -58,10 +58,10 @@ def rewired(
 
 
 def job_of(topology: Topology, ranks: Sequence[int], dead: Collection[int]) -> Topology:
-    """The GPUs `ranks`, in that order, and the switches that are still of use to them."""
+    """The GPUs `ranks`, in that order, and the live switches that they can use."""
     if len({topology.nodes[rank].box for rank in ranks}) == 1:
         topology = rewired(topology, nics=dict.fromkeys(range(len(topology.nics)), Fraction()))
-    order = [*ranks, *sorted(_switches_of_use(topology, ranks, dead))]
+    order = [*ranks, *sorted(_usable_switches(topology, ranks, dead))]
     new = {node: number for number, node in enumerate(order)}
     return replace(
         topology,
@@ -85,13 +85,13 @@ def job_of(topology: Topology, ranks: Sequence[int], dead: Collection[int]) -> T
     )
 
 
-def _switches_of_use(topology: Topology, ranks: Sequence[int], dead: Collection[int]) -> set[int]:
+def _usable_switches(topology: Topology, ranks: Sequence[int], dead: Collection[int]) -> set[int]:
     nodes, neighbours = topology.nodes, neighbours_of(topology)
-    homes = {(nodes[rank].box, host) for rank in ranks for host in (nodes[rank].host, None)}
+    hosts = {(nodes[rank].box, host) for rank in ranks for host in (nodes[rank].host, None)}
     alive = {
         number
         for number, node in enumerate(nodes[topology.gpu_count :], topology.gpu_count)
-        if number not in dead and (node.box is None or (node.box, node.host) in homes)
+        if number not in dead and (node.box is None or (node.box, node.host) in hosts)
     }
     present = alive | set(ranks)
     for nic in topology.nics:
@@ -100,12 +100,8 @@ def _switches_of_use(topology: Topology, ranks: Sequence[int], dead: Collection[
         ):
             alive.discard(nic.node)
 
-    reached, queue = set(ranks), list(ranks)
-    for node in queue:
-        found = (neighbours[node] & alive) - reached
-        reached |= found
-        queue += found
-    # A switch of the fabric with only another of them beside it leads nowhere.
+    reached = set(hop_counts(ranks, neighbours, alive.union(ranks).__contains__))
+    # A fabric switch whose only neighbour is another fabric switch is a dead end.
     for node in (queue := [node for node in reached if nodes[node].box is None]):
         near = neighbours[node] & reached
         if node in reached and len(near) == 1 and nodes[min(near)].box is None:

@@ -14,6 +14,8 @@ Path = tuple[int, ...]
 
 
 class Exit(NamedTuple):
+    """The paths between one GPU and the fabric."""
+
     paths: tuple[Path, ...] = ()
     nic: int | None = None
     """Which of the topology's NICs they pass, where it lists them."""
@@ -22,6 +24,8 @@ class Exit(NamedTuple):
 
 
 class Exits:
+    """Finds each GPU's Exit. `after` and `before` list the switches next to each node."""
+
     def __init__(self, topology: Topology) -> None:
         self._topology = topology
         nodes, gpus = topology.nodes, topology.gpu_count
@@ -93,7 +97,7 @@ def nics_of_ranks(topology: Topology) -> list[Nic | None]:
 
 
 def without_idle_nics(topology: Topology) -> Topology:
-    """Less the NICs that no GPU uses."""
+    """The topology without the NICs that no GPU uses."""
     exits = list(map(Exits(topology).of, range(topology.gpu_count)))
     idle = set(range(len(topology.nics))).difference(each.nic for each in exits)
     if not idle:

@@ -1,10 +1,10 @@
 """The nested groups of a cluster (boxes, racks, pods), found from its graph."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from forestcoll_cli.topology.model import Topology
+from forestcoll_cli.topology.reach import gpu_components, hop_counts
 
 
 @dataclass(frozen=True)
@@ -26,8 +26,8 @@ class Group:
 def find_groups(topology: Topology) -> Group:
     """The group of all GPUs.
 
-    GPUs wired to each other come together first. Then the switches are added in waves, from the
-    nearest and fastest outwards, and whatever a wave connects is a group.
+    GPUs wired to each other come together first. Then the switches are added by levels, from the
+    nearest and fastest outwards, and whatever a level connects is a group.
     """
     gpus, nodes = topology.gpu_count, topology.nodes
     neighbours: list[list[int]] = [[] for _ in nodes]
@@ -38,12 +38,14 @@ def find_groups(topology: Topology) -> Group:
 
     groups = [Group((rank,)) for rank in range(gpus)]
     present = set(range(gpus))
-    for wave in [[], *_waves(topology, neighbours)]:
-        present.update(wave)
+    for level in [[], *_levels(topology, neighbours)]:
+        present.update(level)
         starting_at = {group.ranks[0]: group for group in groups}
         groups = [
-            _join([starting_at[node] for node in sorted(part & starting_at.keys())], part, not wave)
-            for part in _components(neighbours, present, gpus)
+            _join(
+                [starting_at[node] for node in sorted(part & starting_at.keys())], part, not level
+            )
+            for part in gpu_components(gpus, neighbours, present.__contains__)
         ]
         if len(groups) == 1:
             break
@@ -56,31 +58,9 @@ def _join(parts: list[Group], nodes: frozenset[int], wired: bool) -> Group:
     return Group(tuple(rank for part in parts for rank in part.ranks), tuple(parts), nodes, wired)
 
 
-def _components(
-    neighbours: list[list[int]], present: set[int], gpus: int
-) -> Iterator[frozenset[int]]:
-    unseen = set(present)
-    for start in range(gpus):
-        if start in unseen:
-            unseen.remove(start)
-            component = [start]
-            for node in component:
-                found = unseen.intersection(neighbours[node])
-                unseen -= found
-                component += found
-            yield frozenset(component)
-
-
-def _waves(topology: Topology, neighbours: list[list[int]]) -> list[list[int]]:
+def _levels(topology: Topology, neighbours: list[list[int]]) -> list[list[int]]:
     """The switches, in batches that are equally far from the GPUs and about equally fast."""
-    tiers = dict.fromkeys(range(topology.gpu_count), 0)
-    queue = list(tiers)
-    for node in queue:
-        for other in neighbours[node]:
-            if other not in tiers:
-                tiers[other] = tiers[node] + 1
-                queue.append(other)
-
+    tiers = hop_counts(range(topology.gpu_count), neighbours)
     port_speeds = defaultdict(list)
     for link in topology.links:
         for switch, other in (link[:2], link[1::-1]):
@@ -91,11 +71,11 @@ def _waves(topology: Topology, neighbours: list[list[int]]) -> list[list[int]]:
         for switch, speeds in port_speeds.items()
     )
 
-    waves: list[list[int]] = []
-    wave_place, wave_speed = None, 0.0
+    levels: list[list[int]] = []
+    level_place, level_speed = None, 0.0
     for place, negated_speed, switch in ranked:
-        if place != wave_place or -2 * negated_speed < wave_speed:
-            waves.append([])
-            wave_place, wave_speed = place, -negated_speed
-        waves[-1].append(switch)
-    return waves
+        if place != level_place or -2 * negated_speed < level_speed:
+            levels.append([])
+            level_place, level_speed = place, -negated_speed
+        levels[-1].append(switch)
+    return levels

@@ -1,4 +1,4 @@
-"""The front door: a topology file or text in, a Topology or an InputError out."""
+"""Loads a Topology from YAML: parses it, validates it, builds the graph and applies any damage."""
 
 import os
 from pathlib import Path
@@ -6,9 +6,9 @@ from pathlib import Path
 from forestcoll_cli.support.errors import InfeasibleError, InputError
 from forestcoll_cli.support.text import read_text
 from forestcoll_cli.topology.build.box import build_box
-from forestcoll_cli.topology.build.builder import Wiring
+from forestcoll_cli.topology.build.builder import TopologyBuilder
 from forestcoll_cli.topology.build.changes import ChangeError, Changes, apply_changes
-from forestcoll_cli.topology.build.cluster import Blame, wire_cluster, wire_lone_box
+from forestcoll_cli.topology.build.cluster import ReportUnreachable, wire_cluster, wire_single_box
 from forestcoll_cli.topology.build.graph import Graph
 from forestcoll_cli.topology.language.cluster_spec import ClusterSpec
 from forestcoll_cli.topology.language.document import Place, Value, parse_yaml
@@ -37,12 +37,12 @@ def parse_topology(text: str, name: str = "<text>") -> Topology:
 def build_topology(data: Value, place: Place) -> Topology:
     """The same, from YAML that is already parsed and that was written at `place`."""
     spec = validate(_form_of(data, place), data, place)
-    wiring, blame = _wire(spec, place)
-    topology = wiring.finish(spec.name or Path(place.file).stem)
+    builder, report_unreachable = _wire(spec, place)
+    topology = builder.finish(spec.name or Path(place.file).stem)
     if changes := Changes(spec.dead, spec.slow, spec.only, spec.order):
         return _changed(topology, changes, place)
-    if stranded := find_stranded_gpu(topology):
-        raise blame(*stranded)
+    if unreachable := find_stranded_gpu(topology):
+        raise report_unreachable(*unreachable)
     return topology
 
 
@@ -66,27 +66,29 @@ def _form_of(data: Value, place: Place) -> type[GraphFile | BoxFile | ClusterSpe
     return GraphFile if data.keys() <= keys_of(GraphFile).keys() else BoxFile
 
 
-def _wire(spec: GraphFile | BoxFile | ClusterSpec, place: Place) -> tuple[Wiring, Blame]:
+def _wire(
+    spec: GraphFile | BoxFile | ClusterSpec, place: Place
+) -> tuple[TopologyBuilder, ReportUnreachable]:
     if isinstance(spec, ClusterSpec):
-        wiring, blame = wire_cluster(spec, place)
-        wiring.notes += spec.notes
+        builder, report_unreachable = wire_cluster(spec, place)
+        builder.notes += spec.notes
         if spec.simulation:
-            wiring.timing = spec.simulation.applied_to(wiring.timing)
-        return wiring, blame
+            builder.timing = spec.simulation.applied_to(builder.timing)
+        return builder, report_unreachable
     if isinstance(spec, GraphFile):
         graph = Graph(spec, place)
     else:
         # A box file is a topology too: one box, whose NICs lead nowhere.
         box = build_box(spec, place)
         if box.hosts > 1:
-            return wire_lone_box(box, place)
+            return wire_single_box(box, place)
         graph = box.graph
 
-    def blame_node(rank: int, sentence: str) -> InputError:
-        node = graph.wiring.nodes[rank]
+    def report_at_node(rank: int, sentence: str) -> InputError:
+        node = graph.builder.nodes[rank]
         return graph.place_of(node).error(f"{sentence}; add the links that join them")
 
-    return graph.wiring, blame_node
+    return graph.builder, report_at_node
 
 
 def _changed(topology: Topology, changes: Changes, place: Place) -> Topology:

@@ -5,9 +5,12 @@ from dataclasses import dataclass, field, replace
 from enum import Enum
 from fractions import Fraction
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from forestcoll_cli.topology.timing import Timing
+
+if TYPE_CHECKING:
+    import networkx as nx
 
 
 class Role(Enum):
@@ -107,9 +110,9 @@ class Topology:
     @cached_property
     def box_numbers(self) -> BoxNumbers:
         """For each rank, the position of its box in `boxes`."""
-        seating = BoxNumbers(_numbered(gpu.box for gpu in self.gpus))
-        seating.hosts = _numbered((gpu.box, gpu.host) for gpu in self.gpus)
-        return seating
+        numbers = BoxNumbers(_numbered(gpu.box for gpu in self.gpus))
+        numbers.hosts = _numbered((gpu.box, gpu.host) for gpu in self.gpus)
+        return numbers
 
     @property
     def multiprocessors(self) -> int | None:
@@ -124,6 +127,36 @@ class Topology:
         """The same cluster with every link turned round."""
         links = (link._replace(source=link.target, target=link.source) for link in self.links)
         return replace(self, links=tuple(links))
+
+    def to_networkx(self) -> "nx.DiGraph[str]":
+        """A new graph, keyed by ids, that `topology_from_networkx` turns back into this topology.
+
+        docs/python.md lists its attributes. Bandwidths are in GB/s and latencies in seconds.
+        """
+        import networkx as nx  # Takes 0.15 s, which no command should pay.
+
+        graph: nx.DiGraph[str] = nx.DiGraph(
+            name=self.name, notes=list(self.notes), simulation=self.timing._asdict()
+        )
+        ids = [node.id for node in self.nodes]
+        for index, node in enumerate(self.nodes):
+            kind = "gpu" if index < self.gpu_count else _KINDS[node.role]
+            given = {key: value for key in _NODE_ATTRIBUTES if (value := getattr(node, key))}
+            graph.add_node(node.id, kind=kind, **given)
+        for index, (source, target, bandwidth, latency) in enumerate(self.links):
+            optional = {"latency": latency, "cable": self.cables.get((source, target))}
+            known = {key: value for key, value in optional.items() if value is not None}
+            graph.add_edge(ids[source], ids[target], bandwidth=bandwidth, index=index, **known)
+        for index, nic in enumerate(self.nics):
+            edge = graph.edges[ids[nic.node], ids[nic.switch]]
+            share = nic.bandwidth / edge["bandwidth"]
+            entry = {"id": nic.id, "share": share, "verbs": nic.verbs, "index": index}
+            edge.setdefault("nics", []).append(entry)
+        return graph
+
+
+_KINDS = {None: "switch", Role.HOST: "pcie", Role.NIC: "nic"}
+_NODE_ATTRIBUTES = ("box", "multicast", "multiprocessors", "host", "device")
 
 
 def _numbered(names: Iterable[Hashable]) -> list[int]:

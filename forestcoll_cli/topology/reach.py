@@ -1,39 +1,39 @@
-"""Whether every GPU can reach every other."""
+"""Breadth-first search of a topology, and what it tells of connectivity.
+
+Every command runs these searches, so they do not use networkx: importing it takes 0.15 s, and
+a search of 1,024 GPUs takes a few milliseconds.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
 
 from forestcoll_cli.topology.model import Topology
 
 
-def find_stranded_gpu(topology: Topology) -> tuple[int, str] | None:
-    """The rank of a GPU that is cut off from another, and a sentence that says so."""
-    forward: list[list[int]] = [[] for _ in topology.nodes]
-    backward: list[list[int]] = [[] for _ in topology.nodes]
-    for source, target in topology.bandwidths:
-        forward[source].append(target)
-        backward[target].append(source)
-    for neighbours in (forward, backward):
-        reached = _reached_from_first(neighbours)[: topology.gpu_count]
-        if all(reached):
-            continue
-        # Blame the smaller side, which may be the first GPU's.
-        blame_first = 2 * sum(reached) < topology.gpu_count
-        unreached = reached.index(False)
-        stranded, other = (0, unreached) if blame_first else (unreached, 0)
-        verb = "reach" if blame_first == (neighbours is forward) else "be reached from"
-        names = topology.nodes[stranded].id, topology.nodes[other].id
-        return stranded, f"GPU '{names[0]}' cannot {verb} GPU '{names[1]}'"
-    return None
+def hop_counts(
+    starts: Iterable[int],
+    neighbours: Sequence[Iterable[int]],
+    allowed: Callable[[int], bool] = lambda _: True,
+) -> dict[int, int]:
+    """The distance from `starts` of each node that they reach, using only `allowed` nodes."""
+    hops = dict.fromkeys(filter(allowed, starts), 0)
+    for node in (queue := list(hops)):
+        for other in neighbours[node]:
+            if other not in hops and allowed(other):
+                hops[other] = hops[node] + 1
+                queue.append(other)
+    return hops
 
 
-def _reached_from_first(neighbours: list[list[int]]) -> list[bool]:
-    reached = [False] * len(neighbours)
-    reached[0] = True
-    pending = [0]
-    while pending:
-        for node in neighbours[pending.pop()]:
-            if not reached[node]:
-                reached[node] = True
-                pending.append(node)
-    return reached
+def gpu_components(
+    gpu_count: int, neighbours: Sequence[Iterable[int]], allowed: Callable[[int], bool]
+) -> list[frozenset[int]]:
+    """The connected components of the `allowed` nodes that hold a GPU, by their lowest rank."""
+    components, seen = [], set[int]()
+    for rank in range(gpu_count):
+        if rank not in seen:
+            components.append(frozenset(hop_counts([rank], neighbours, allowed)))
+            seen |= components[-1]
+    return components
 
 
 def neighbours_of(topology: Topology) -> list[set[int]]:
@@ -45,13 +45,36 @@ def neighbours_of(topology: Topology) -> list[set[int]]:
     return neighbours
 
 
+def find_stranded_gpu(topology: Topology) -> tuple[int, str] | None:
+    """The rank of a GPU that is disconnected from another, and a sentence that says so."""
+    forward: list[list[int]] = [[] for _ in topology.nodes]
+    backward: list[list[int]] = [[] for _ in topology.nodes]
+    for source, target in topology.bandwidths:
+        forward[source].append(target)
+        backward[target].append(source)
+    for neighbours in (forward, backward):
+        unreached = set(range(topology.gpu_count)).difference(hop_counts([0], neighbours))
+        if not unreached:
+            continue
+        # Report the smaller side, which may be the first GPU's.
+        is_first = 2 * len(unreached) > topology.gpu_count
+        rank, other = (0, min(unreached)) if is_first else (min(unreached), 0)
+        verb = "reach" if is_first == (neighbours is forward) else "be reached from"
+        return (
+            rank,
+            f"GPU '{topology.nodes[rank].id}' cannot {verb} GPU '{topology.nodes[other].id}'",
+        )
+    return None
+
+
 def find_islands(topology: Topology) -> list[int]:
-    """For each node, the first of those in its box that it is joined to without PCIe."""
-    nodes, neighbours = topology.nodes, neighbours_of(topology)
-    islands = [-1] * len(nodes)
-    for first in range(topology.gpu_count):
-        for node in (queue := [first]):
-            if islands[node] < 0 and nodes[node].box == nodes[first].box and not nodes[node].role:
-                islands[node] = first
-                queue += neighbours[node]
-    return islands
+    """For each GPU, the lowest rank in its box that it is connected to without PCIe."""
+    nodes = topology.nodes
+    in_box = [
+        [other for other in others if nodes[other].box == node.box]
+        for node, others in zip(nodes, neighbours_of(topology), strict=True)
+    ]
+    lowest: dict[int, int] = {}
+    for component in gpu_components(topology.gpu_count, in_box, lambda n: not nodes[n].role):
+        lowest |= dict.fromkeys(component, min(component))
+    return [lowest[rank] for rank in range(topology.gpu_count)]

@@ -1,6 +1,6 @@
 """The routes a runtime takes. A file names only the two ends of a transfer.
 
-Between GPUs of one box, data stays on the box's own links, and takes to PCIe only where the others
+Between GPUs of one box, data stays on the box's own links, and uses PCIe only where the others
 do not join the two at all. Between boxes it goes from the sender's NIC to the receiver's by the
 shortest ways, spread over them in proportion to bandwidth. No GPU is ever passed through.
 """
@@ -12,7 +12,7 @@ from typing import NamedTuple
 from forestcoll_cli.support.errors import InfeasibleError
 from forestcoll_cli.topology.exits import Exits, Path
 from forestcoll_cli.topology.model import Role, Topology
-from forestcoll_cli.topology.reach import find_islands
+from forestcoll_cli.topology.reach import find_islands, hop_counts
 from forestcoll_cli.topology.traffic import Traffic
 
 Loads = dict[tuple[int, int], float]
@@ -34,6 +34,8 @@ class Way(NamedTuple):
 
 
 class Routing:
+    """Finds the routes between GPUs, and the load that traffic puts on each link."""
+
     def __init__(self, topology: Topology) -> None:
         self.topology = topology
         self.bandwidths = {ends: float(speed) for ends, speed in topology.bandwidths.items()}
@@ -162,18 +164,14 @@ class Routing:
 
     def _measure_distances(self, last: int, box: str | None, over_pcie: bool) -> dict[int, int]:
         """To `last`, from each switch of `box`, or else of the fabric."""
-        nodes, outside = self.topology.nodes, self.exits.outside
-        roles = (None, Role.HOST) if over_pcie else (None,)
-        distances: dict[int, int] = {}
-        queue = [(last, 0)]
-        for switch, distance in queue:
-            node = nodes[switch]
-            if switch not in distances and (
-                switch in outside if box is None else node.box == box and node.role in roles
-            ):
-                distances[switch] = distance
-                queue += [(other, distance + 1) for other in self._switches_before[switch]]
-        return distances
+        nodes, roles = self.topology.nodes, (None, Role.HOST) if over_pcie else (None,)
+
+        def allowed(switch: int) -> bool:
+            if box is None:
+                return switch in self.exits.outside
+            return nodes[switch].box == box and nodes[switch].role in roles
+
+        return hop_counts([last], self._switches_before, allowed)
 
     @cached_property
     def _islands(self) -> list[int]:

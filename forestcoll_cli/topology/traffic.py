@@ -1,4 +1,4 @@
-"""What a runtime file sends, and the load that puts on a topology's links."""
+"""How much data a schedule sends between GPUs, and through multicast switches."""
 
 from dataclasses import dataclass, field
 

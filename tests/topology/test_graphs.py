@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 
 from forestcoll_cli.support.errors import InputError
 from forestcoll_cli.topology.language import document
-from forestcoll_cli.topology.language.flat_yaml import parse_flat_yaml
 from forestcoll_cli.topology.language.ranges import count_ids, expand_ids
 from forestcoll_cli.topology.load import parse_topology
 from forestcoll_cli.topology.model import Link, Node
@@ -117,15 +116,8 @@ def test_the_pure_python_parser_agrees(monkeypatch):
         parse_topology("---\n" + FLAT.replace("to: ib", "to: ix"))
 
 
-def test_the_flat_reader_takes_flat_files():
-    assert parse_flat_yaml(FLAT) == yaml.load(FLAT, yaml.BaseLoader)
-
-
-@settings(max_examples=600, derandomize=True, deadline=None)
-@given(damaged(FLAT))
-def test_the_flat_reader_never_disagrees_with_the_parser(text):
-    if (flat := parse_flat_yaml(text)) is not None:
-        assert flat == document.parse_yaml(f"---\n{text}", "a.yaml")
+def test_values_are_those_of_pyyaml():
+    assert document.parse_yaml(FLAT, "a.yaml") == yaml.load(FLAT, yaml.BaseLoader)
 
 
 CLUSTER = """\

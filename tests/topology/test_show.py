@@ -57,8 +57,9 @@ def test_libraries_are_imported_only_when_needed():
     script = dedent("""
         import sys
         import forestcoll_cli.cli.commands.show
-        assert not {"pydantic", "yaml"} & sys.modules.keys()
+        import forestcoll_cli.cli.commands.importing
+        assert not {"pydantic", "yaml", "networkx", "lxml"} & sys.modules.keys()
         import forestcoll_cli.topology.load
-        assert not {"numpy", "rich", "networkx"} & sys.modules.keys()
+        assert not {"numpy", "rich", "networkx", "lxml"} & sys.modules.keys()
     """)
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -83,6 +83,7 @@ def import_command(files: tuple[str, ...], output: str | None, as_json: bool, **
       nvidia-smi topo -m | forestcoll import - --gpu h100 --nic 400Gb/s -o box.yaml
       forestcoll import topology.conf 'a[1-4]=a100.xml' 'h[1-2]=h100.xml' -o cluster.yaml
     """
+    # This loads pydantic, lxml and networkx, which `--help` must not.
     from forestcoll_cli.topology.importers.importing import import_topology, read_inputs
 
     output = None if output == "-" else output

@@ -38,6 +38,7 @@ def topology_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
 def load_changed(path: str, changes: ChangeFlags) -> "Topology":
     """The topology in a file, with the command line's changes made after the file's own."""
+    # These load pydantic, which `--help` must not.
     from forestcoll_cli.topology.build.changes import ChangeError, Changes, apply_changes
     from forestcoll_cli.topology.load import parse_topology
 
@@ -45,9 +46,11 @@ def load_changed(path: str, changes: ChangeFlags) -> "Topology":
     try:
         topology = parse_topology(text, name)
     except InputError:
-        from forestcoll_cli.topology.importers.detection import FORMATS
+        from forestcoll_cli.topology.importers.detection import FORMATS  # Loads lxml and networkx.
 
-        if found := next((each for each in FORMATS if each.sign.search(_uncommented(text))), None):
+        if found := next(
+            (each for each in FORMATS if each.signature.search(_uncommented(text))), None
+        ):
             remedy = "`forestcoll import` makes a topology of it"
             raise InputError(f"this looks like {found.name}; {remedy}", name) from None
         raise

@@ -5,7 +5,7 @@ from os.path import isfile
 from pathlib import Path
 
 from forestcoll_cli.support.text import read_text
-from forestcoll_cli.topology.build.builder import Port
+from forestcoll_cli.topology.build.builder import NicPort
 from forestcoll_cli.topology.build.graph import Graph
 from forestcoll_cli.topology.build.nics import declared_nics
 from forestcoll_cli.topology.language.document import Place, parse_yaml
@@ -19,7 +19,7 @@ PRESETS = Path(__file__).parents[1] / "presets"
 class Box:
     graph: Graph
     """One host."""
-    nics: list[Port]
+    nics: list[NicPort]
     """Of one host, in rail order."""
     hosts: int
 

@@ -5,7 +5,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from forestcoll_cli.topology.build.box import Box, build_box, load_box
-from forestcoll_cli.topology.build.builder import Port
+from forestcoll_cli.topology.build.builder import NicPort
 from forestcoll_cli.topology.build.nics import bound_nics
 from forestcoll_cli.topology.language.caps import check_size
 from forestcoll_cli.topology.language.cluster_spec import ClusterSpec, KindSpec
@@ -16,7 +16,7 @@ from forestcoll_cli.topology.language.hostlists import expand_hosts
 _LONGEST_NAME = 200
 
 
-class Kind(NamedTuple):
+class BoxKind(NamedTuple):
     """Hosts that are alike. They fill boxes in order, so the last box may be short."""
 
     box: Box
@@ -31,14 +31,14 @@ class Kind(NamedTuple):
         return -(-self.hosts // self.box.hosts)
 
 
-class Census:
+class SizeCounter:
     """Adds up a cluster's size, so that one past the limits is refused before it is built."""
 
     def __init__(self) -> None:
         self.gpus = self.switches = self.links = 0
 
     def add(self, box: Box, hosts: int) -> None:
-        inside, shared = box.graph.wiring, [nic for nic in box.nics if nic.is_node]
+        inside, shared = box.graph.builder, [nic for nic in box.nics if nic.is_node]
         nic_links = len(box.nics) + sum(len(nic.nodes) for nic in shared)
         self.gpus += hosts * inside.gpu_count
         self.switches += hosts * (len(inside.nodes) - inside.gpu_count + len(shared))
@@ -46,25 +46,27 @@ class Census:
         check_size(self.gpus, self.switches, self.links)
 
 
-def find_kinds(cluster: ClusterSpec, place: Place) -> list[Kind]:
-    finder = _Finder(cluster, place)
+def find_kinds(cluster: ClusterSpec, place: Place) -> list[BoxKind]:
+    reader = _KindReader(cluster, place)
     if not isinstance(cluster.boxes, list):
-        return [finder.kind(cluster, cluster.boxes, place.at("boxes"), place)]
+        return [reader.kind(cluster, cluster.boxes, place.at("boxes"), place)]
     places = (place.at("boxes", entry) for entry in range(len(cluster.boxes)))
     return [
-        finder.kind(group, group.count, at.at("count"), at)
+        reader.kind(group, group.count, at.at("count"), at)
         for group, at in zip(cluster.boxes, places, strict=True)
     ]
 
 
-class _Finder:
+class _KindReader:
+    """Reads each group of boxes, which inherits from the top of the file what it leaves out."""
+
     def __init__(self, cluster: ClusterSpec, place: Place) -> None:
         self._cluster, self._place = cluster, place
-        self._census = Census()
+        self._size = SizeCounter()
         self._names: set[str] = set()
         self._boxes: dict[str | int, Box] = {}
 
-    def kind(self, own: KindSpec, count: int | None, counted_at: Place, place: Place) -> Kind:
+    def kind(self, own: KindSpec, count: int | None, counted_at: Place, place: Place) -> BoxKind:
         def place_of(key: str) -> Place:
             return (self._place if getattr(own, key) is None else place).at(key)
 
@@ -78,16 +80,16 @@ class _Finder:
             raise place.error("this item needs a 'box', since the top of the file has none")
         box = self._box(spec.box, place_of("box"))
         with place_of("nic_binding" if spec.nic_binding else "nic_count").blamed():
-            box = _adapted(box, spec)
+            box = _with_overrides(box, spec)
         with place.at("hosts").blamed():
             names = [] if spec.hosts is None else self._host_names(spec.hosts)
-        kind = Kind(box, len(names) or (count or 1) * box.hosts, names, place_of("box"))
+        kind = BoxKind(box, len(names) or (count or 1) * box.hosts, names, place_of("box"))
         with (place.at("hosts") if names else counted_at).blamed():
             if count and count != kind.boxes:
                 raise ValueError(
                     f"these {len(names):,} hosts make {kind.boxes:,} boxes, not {count:,}"
                 )
-            self._census.add(box, kind.hosts)
+            self._size.add(box, kind.hosts)
         return kind
 
     def _box(self, box: BoxSpec | str, place: Place) -> Box:
@@ -114,7 +116,7 @@ class _Finder:
         return names
 
 
-def _adapted(box: Box, spec: KindSpec) -> Box:
+def _with_overrides(box: Box, spec: KindSpec) -> Box:
     """The box with the hosts and NICs that the cluster gives it."""
     nics = box.nics
     if spec.nic_binding is not None or spec.nic_count not in (None, len(nics)):
@@ -124,9 +126,9 @@ def _adapted(box: Box, spec: KindSpec) -> Box:
         listed = (
             [nic + 1 for nic in binding if nic is not None] if isinstance(binding, list) else []
         )
-        gpus = box.graph.wiring.gpu_count
+        gpus = box.graph.builder.gpu_count
         count = spec.nic_count or max(listed, default=len(nics) or gpus)
-        like = nics[0] if nics else Port("", 0, (), False, Fraction(1), None, verbs=True)
+        like = nics[0] if nics else NicPort("", 0, (), False, Fraction(1), None, verbs=True)
         nics = bound_nics(like, gpus, count, binding)
     if spec.nic_bandwidth:
         nics = [nic._replace(bandwidth=spec.nic_bandwidth) for nic in nics]

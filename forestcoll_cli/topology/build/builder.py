@@ -1,4 +1,4 @@
-"""A Topology under construction."""
+"""Collects nodes, links and NICs, and makes a Topology of them."""
 
 from collections.abc import Iterable
 from fractions import Fraction
@@ -14,7 +14,7 @@ ONLY_BOX = "0"
 _MAX_DENOMINATOR = 10**1000
 
 
-class Port(NamedTuple):
+class NicPort(NamedTuple):
     """A NIC that is not plugged in yet."""
 
     name: str
@@ -33,7 +33,7 @@ class Port(NamedTuple):
         return f"{self.host}/{self.name}"
 
 
-class Wiring:
+class TopologyBuilder:
     """Nodes, GPUs first, and links that add up where they run in parallel."""
 
     def __init__(self, gpus: Iterable[Node], switches: Iterable[Node] = ()) -> None:
@@ -50,7 +50,7 @@ class Wiring:
     def gpus(self) -> list[Node]:
         return self.nodes[: self.gpu_count]
 
-    def check_room(self, switches: int, links: int) -> None:
+    def check_size(self, switches: int, links: int) -> None:
         """Raise a ValueError if so many more would pass a limit."""
         check_size(0, len(self.nodes) - self.gpu_count + switches, len(self.links) + links)
 
@@ -94,7 +94,7 @@ class Wiring:
         if cable and cable < bandwidth:
             self.cables[ends] = cable
 
-    def plug_in(self, port: Port, switch: int) -> None:
+    def plug_in(self, port: NicPort, switch: int) -> None:
         """Join a box to the fabric through one of its NICs."""
         node = port.nodes[0]
         if port.is_node:

@@ -1,4 +1,4 @@
-"""Damage, subsets and rank orders: from the whole, sound cluster to the one that a job has."""
+"""Applies `dead`, `slow`, `only` and `order`: failures, a subset of GPUs, and their rank order."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -7,7 +7,7 @@ from fractions import Fraction
 
 from forestcoll_cli.support.errors import InfeasibleError
 from forestcoll_cli.support.units import format_bandwidth, parse_bandwidth
-from forestcoll_cli.topology.build.selectors import GONE, Directory, Part
+from forestcoll_cli.topology.build.selectors import ABSENT, NameIndex, Selection
 from forestcoll_cli.topology.edit import Ends, job_of, rewired
 from forestcoll_cli.topology.language.hostlists import split_items
 from forestcoll_cli.topology.language.values import parse_share
@@ -40,9 +40,14 @@ class ChangeError(ValueError):
 
 def apply_changes(topology: Topology, changes: Changes) -> Topology:
     """Raises ChangeError, or InfeasibleError if two GPUs are left with no way between them."""
-    directory = Directory(topology)
-    editor = _Editor(topology, directory)
-    steps = {"slow": editor.slow, "dead": editor.kill, "only": editor.keep, "order": editor.place}
+    names = NameIndex(topology)
+    pending = _ChangeSet(topology, names)
+    steps = {
+        "slow": pending.slow,
+        "dead": pending.remove,
+        "only": pending.keep,
+        "order": pending.order,
+    }
     for key, step in steps.items():
         for item, text in enumerate(getattr(changes, key)):
             with _blamed(key, item):
@@ -51,28 +56,30 @@ def apply_changes(topology: Topology, changes: Changes) -> Topology:
                 for each in items:
                     step(each)
     ranks = [
-        rank for rank in sorted(editor.kept or range(topology.gpu_count)) if rank not in editor.dead
+        rank
+        for rank in sorted(pending.kept or range(topology.gpu_count))
+        if rank not in pending.dead
     ]
     if not ranks:
         raise ChangeError("this leaves no GPU", "dead")
     with _blamed("order", 0):
-        ranks = editor.ordered(ranks)
-    job = job_of(rewired(topology, editor.links, editor.nics), ranks, editor.dead)
-    if stranded := find_stranded_gpu(job):
+        ranks = pending.ordered(ranks)
+    job = job_of(rewired(topology, pending.links, pending.nics), ranks, pending.dead)
+    if unreachable := find_stranded_gpu(job):
         relay = ", and GPUs outside the job relay nothing" * (len(ranks) < topology.gpu_count)
         raise InfeasibleError(
-            f"{stranded[1]} over the links that are left{relay}; "
+            f"{unreachable[1]} over the links that are left{relay}; "
             "leave one of them out, or bring back what joins them"
         )
-    absent = topology.absent | (directory.names - Directory(job).names)
+    absent = topology.absent | (names.known - NameIndex(job).known)
     return replace(job, notes=(*job.notes, *_notes(changes)), absent=absent)
 
 
-class _Editor:
+class _ChangeSet:
     """Gathers the changes, an item at a time."""
 
-    def __init__(self, topology: Topology, directory: Directory) -> None:
-        self._topology, self._directory = topology, directory
+    def __init__(self, topology: Topology, names: NameIndex) -> None:
+        self._topology, self._names = topology, names
         self.links: dict[Ends, Fraction] = {}
         self.nics: dict[int, Fraction] = {}
         self.dead: set[int] = set()
@@ -80,8 +87,8 @@ class _Editor:
         self._positions: dict[bool, dict[int, int]] = {False: {}, True: {}}
         """Where each rank is placed, by names of the whole cluster and by names within a host."""
 
-    def kill(self, item: str) -> None:
-        for part in self._directory.find(item):
+    def remove(self, item: str) -> None:
+        for part in self._names.find(item):
             self.dead.update(part.nodes)
             self.nics |= dict.fromkeys(part.nics, Fraction())
             self.links |= dict.fromkeys(part.links, Fraction())
@@ -93,7 +100,7 @@ class _Editor:
         slowed, parts = _parse_speed(speed), self._present(name)
         nodes = {node for part in parts for node in part.nodes}
         links = {ends for part in parts for ends in part.links}
-        links.update(self._directory.links_between(nodes))
+        links.update(self._names.links_between(nodes))
         bandwidths, nics = self._topology.bandwidths, self._topology.nics
         numbers = {number for part in parts for number in part.nics}
         before = [*(bandwidths[ends] for ends in links), *(nics[n].bandwidth for n in numbers)]
@@ -105,14 +112,14 @@ class _Editor:
         for ends in links:
             self.links[ends] = min(slowed(bandwidths[ends]), self.links.get(ends, bandwidths[ends]))
         for number in numbers:
-            sound = nics[number].bandwidth
-            self.nics[number] = min(slowed(sound), self.nics.get(number, sound))
+            full = nics[number].bandwidth
+            self.nics[number] = min(slowed(full), self.nics.get(number, full))
 
     def keep(self, item: str) -> None:
         for part in self._present(item):
             self.kept.update(self._ranks(part, item))
 
-    def place(self, item: str) -> None:
+    def order(self, item: str) -> None:
         for part in self._present(item):
             positions = self._positions[part.everywhere]
             position = len(positions)
@@ -132,12 +139,12 @@ class _Editor:
         hosts = self._topology.box_numbers.hosts
         return sorted(ranks, key=lambda rank: (across.get(rank, 0), hosts[rank], within[rank]))
 
-    def _present(self, item: str) -> list[Part]:
-        if GONE in (parts := self._directory.find(item)):
+    def _present(self, item: str) -> list[Selection]:
+        if ABSENT in (parts := self._names.find(item)):
             raise ValueError(f"'{item:.200}' names what the file's own 'dead' or 'only' took away")
         return parts
 
-    def _ranks(self, part: Part, item: str) -> list[int]:
+    def _ranks(self, part: Selection, item: str) -> list[int]:
         if ranks := [node for node in part.nodes if node < self._topology.gpu_count]:
             return ranks
         raise ValueError(f"'{item:.200}' is not a GPU, a host or a box")

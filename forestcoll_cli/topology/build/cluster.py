@@ -1,4 +1,4 @@
-"""Boxes copied from their kinds, ranked one after another, and joined by a fabric."""
+"""Builds a cluster: instantiates each kind of box, ranks the GPUs, and adds the fabric."""
 
 from collections.abc import Callable, Iterator
 from itertools import count
@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from forestcoll_cli.support.errors import InputError
 from forestcoll_cli.topology.build.box import Box
-from forestcoll_cli.topology.build.box_kinds import Census, Kind, find_kinds
-from forestcoll_cli.topology.build.builder import Port, Wiring
-from forestcoll_cli.topology.build.cabling import wire_custom
-from forestcoll_cli.topology.fabrics.dragonfly import wire_dragonfly
-from forestcoll_cli.topology.fabrics.torus import wire_chips
-from forestcoll_cli.topology.fabrics.trees import wire_flat, wire_tree
+from forestcoll_cli.topology.build.box_kinds import BoxKind, SizeCounter, find_kinds
+from forestcoll_cli.topology.build.builder import NicPort, TopologyBuilder
+from forestcoll_cli.topology.build.fabrics.custom import wire_custom
+from forestcoll_cli.topology.build.fabrics.dragonfly import wire_dragonfly
+from forestcoll_cli.topology.build.fabrics.torus import wire_chips
+from forestcoll_cli.topology.build.fabrics.trees import wire_flat, wire_tree
 from forestcoll_cli.topology.language.cluster_spec import ClusterSpec
 from forestcoll_cli.topology.language.document import Place
 from forestcoll_cli.topology.language.fabric_spec import (
@@ -25,76 +25,82 @@ from forestcoll_cli.topology.language.fabric_spec import (
 from forestcoll_cli.topology.model import Node
 from forestcoll_cli.topology.timing import Timing
 
-Blame = Callable[[int, str], InputError]
-"""Makes the error for a rank that is cut off, from the sentence that says so."""
+ReportUnreachable = Callable[[int, str], InputError]
+"""Makes the error for a rank that is unreachable, from the sentence that says so."""
 
 
-class _Copy(NamedTuple):
+class _Instance(NamedTuple):
     """One box of the cluster."""
 
-    kind: Kind
+    kind: BoxKind
     name: str
     prefix: str
     """Of the ids of the switches that its hosts share."""
     hosts: list[str]
 
 
-def wire_cluster(spec: ClusterSpec, place: Place) -> tuple[Wiring, Blame]:
+def wire_cluster(spec: ClusterSpec, place: Place) -> tuple[TopologyBuilder, ReportUnreachable]:
     if isinstance(spec.fabric, ChipsSpec):
-        wiring = wire_chips(spec.fabric, place.at("fabric"))
-        return wiring, lambda _, sentence: place.at("fabric").error(sentence)
+        builder = wire_chips(spec.fabric, place.at("fabric"))
+        return builder, lambda _, sentence: place.at("fabric").error(sentence)
     return _wire(find_kinds(spec, place), spec.fabric, place)
 
 
-def wire_lone_box(box: Box, place: Place) -> tuple[Wiring, Blame]:
+def wire_single_box(box: Box, place: Place) -> tuple[TopologyBuilder, ReportUnreachable]:
     with place.at("hosts_per_box").blamed():
-        Census().add(box, box.hosts)
-    return _wire([Kind(box, box.hosts, [], place)], FlatSpec.model_construct(kind="switch"), place)
+        SizeCounter().add(box, box.hosts)
+    return _wire(
+        [BoxKind(box, box.hosts, [], place)], FlatSpec.model_construct(kind="switch"), place
+    )
 
 
-def _wire(kinds: list[Kind], fabric: SwitchedSpec, place: Place) -> tuple[Wiring, Blame]:
-    copies = list(_copies(kinds))
+def _wire(
+    kinds: list[BoxKind], fabric: SwitchedSpec, place: Place
+) -> tuple[TopologyBuilder, ReportUnreachable]:
+    instances = list(_instances(kinds))
     for kind in kinds:
-        if len(copies) > 1 and not kind.box.nics:
+        if len(instances) > 1 and not kind.box.nics:
             raise kind.place.error(
                 "the box has no NICs to join it to the fabric; "
                 "add them, as in 'nics: [{at: gpu0..7, bandwidth: 400 Gb/s}]'"
             )
-    wiring, nics = _build(copies)
-    wiring.timing = _slowest([kind.box.graph.wiring.timing for kind in kinds])
-    wiring.notes += (note for kind in kinds for note in kind.box.graph.wiring.notes)
+    builder, nics = _build(instances)
+    builder.timing = _slowest([kind.box.graph.builder.timing for kind in kinds])
+    builder.notes += (note for kind in kinds for note in kind.box.graph.builder.notes)
     with place.at("fabric").blamed():
-        _join(wiring, nics, fabric, place.at("fabric"))
-    _check_ids(wiring, place)
+        _join(builder, nics, fabric, place.at("fabric"))
+    _check_ids(builder, place)
 
-    def blame(rank: int, sentence: str) -> InputError:
-        if isinstance(fabric, CustomSpec) and len(copies) > 1:
+    def report_unreachable(rank: int, sentence: str) -> InputError:
+        if isinstance(fabric, CustomSpec) and len(instances) > 1:
             return place.at("fabric", "attach").error(
                 f"{sentence}; attach its NICs and link their switches, or leave it out with 'dead'"
             )
-        gpu = wiring.nodes[rank]
-        graph = next(copy for copy in copies if copy.name == gpu.box).kind.box.graph
-        return graph.place_of(graph.wiring.nodes[gpu.device]).error(
+        gpu = builder.nodes[rank]
+        graph = next(instance for instance in instances if instance.name == gpu.box).kind.box.graph
+        return graph.place_of(graph.builder.nodes[gpu.device]).error(
             f"{sentence}; add the links or NICs that join them"
         )
 
-    return wiring, blame
+    return builder, report_unreachable
 
 
-def _join(wiring: Wiring, nics: list[list[Port]], fabric: SwitchedSpec, place: Place) -> None:
+def _join(
+    builder: TopologyBuilder, nics: list[list[NicPort]], fabric: SwitchedSpec, place: Place
+) -> None:
     if isinstance(fabric, CustomSpec):
-        wire_custom(wiring, nics, fabric, place)
+        wire_custom(builder, nics, fabric, place)
     elif isinstance(fabric, TreeSpec):
-        wire_tree(wiring, nics, fabric, place)
+        wire_tree(builder, nics, fabric, place)
     elif len(nics) == 1:
         return
     elif isinstance(fabric, DragonflySpec):
-        wire_dragonfly(wiring, nics, fabric)
+        wire_dragonfly(builder, nics, fabric)
     else:
-        wire_flat(wiring, nics, by_rail=fabric.kind == "rail-only")
+        wire_flat(builder, nics, by_rail=fabric.kind == "rail-only")
 
 
-def _copies(kinds: list[Kind]) -> Iterator[_Copy]:
+def _instances(kinds: list[BoxKind]) -> Iterator[_Instance]:
     numbers = count()
     for kind in kinds:
         size = kind.box.hosts
@@ -105,60 +111,66 @@ def _copies(kinds: list[Kind]) -> Iterator[_Copy]:
                 hosts = hosts or [f"{prefix}/host{number}" for number in range(size)]
             elif hosts:
                 name = prefix = hosts[0]
-            yield _Copy(kind, name, prefix, hosts or [prefix])
+            yield _Instance(kind, name, prefix, hosts or [prefix])
 
 
-def _build(copies: list[_Copy]) -> tuple[Wiring, list[list[Port]]]:
+def _build(instances: list[_Instance]) -> tuple[TopologyBuilder, list[list[NicPort]]]:
     """The boxes, not yet joined, and the NICs of each."""
-    wiring = Wiring(
-        _placed(gpu, copy, host)._replace(device=device)
-        for copy in copies
-        for host in copy.hosts
-        for device, gpu in enumerate(copy.kind.box.graph.wiring.gpus)
+    builder = TopologyBuilder(
+        _in_host(gpu, instance, host)._replace(device=device)
+        for instance in instances
+        for host in instance.hosts
+        for device, gpu in enumerate(instance.kind.box.graph.builder.gpus)
     )
     ranks = count()
-    return wiring, [_build_box(wiring, copy, ranks) for copy in copies]
+    return builder, [_build_box(builder, instance, ranks) for instance in instances]
 
 
-def _build_box(wiring: Wiring, copy: _Copy, ranks: Iterator[int]) -> list[Port]:
-    inside = copy.kind.box.graph.wiring
+def _build_box(
+    builder: TopologyBuilder, instance: _Instance, ranks: Iterator[int]
+) -> list[NicPort]:
+    inside = instance.kind.box.graph.builder
     shared: dict[int, int] = {}
     nics = []
-    for host in copy.hosts:
+    for host in instance.hosts:
         wired = set(shared)
         index = [next(ranks) for _ in range(inside.gpu_count)]
         for node, switch in enumerate(inside.nodes[inside.gpu_count :], inside.gpu_count):
-            index.append(shared.get(node, len(wiring.nodes)))
+            index.append(shared.get(node, len(builder.nodes)))
             if switch.role:
-                wiring.nodes.append(_placed(switch, copy, host))
+                builder.nodes.append(_in_host(switch, instance, host))
             elif node not in shared:
                 shared[node] = index[-1]
-                wiring.nodes.append(switch._replace(id=f"{copy.prefix}/{switch.id}", box=copy.name))
+                builder.nodes.append(
+                    switch._replace(id=f"{instance.prefix}/{switch.id}", box=instance.name)
+                )
         for (source, target), link in inside.links.items():
             if source not in wired or target not in wired:
                 cable = inside.cables.get((source, target))
-                wiring.connect_one_way(index[source], index[target], *link[2:], cable)
+                builder.connect_one_way(index[source], index[target], *link[2:], cable)
         nics += [
             nic._replace(host=host, nodes=tuple(index[node] for node in nic.nodes))
-            for nic in copy.kind.box.nics
+            for nic in instance.kind.box.nics
         ]
     return nics
 
 
-def _placed(node: Node, copy: _Copy, host: str) -> Node:
-    spans_hosts = copy.kind.box.hosts > 1
-    return node._replace(id=f"{host}/{node.id}", box=copy.name, host=host if spans_hosts else None)
+def _in_host(node: Node, instance: _Instance, host: str) -> Node:
+    spans_hosts = instance.kind.box.hosts > 1
+    return node._replace(
+        id=f"{host}/{node.id}", box=instance.name, host=host if spans_hosts else None
+    )
 
 
 def _slowest(timings: list[Timing]) -> Timing:
-    """Unlike boxes run in step, so at the pace of the slowest."""
+    """Boxes of different kinds wait for each other, so the worst of each figure counts."""
     figures = zip(Timing._fields, zip(*timings, strict=True), strict=True)
     return Timing(*((max if key.endswith("latency") else min)(each) for key, each in figures))
 
 
-def _check_ids(wiring: Wiring, place: Place) -> None:
+def _check_ids(builder: TopologyBuilder, place: Place) -> None:
     seen: set[str] = set()
-    for node in wiring.nodes:
+    for node in builder.nodes:
         if node.id in seen:
             raise place.error(f"two nodes get the id '{node.id}'; rename a host, NIC or switch")
         seen.add(node.id)

@@ -1,8 +1,8 @@
-"""Wiring a graph that is spelled out as nodes and links: a whole topology, or one box."""
+"""Builds a graph that is spelled out as nodes and links: a whole topology, or one box."""
 
 from collections.abc import Callable
 
-from forestcoll_cli.topology.build.builder import ONLY_BOX, Wiring
+from forestcoll_cli.topology.build.builder import ONLY_BOX, TopologyBuilder
 from forestcoll_cli.topology.language.caps import check_size
 from forestcoll_cli.topology.language.document import Place
 from forestcoll_cli.topology.language.graph_spec import GraphSpec, LinkSpec
@@ -11,7 +11,7 @@ from forestcoll_cli.topology.model import Node, Role
 
 
 class Graph:
-    """The wiring that a GraphSpec describes. Raises InputError where it makes no sense."""
+    """Builds the nodes and links of a GraphSpec. Raises InputError where they make no sense."""
 
     def __init__(self, spec: GraphSpec, place: Place) -> None:
         self._spec = spec
@@ -19,13 +19,13 @@ class Graph:
         self._entry_of: dict[str, int] = {}
         self._check_node_ranges()
         check_link_ranges(spec.links, place)
-        self.wiring = self._expand_nodes()
-        self._index_of = {node.id: index for index, node in enumerate(self.wiring.nodes)}
+        self.builder = self._expand_nodes()
+        self._index_of = {node.id: index for index, node in enumerate(self.builder.nodes)}
         self._check_boxes()
-        add_links(self.wiring, spec.links, self.index_of, place)
-        self.wiring.notes += spec.notes
+        add_links(self.builder, spec.links, self.index_of, place)
+        self.builder.notes += spec.notes
         if spec.simulation:
-            self.wiring.timing = spec.simulation.applied_to(self.wiring.timing)
+            self.builder.timing = spec.simulation.applied_to(self.builder.timing)
 
     def index_of(self, name: str) -> int:
         """Raises ValueError if no node has that id."""
@@ -52,7 +52,7 @@ class Graph:
         if not counts["gpu"]:
             raise self._place.at("nodes").error("there is no GPU; add a node with 'kind: gpu'")
 
-    def _expand_nodes(self) -> Wiring:
+    def _expand_nodes(self) -> TopologyBuilder:
         names_boxes = any(node.box for node in self._spec.nodes)
         default_box = None if names_boxes else ONLY_BOX
         nodes: dict[str, list[Node]] = {"gpu": [], "switch": []}
@@ -68,10 +68,10 @@ class Graph:
                 nodes["gpu" if node.kind == "gpu" else "switch"].append(
                     Node(name, box or default_box, node.multicast, node.multiprocessors, role)
                 )
-        return Wiring(nodes["gpu"], nodes["switch"])
+        return TopologyBuilder(nodes["gpu"], nodes["switch"])
 
     def _check_boxes(self) -> None:
-        nodes, gpu_count = self.wiring.nodes, self.wiring.gpu_count
+        nodes, gpu_count = self.builder.nodes, self.builder.gpu_count
         boxes = {gpu.box: None for gpu in nodes[:gpu_count] if gpu.box}
         for index, node in enumerate(nodes):
             if node.box is None and index < gpu_count:
@@ -98,10 +98,10 @@ def check_link_ranges(links: list[LinkSpec], place: Place) -> None:
 
 
 def add_links(
-    wiring: Wiring, links: list[LinkSpec], index_of: Callable[[str], int], place: Place
+    builder: TopologyBuilder, links: list[LinkSpec], index_of: Callable[[str], int], place: Place
 ) -> None:
     for entry, link in enumerate(links):
-        connect = wiring.connect if link.between else wiring.connect_one_way
+        connect = builder.connect if link.between else builder.connect_one_way
         cable = link.bandwidth if link.count > 1 else None
         bandwidth = cable * link.count if cable else link.bandwidth
         try:

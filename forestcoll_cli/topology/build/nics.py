@@ -1,9 +1,9 @@
-"""A host's NICs: as its box declares them, or dealt out to its GPUs by a binding."""
+"""A host's NICs: as its box declares them, or assigned to its GPUs by a binding."""
 
 from collections import Counter
 from collections.abc import Iterator
 
-from forestcoll_cli.topology.build.builder import Port
+from forestcoll_cli.topology.build.builder import NicPort
 from forestcoll_cli.topology.build.graph import Graph
 from forestcoll_cli.topology.language.caps import check_size
 from forestcoll_cli.topology.language.cluster_spec import Binding
@@ -12,8 +12,8 @@ from forestcoll_cli.topology.language.graph_spec import NicSpec
 from forestcoll_cli.topology.language.ranges import count_ids, expand_ids
 
 
-def declared_nics(specs: list[NicSpec], graph: Graph, place: Place) -> list[Port]:
-    nics: dict[str, Port] = {}
+def declared_nics(specs: list[NicSpec], graph: Graph, place: Place) -> list[NicPort]:
+    nics: dict[str, NicPort] = {}
     links = 0
     for entry, spec in enumerate(specs):
         with place.at("nics", entry, "at" if spec.at else "for").blamed():
@@ -27,13 +27,13 @@ def declared_nics(specs: list[NicSpec], graph: Graph, place: Place) -> list[Port
                 if name in nics:
                     raise ValueError(f"two NICs are called '{name}'; rename one")
                 shared = len(nodes) > 1
-                nics[name] = Port(
+                nics[name] = NicPort(
                     name, len(nics), nodes, shared, spec.bandwidth, spec.latency, spec.verbs
                 )
     at_node = Counter(nic.nodes for nic in nics.values())
     return [
         nic._replace(is_node=True)
-        if at_node[nic.nodes] > 1 and graph.wiring.nodes[nic.nodes[0]].role
+        if at_node[nic.nodes] > 1 and graph.builder.nodes[nic.nodes[0]].role
         else nic
         for nic in nics.values()
     ]
@@ -45,7 +45,7 @@ def _attachments(spec: NicSpec, graph: Graph) -> list[tuple[int, ...]]:
         return [(graph.index_of(name),) for name in expand_ids(spec.at)]
     names = dict.fromkeys(name for pattern in spec.users or [] for name in expand_ids(pattern))
     for name in names:
-        if graph.index_of(name) >= graph.wiring.gpu_count:
+        if graph.index_of(name) >= graph.builder.gpu_count:
             raise ValueError(f"'{name}' is not a GPU; attach a NIC to a switch with 'at'")
     return [tuple(map(graph.index_of, names))]
 
@@ -58,7 +58,7 @@ def _names(spec: NicSpec, first: int, count: int) -> list[str]:
     return expand_ids(spec.name)
 
 
-def bound_nics(like: Port, gpus: int, count: int, binding: Binding) -> list[Port]:
+def bound_nics(like: NicPort, gpus: int, count: int, binding: Binding) -> list[NicPort]:
     """`count` NICs such as `like`, each on the GPUs that `binding` gives it, if there are any."""
     users: list[list[int]] = [[] for _ in range(count)]
     for gpu, nic in _pairs(gpus, count, binding):

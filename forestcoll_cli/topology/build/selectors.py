@@ -1,4 +1,4 @@
-"""What the names in damage, subsets and rank orders stand for."""
+"""Resolves the names in `dead`, `slow`, `only` and `order` to nodes, NICs and links."""
 
 import re
 from collections import defaultdict
@@ -17,7 +17,7 @@ _RANK = re.compile(r"(rank)?([0-9]{1,18})", re.IGNORECASE)
 _RANK_RUN = re.compile(r"(?<!\S)((?:rank)?[0-9]+)-([0-9]+)(?!\S)", re.IGNORECASE)
 
 
-class Part(NamedTuple):
+class Selection(NamedTuple):
     """What one name stands for. The numbers index a topology's nodes and NICs."""
 
     nodes: tuple[int, ...] = ()
@@ -27,24 +27,24 @@ class Part(NamedTuple):
     """Whether it is a name such as `gpu3`, which stands for that node of every host."""
 
 
-GONE = Part()
+ABSENT = Selection()
 """What an earlier change took away."""
 
 
-class Directory:
-    """Looks names up. Each method raises a ValueError fit to print."""
+class NameIndex:
+    """Looks names up. Each method raises ValueError with a message for the user."""
 
     def __init__(self, topology: Topology) -> None:
         self._topology = topology
 
     @property
-    def names(self) -> KeysView[str]:
-        return self._parts.keys()
+    def known(self) -> KeysView[str]:
+        return self._selections.keys()
 
-    def find(self, item: str) -> list[Part]:
+    def find(self, item: str) -> list[Selection]:
         """The parts that a name, a range or a link stands for, in order."""
-        if item in self._parts:
-            return [self._parts[item]]
+        if item in self._selections:
+            return [self._selections[item]]
         if LINK in item:
             return [self._links(*item.split(LINK, 1))]
         return [self._one(name) for name in expand_hosts(_RANK_RUN.sub(r"\1..\2", item))]
@@ -60,11 +60,11 @@ class Directory:
             if link in self._topology.bandwidths
         ]
 
-    def _one(self, name: str) -> Part:
-        if part := self._parts.get(name):
+    def _one(self, name: str) -> Selection:
+        if part := self._selections.get(name):
             return part
         if name in self._topology.absent:
-            return GONE
+            return ABSENT
         topology, rank = self._topology, _RANK.fullmatch(name)
         # Where ids are numbers, a bare number could be either, so a rank needs its prefix.
         if rank and (rank[1] or not self._has_numbers_for_ids):
@@ -72,13 +72,13 @@ class Directory:
                 raise ValueError(
                     f"there is no rank {rank[2]}; the last is {topology.gpu_count - 1}"
                 )
-            return Part((int(rank[2]),))
-        remedy = suggest_id(name, self._parts) or "; 'forestcoll show --json' gives the names"
+            return Selection((int(rank[2]),))
+        remedy = suggest_id(name, self._selections) or "; 'forestcoll show --json' gives the names"
         if "nic" in name.lower() and not topology.nics:
             remedy = f"; a lone box uses no NICs, and in a graph a NIC is a link such as a{LINK}b"
         raise ValueError(f"nothing is called '{name:.200}'{remedy}")
 
-    def _links(self, left: str, right: str) -> Part:
+    def _links(self, left: str, right: str) -> Selection:
         """All the links, either way, between what the two sides name."""
         if not left.strip() or not right.strip() or LINK in right:
             raise ValueError(f"write a link as its two ends, such as box0/gpu0{LINK}box0/nvswitch")
@@ -94,11 +94,11 @@ class Directory:
             raise ValueError(
                 f"no link joins '{left.strip():.200}' and '{right.strip():.200}'{hint}"
             )
-        return Part(links=tuple(dict.fromkeys(links)))
+        return Selection(links=tuple(dict.fromkeys(links)))
 
     @cached_property
-    def _parts(self) -> dict[str, Part]:
-        """Where two things have one name, the more particular has it."""
+    def _selections(self) -> dict[str, Selection]:
+        """Where two things have one name, the more specific one takes it."""
         nodes, nics = self._topology.nodes, self._topology.nics
         groups, local_nodes, local_nics = defaultdict(list), defaultdict(list), defaultdict(list)
         for number, node in enumerate(nodes):
@@ -111,11 +111,18 @@ class Directory:
         for number, nic in enumerate(nics):
             local_nics[nic.name].append(number)
         return (
-            {name: Part(nics=tuple(each), everywhere=True) for name, each in local_nics.items()}
-            | {name: Part(tuple(each), everywhere=True) for name, each in local_nodes.items()}
-            | {name: Part(tuple(members)) for name, members in groups.items()}
-            | {nic.id: Part(nics=(number,)) for number, nic in enumerate(nics)}
-            | {node.id: Part((n,)) for n, node in enumerate(nodes) if node.role is not Role.NIC}
+            {
+                name: Selection(nics=tuple(each), everywhere=True)
+                for name, each in local_nics.items()
+            }
+            | {name: Selection(tuple(each), everywhere=True) for name, each in local_nodes.items()}
+            | {name: Selection(tuple(members)) for name, members in groups.items()}
+            | {nic.id: Selection(nics=(number,)) for number, nic in enumerate(nics)}
+            | {
+                node.id: Selection((n,))
+                for n, node in enumerate(nodes)
+                if node.role is not Role.NIC
+            }
         )
 
     @cached_property

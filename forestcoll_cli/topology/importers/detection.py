@@ -1,4 +1,4 @@
-"""Telling the formats apart, by what is in a file and never by its name."""
+"""The table of formats, and detection of a file's format from its content."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -19,33 +19,39 @@ from forestcoll_cli.topology.importers.source import Notes, Source
 
 
 class BoxFormat(NamedTuple):
+    """Describes the inside of a machine."""
+
     name: str
-    sign: re.Pattern[str]
+    signature: re.Pattern[str]
     read: Callable[[Source, Options, Notes], Iterator[Machine]]
 
 
 class FabricFormat(NamedTuple):
+    """Describes the network between hosts."""
+
     name: str
-    sign: re.Pattern[str]
+    signature: re.Pattern[str]
     read: Callable[[Source, Notes], Fabric]
 
 
 class WholeFormat(NamedTuple):
+    """Describes both, and is read straight into lines of YAML."""
+
     name: str
-    sign: re.Pattern[str]
+    signature: re.Pattern[str]
     read: Callable[[Source, Notes], list[str]]
 
 
 Format = BoxFormat | FabricFormat | WholeFormat
 FORMATS: tuple[Format, ...] = (
-    BoxFormat("nvidia-smi topo -m", nvidia_smi.SIGN, nvidia_smi.read),
-    BoxFormat("NCCL or RCCL XML", nccl_xml.SIGN, nccl_xml.read),
-    BoxFormat("rocm-smi --showtopo", rocm_smi.SIGN, rocm_smi.read),
-    FabricFormat("Slurm topology.conf", slurm.SIGN, slurm.read),
-    FabricFormat("ibnetdiscover", ibnetdiscover.SIGN, ibnetdiscover.read),
-    WholeFormat("ASTRA-sim network YAML", astra.SIGN, astra.read),
+    BoxFormat("nvidia-smi topo -m", nvidia_smi.SIGNATURE, nvidia_smi.read),
+    BoxFormat("NCCL or RCCL XML", nccl_xml.SIGNATURE, nccl_xml.read),
+    BoxFormat("rocm-smi --showtopo", rocm_smi.SIGNATURE, rocm_smi.read),
+    FabricFormat("Slurm topology.conf", slurm.SIGNATURE, slurm.read),
+    FabricFormat("ibnetdiscover", ibnetdiscover.SIGNATURE, ibnetdiscover.read),
+    WholeFormat("ASTRA-sim network YAML", astra.SIGNATURE, astra.read),
 )
-_NEAR_MISSES = {
+_OTHER_FORMATS = {
     r"# nThread \d|algbw +busbw": (
         "this is an nccl-tests log, which holds timings and no topology; "
         "it goes to `forestcoll simulate --measured`"
@@ -66,28 +72,28 @@ _LABELLED = re.compile(r"^[ \t]*+([\w.-]{1,80}):(?: |$)(.*)", re.MULTILINE)
 
 
 def recognise(source: Source) -> Format:
-    found = [each for each in FORMATS if each.sign.search(source.text)]
-    if any(each.sign is rocm_smi.SIGN for each in found):
+    found = [each for each in FORMATS if each.signature.search(source.text)]
+    if any(each.signature is rocm_smi.SIGNATURE for each in found):
         # Its matrices are headed like nvidia-smi's.
-        found = [each for each in found if each.sign is not nvidia_smi.SIGN]
+        found = [each for each in found if each.signature is not nvidia_smi.SIGNATURE]
     if len(found) > 1:
         raise source.error(
             f"this holds both {found[0].name} and {found[1].name}; give each as its own file"
         )
     if found:
         return found[0]
-    for sign, message in _NEAR_MISSES.items():
-        if re.search(sign, source.text):
+    for signature, message in _OTHER_FORMATS.items():
+        if re.search(signature, source.text):
             raise source.error(message)
     raise source.error(
         f"the format is unknown; import reads {', '.join(each.name for each in FORMATS)}"
     )
 
 
-def split_by_host(source: Source, sign: re.Pattern[str]) -> dict[str, str]:
+def split_by_host(source: Source, signature: re.Pattern[str]) -> dict[str, str]:
     """Each host's text, if the lines are labelled with hosts."""
     lines: dict[str, list[str]] = {}
     for host, line in _LABELLED.findall(source.text):
         lines.setdefault(host, []).append(line)
     texts = {host: "\n".join(own) for host, own in lines.items()}
-    return texts if any(map(sign.search, texts.values())) else {}
+    return texts if any(map(signature.search, texts.values())) else {}

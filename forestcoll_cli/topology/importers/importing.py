@@ -1,4 +1,4 @@
-"""The front door: files and flags in, the text of a topology that loads out."""
+"""Reads a cluster's files, writes the topology's YAML, and checks that it loads."""
 
 import logging
 from collections.abc import Iterable, Iterator
@@ -16,13 +16,13 @@ from forestcoll_cli.topology.importers.detection import (
     recognise,
     split_by_host,
 )
-from forestcoll_cli.topology.importers.emit.box_yaml import draw_box
-from forestcoll_cli.topology.importers.emit.cluster_yaml import Cluster, Group, join
+from forestcoll_cli.topology.importers.emit.box import box_of
+from forestcoll_cli.topology.importers.emit.cluster import Cluster, Group, join
 from forestcoll_cli.topology.importers.emit.hosts import BoxFile, place_boxes
-from forestcoll_cli.topology.importers.emit.labels import identifier, listed
 from forestcoll_cli.topology.importers.emit.yaml_text import box_lines, cluster_lines, heading
 from forestcoll_cli.topology.importers.hardware.fabric import Fabric
 from forestcoll_cli.topology.importers.hardware.machine import Machine
+from forestcoll_cli.topology.importers.labels import identifier, listed
 from forestcoll_cli.topology.importers.options import Options, flag_of, parse_hosts
 from forestcoll_cli.topology.importers.source import Notes, Source, read_source
 from forestcoll_cli.topology.load import parse_topology
@@ -66,7 +66,7 @@ def read_inputs(arguments: Iterable[str]) -> list[Input]:
 
 
 def import_topology(inputs: list[Input], options: Options) -> Imported:
-    """Raises InputError for a file that is not whole, or if a flag must settle something."""
+    """Raises InputError for an incomplete file, or if a flag is needed to fill a gap."""
     notes, formats = Notes(), [recognise(each.source) for each in inputs]
     box_files = sum(isinstance(kind, BoxFormat) for kind in formats)
     own_options = iter(options.for_box_files(box_files))
@@ -88,8 +88,8 @@ def import_topology(inputs: list[Input], options: Options) -> Imported:
             raise source.error("this is a second fabric file; give only one")
         else:
             fabric = kind.read(source, notes)
-    _warn_of_idle_flags(options, files, fabric, notes)
-    body = list(body or _draw(files, fabric, options, notes))
+    _warn_of_unused_flags(options, files, fabric, notes)
+    body = list(body or _yaml_lines(files, fabric, options, notes))
     origins = [
         f"{listed(PurePath(each.source.name).name for each, _ in alike)} ({name})"
         for name, alike in groupby(zip(inputs, formats, strict=True), key=lambda pair: pair[1].name)
@@ -103,7 +103,7 @@ def _box_files(
     source: Source, hosts: list[str] | None, kind: BoxFormat, options: Options, notes: Notes
 ) -> Iterator[BoxFile]:
     stem = identifier(PurePath(source.name).stem)
-    labelled = split_by_host(source, kind.sign)
+    labelled = split_by_host(source, kind.signature)
     machines = [] if labelled else list(islice(kind.read(source, options, notes), MAX_MACHINES + 1))
     if max(len(labelled), len(machines)) > MAX_MACHINES:
         raise source.error(f"this describes more than the limit of {MAX_MACHINES:,} machines")
@@ -112,7 +112,7 @@ def _box_files(
     yield from (BoxFile(machine, options, notes, stem, hosts) for machine in machines)
     by_text: dict[str, Machine] = {}
     for host, text in labelled.items():
-        if not kind.sign.search(text):
+        if not kind.signature.search(text):
             notes.warn(f"The lines of {host} are not {kind.name}, and are left out.")
             continue
         if text not in by_text:
@@ -129,14 +129,14 @@ def _box_files(
         )
 
 
-def _draw(
+def _yaml_lines(
     files: list[BoxFile], fabric: Fabric | None, options: Options, notes: Notes
 ) -> Iterator[str]:
     is_one_file = not fabric and not options.hosts and len(files) == 1 and not files[0].hosts
     if options.boxes and not is_one_file:
         raise InputError("--boxes repeats a single box file; with others, choose with --hosts")
     if is_one_file and (options.boxes or 1) == 1:
-        return box_lines(draw_box(files[0].machine, options, None, notes))
+        return box_lines(box_of(files[0].machine, options, None, notes))
     boxes = place_boxes(files, fabric, options, notes)
     if fabric:
         return cluster_lines(join(fabric, boxes, options, notes))
@@ -144,7 +144,7 @@ def _draw(
     return cluster_lines(Cluster([Group(list(hosts), box) for box, hosts in runs]))
 
 
-def _warn_of_idle_flags(
+def _warn_of_unused_flags(
     options: Options, files: list[BoxFile], fabric: Fabric | None, notes: Notes
 ) -> None:
     applies = {
@@ -165,5 +165,4 @@ def _load(text: str) -> Topology:
     try:
         return parse_topology(text, "topology")
     except InputError as error:
-        reason = str(error).partition(": ")[2]
-        raise InputError(f"these files make no topology that loads: {reason}") from None
+        raise InputError(f"these files make no topology that loads: {error.message}") from None

@@ -1,4 +1,4 @@
-"""What the user can say that a file cannot. Each parser raises a ValueError fit to print."""
+"""The flags of `import` and their parsers, which raise ValueError with a message for the user."""
 
 import re
 from collections.abc import Mapping, Sequence

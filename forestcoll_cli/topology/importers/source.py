@@ -1,4 +1,4 @@
-"""One input as a person pasted it, and what the importer has to say about it."""
+"""An input's text, cleaned of what pasting adds, and the notes that importing collects."""
 
 import re
 from collections.abc import Iterator

@@ -1,13 +1,14 @@
 """YAML as plain dicts, lists and strings, and the way back from a value to its line.
 
 Scalars stay strings, so that `no`, `010` and `1e3` mean what the field they fill says they mean.
-The values are built from the parser's events, which bounds nesting and aliases as they are read.
+The values are built from the parser's events, and not by `yaml.load`, so that nesting and aliases
+are bounded as they are read, and a repeated key is an error.
 """
 
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, TypeAlias
 
@@ -24,7 +25,6 @@ from yaml import (
 )
 
 from forestcoll_cli.support.errors import InputError
-from forestcoll_cli.topology.language.flat_yaml import parse_flat_yaml
 
 MAX_DEPTH = 32
 MAX_ALIASED_VALUES = 1_000_000
@@ -46,7 +46,7 @@ class Place:
     path: tuple[Step, ...] = ()
 
     def at(self, *steps: Step) -> "Place":
-        return Place(self.file, self.text, self.path + steps)
+        return replace(self, path=self.path + steps)
 
     def error(self, message: str) -> InputError:
         return InputError(message, self.file, self.line())
@@ -75,7 +75,7 @@ class Place:
 def parse_yaml(text: str, file: str) -> Value:
     """The one document in `text`. Keys come back in lower case, with `_` between their words."""
     try:
-        return parse_flat_yaml(text) or _Builder(text, file).document()
+        return _Builder(text, file).document()
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, text, file) from None
     except (yaml.reader.ReaderError, UnicodeEncodeError):
@@ -115,6 +115,8 @@ class _Builder:
         value: Value
         if kind is ScalarEvent:
             value = event.value
+            if "\N{REPLACEMENT CHARACTER}" in value:
+                raise self._error("this line is not Unicode text; save the file as UTF-8", event)
         elif kind is MappingStartEvent:
             value = self._mapping(depth + 1)
         else:

@@ -1,10 +1,20 @@
-"""Lists of names as Slurm writes them, `n[001-004,007],login`, or with ranges such as `n1..4`."""
+"""Lists of names as Slurm writes them, `n[001-004,007],login`, or with ranges such as `n1..4`.
+
+ClusterShell's NodeSet and python-hostlist do not serve: neither reads `n1..4`, and both sort
+the lists that they write, while here the order of hosts is the order of ranks.
+"""
 
 import re
-from itertools import product
+from collections.abc import Iterable
+from itertools import groupby, product
 from math import prod
 
-from forestcoll_cli.topology.language.ranges import count_ids, expand_ids
+from forestcoll_cli.topology.language.ranges import (
+    count_ids,
+    expand_ids,
+    split_number,
+    step_between,
+)
 
 MAX_NAMES = 1_000_000
 
@@ -25,10 +35,30 @@ def expand_hosts(text: str) -> list[str]:
     count = sum(prod(sum(map(count_ids, runs)) for runs in pattern) for pattern in patterns)
     if count > MAX_NAMES:
         raise ValueError(f"'{text:.80}' stands for more than {MAX_NAMES:,} names")
-    return ["".join(parts) for pattern in patterns for parts in product(*map(_spelled, pattern))]
+    return [
+        "".join(parts) for pattern in patterns for parts in product(*map(_expand_runs, pattern))
+    ]
 
 
-def _spelled(runs: list[str]) -> list[str]:
+def compress_hosts(hosts: Iterable[str]) -> str:
+    """The host list that expands to `hosts`."""
+    items = []
+    for (prefix, suffix), alike in groupby(map(split_number, hosts), key=lambda parts: parts[::2]):
+        numbers = [number for _, number, _ in alike]
+        if len(numbers) == 1 or not all(numbers):
+            items += [prefix + number + suffix for number in numbers]
+            continue
+        spans: list[list[str]] = []
+        for number in numbers:
+            if spans and step_between(spans[-1][-1], number) == 1:
+                spans[-1][1:] = [number]
+            else:
+                spans.append([number])
+        items.append(f"{prefix}[{','.join(map('-'.join, spans))}]{suffix}")
+    return ",".join(items)
+
+
+def _expand_runs(runs: list[str]) -> list[str]:
     return [name for run in runs for name in expand_ids(run)]
 
 

@@ -2,13 +2,18 @@
 
 import re
 from bisect import bisect
-from collections.abc import Iterable
-from itertools import product
+from collections.abc import Hashable, Iterable, Iterator
+from itertools import groupby, product
 from math import prod
+from typing import TypeVar
 
 from forestcoll_cli.support.errors import did_you_mean
 
+Rest = TypeVar("Rest", bound=Hashable)
+Names = tuple[str, ...]
+
 _NEIGHBOURS_COMPARED = 250
+_LAST_NUMBER = re.compile(r"(.*?)(?<![0-9])([0-9]{1,18})([^0-9]*)")
 _RANGE = re.compile(r"([0-9]+)\.\.([0-9]+)")
 _BRACKETED = re.compile(r"[\[{][0-9]+(?:[-:,]|\.\.)[0-9]")
 _RANGE_LIKE = re.compile(rf"\.\.|…|{_BRACKETED.pattern}")
@@ -56,6 +61,58 @@ def expand_pairs(left: str, right: str) -> list[tuple[str, str]]:
     if len(lefts) == len(rights):
         return list(zip(lefts, rights, strict=True))
     return list(product(lefts, rights))
+
+
+def merge_rows(
+    rows: Iterable[tuple[Names, Rest]], in_step: bool = False
+) -> Iterator[tuple[Names, Rest]]:
+    """Merge neighbouring rows whose rest is equal and whose names count up, down or not at all.
+
+    With `in_step`, every name must count.
+    """
+    for rest, alike in groupby(rows, key=lambda row: row[1]):
+        run: list[Names] = []
+        steps: list[int | None] = []
+        for names, _ in alike:
+            found = list(map(step_between, run[-1], names)) if run else []
+            counts = all(found) if in_step else any(found)
+            if run and not (counts and None not in found and (len(run) == 1 or found == steps)):
+                yield tuple(map(_range, run[0], run[-1])), rest
+                run = []
+            run.append(names)
+            steps = found
+        yield tuple(map(_range, run[0], run[-1])), rest
+
+
+def compress_ids(ids: Iterable[str]) -> list[str]:
+    """The ranges that expand to `ids`."""
+    return [names[0] for names, _ in merge_rows(((name,), None) for name in ids)]
+
+
+def split_number(name: str) -> tuple[str, str, str]:
+    """What comes before the last number in a name, that number, and what follows it."""
+    match = _LAST_NUMBER.fullmatch(name)
+    return (match[1], match[2], match[3]) if match else (name, "", "")
+
+
+def step_between(name: str, following: str) -> int | None:
+    """0, 1 or -1, if one range could hold the two."""
+    if name == following:
+        return 0
+    before, after = split_number(name), split_number(following)
+    if before[::2] != after[::2] or not before[1] or not after[1]:
+        return None
+    low, high = sorted((before[1], after[1]), key=int)
+    if f"{int(low) + 1:0{len(low)}}" != high:
+        return None
+    return int(after[1]) - int(before[1])
+
+
+def _range(first: str, last: str) -> str:
+    if first == last:
+        return first
+    prefix, number, suffix = split_number(first)
+    return f"{prefix}{number}..{split_number(last)[1]}{suffix}"
 
 
 def suggest_id(name: str, ids: Iterable[str]) -> str:

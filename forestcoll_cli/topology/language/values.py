@@ -1,4 +1,4 @@
-"""The kinds of value that the YAML models are made of, and their faults put into words."""
+"""The field types of the YAML models, and error messages for their validation."""
 
 from collections.abc import Callable, Collection
 from contextlib import suppress
@@ -44,7 +44,7 @@ _MESSAGES = {
 
 
 class SpecError(ValueError):
-    """A validator's complaint in full, about the mapping it was given or one `key` in it."""
+    """A validator's whole error message, about the mapping it was given or one `key` in it."""
 
     def __init__(self, message: str, key: str | None = None) -> None:
         super().__init__(message)

@@ -104,6 +104,9 @@ def test_fuzzing_gives_a_topology_or_an_input_error(text, flags):
         (DUMP.replace('rank="1"', 'rank="0"'), "two GPUs have rank 0"),
         (DUMP.replace("200000", "fast"), "f0:10: speed='fast' is not a whole number"),
         ('<!DOCTYPE system [<!ENTITY a "b">]>' + DUMP, "DOCTYPE"),
+        ("$ cat\n<!-- a\n-- b -->\n" + DUMP.replace("</gpu>", "</pci>"), "f0:10: not well-formed"),
+        (DUMP.replace("mlx5_0", "&name;"), "f0:10: not well-formed XML: Entity 'name'"),
+        (DUMP + "<!-- more", "cut short"),
         ("<system>" + "<pci>" * 40, "nested more than 32"),
         ("<system>" + "<pci/>" * 100_000, "more than 100,000 elements"),
         (ROCM.partition("==== Link")[0], "no 'Link Type' matrix"),
@@ -132,6 +135,11 @@ def test_fuzzing_gives_a_topology_or_an_input_error(text, flags):
 def test_a_refusal_names_its_cause(text, message):
     with pytest.raises(InputError, match=message):
         imported(text, gpu="a100", nic=25)
+
+
+def test_xml_names_may_have_any_case_or_a_namespace():
+    text = DUMP.replace("pci", "PCI").replace("rank=", "Rank=").replace("version", "xmlns")
+    assert imported(text).text == imported(DUMP).text
 
 
 def test_names_stay_text():

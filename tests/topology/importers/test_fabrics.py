@@ -22,9 +22,8 @@ from topology.importers.pastes import (
 )
 
 from forestcoll_cli.support.errors import InputError
-from forestcoll_cli.topology.importers.emit.name_ranges import host_list, id_ranges
-from forestcoll_cli.topology.language.hostlists import expand_hosts
-from forestcoll_cli.topology.language.ranges import expand_ids
+from forestcoll_cli.topology.language.hostlists import compress_hosts, expand_hosts
+from forestcoll_cli.topology.language.ranges import compress_ids, expand_ids
 
 NAMES = [*(f"a{n}" for n in ("", 0, 1, 8, 9, "08", "09", 10, 11, "099", 100, "9x", "10x")), "b1"]
 NAMES += [f"s-{n:016}" for n in (1, 2)]
@@ -214,5 +213,5 @@ def test_astra_sim_counts_its_first_dimension_fastest_and_in_gibibytes():
 @settings(max_examples=150, derandomize=True, deadline=None)
 @given(st.lists(st.sampled_from(NAMES), min_size=1))
 def test_ranges_stand_for_the_names_that_they_were_made_from(names):
-    assert expand_hosts(host_list(names)) == names
-    assert [name for pattern in id_ranges(names) for name in expand_ids(pattern)] == names
+    assert expand_hosts(compress_hosts(names)) == names
+    assert [name for pattern in compress_ids(names) for name in expand_ids(pattern)] == names

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from forestcoll_cli.support.errors import InputError, did_you_mean
 from forestcoll_cli.support.units import counted
-from forestcoll_cli.topology.importers.emit.box_yaml import Box, draw_box
-from forestcoll_cli.topology.importers.emit.labels import listed
+from forestcoll_cli.topology.importers.emit.box import Box, box_of
 from forestcoll_cli.topology.importers.hardware.fabric import Fabric
-from forestcoll_cli.topology.importers.hardware.machine import Kind, Machine, Part
+from forestcoll_cli.topology.importers.hardware.machine import Machine, PcieKind, PcieNode
 from forestcoll_cli.topology.importers.hardware.nic_affinity import Cabling
+from forestcoll_cli.topology.importers.labels import listed
 from forestcoll_cli.topology.importers.options import Options
 from forestcoll_cli.topology.importers.source import Notes
 from forestcoll_cli.topology.language.caps import MAX_GPUS
@@ -33,8 +33,10 @@ def place_boxes(
 ) -> dict[str, Box]:
     """Each host's box, in rank order. Equal boxes are one object."""
     known = {host.name: host for host in fabric.hosts} if fabric else None
-    described, default = _describe(files or [_usual_server(options, notes)], known, options, notes)
-    names = _taking_part(described, default, fabric, options, notes)
+    described, default = _match_files_to_hosts(
+        files or [_default_server(options, notes)], known, options, notes
+    )
+    names = _participating_hosts(described, default, fabric, options, notes)
     users: dict[int, tuple[BoxFile, list[str]]] = {}
     for name in names:
         if not (file := described.get(name, default)):
@@ -53,7 +55,7 @@ def place_boxes(
         if cabled:
             speeds = (cable.bandwidth for cables in cabled for cable in cables)
             cabling = Cabling(max(multimode(map(len, cabled))), mode(speeds))
-        box = draw_box(file.machine, file.options, cabling, file.notes)
+        box = box_of(file.machine, file.options, cabling, file.notes)
         if not box.nics and len(names) > 1:
             raise InputError("boxes without NICs cannot be joined; raise --nics")
         boxes |= dict.fromkeys(hosts, distinct.setdefault(repr(box), box))
@@ -62,21 +64,24 @@ def place_boxes(
     return {name: boxes[name] for name in names}
 
 
-def _usual_server(options: Options, notes: Notes) -> BoxFile:
+def _default_server(options: Options, notes: Notes) -> BoxFile:
     if not (model := options.gpu):
         raise InputError(
             "a fabric file says nothing of GPUs; add --gpu MODEL, or a box file such as the "
             "output of `nvidia-smi topo -m`"
         )
-    count, cpu = options.gpus_per_host or model.per_box, Part(Kind.CPU, Part(Kind.HOST))
+    count, cpu = (
+        options.gpus_per_host or model.per_box,
+        PcieNode(PcieKind.CPU, PcieNode(PcieKind.HOST)),
+    )
     notes.assume(
         f"A host has {counted(count, f'{model.name} GPU')} (--gpus-per-host, or a box file)."
     )
-    gpus = [Part(Kind.GPU, cpu) for _ in range(count)]
+    gpus = [PcieNode(PcieKind.GPU, cpu) for _ in range(count)]
     return BoxFile(Machine(model, gpus, shows_links=False, shows_nics=False), options, notes, "")
 
 
-def _describe(
+def _match_files_to_hosts(
     files: list[BoxFile], known: Collection[str] | None, options: Options, notes: Notes
 ) -> tuple[dict[str, BoxFile], BoxFile | None]:
     """The file of each host that has its own, and the file for all others."""
@@ -101,13 +106,13 @@ def _describe(
         )
     if repeated:
         notes.warn(f"Duplicate hosts take the first file that names them: {listed(repeated)}.")
-    prints = [file.machine.fingerprint for file in files if file.machine.fingerprint]
-    if len(set(prints)) < len(prints):
+    fingerprints = [file.machine.fingerprint for file in files if file.machine.fingerprint]
+    if len(set(fingerprints)) < len(fingerprints):
         notes.warn("Duplicate hosts: two of the dumps come from the same machine.")
     return described, next(iter(defaults), None)
 
 
-def _taking_part(
+def _participating_hosts(
     described: dict[str, BoxFile],
     default: BoxFile | None,
     fabric: Fabric | None,

@@ -5,11 +5,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from textwrap import wrap
 
-from forestcoll_cli.topology.importers.emit.box_yaml import NVSWITCH, Box, Nic, Wire
-from forestcoll_cli.topology.importers.emit.cluster_yaml import Cluster
-from forestcoll_cli.topology.importers.emit.labels import identifier, natural, speed
-from forestcoll_cli.topology.importers.emit.name_ranges import host_list, id_ranges, in_runs
+from forestcoll_cli.topology.importers.emit.box import NVSWITCH, Box, BoxLink, Nic
+from forestcoll_cli.topology.importers.emit.cluster import Cluster
+from forestcoll_cli.topology.importers.labels import identifier, natural_order, speed
 from forestcoll_cli.topology.importers.source import Notes
+from forestcoll_cli.topology.language.hostlists import compress_hosts
+from forestcoll_cli.topology.language.ranges import compress_ids, merge_rows
 
 _WIDTH = 100
 
@@ -25,14 +26,14 @@ def heading(origins: list[str], notes: Notes) -> Iterator[str]:
 
 def box_lines(box: Box) -> Iterator[str]:
     model = box.model
-    (gpus,) = id_ranges(f"gpu{rank}" for rank in range(box.gpus))
+    (gpus,) = compress_ids(f"gpu{rank}" for rank in range(box.gpus))
     units = f", multiprocessors: {model.multiprocessors}" if model.multiprocessors else ""
     yield "nodes:"
     yield f"  - {{id: {gpus}, kind: gpu{units}}}  # {model.name}"
     if box.has_nvswitch:
         yield f"  - {{id: {NVSWITCH}, kind: switch{', multicast: true' * model.multicast}}}"
-    names = sorted(box.host_nodes, key=natural)
-    for (ids,), kind in in_runs(((name,), box.host_nodes[name]) for name in names):
+    names = sorted(box.host_nodes, key=natural_order)
+    for (ids,), kind in merge_rows(((name,), box.host_nodes[name]) for name in names):
         yield f"  - {{id: {ids}, kind: {kind}}}"
     if box.gpu_links or box.host_links:
         yield "links:"
@@ -82,15 +83,17 @@ def _fabric(cluster: Cluster) -> Iterator[str]:
         ids[switch] = name if name == switch or name not in taken else f"{name}_{number}"
         taken.add(ids[switch])
     yield "kind: custom"
-    listing = f"switches: [{', '.join(id_ranges(sorted(ids.values(), key=natural)))}]"
+    listing = f"switches: [{', '.join(compress_ids(sorted(ids.values(), key=natural_order)))}]"
     yield from _wrapped(listing, "", "  ")
     if cluster.trunks:
         leaves = {attachment.switch for attachment in cluster.attached}
         wires = []
         for ends, cables in cluster.trunks.items():
-            lower, upper = sorted(ends, key=lambda end: (end not in leaves, natural(end)))
-            wires += [Wire(ids[lower], ids[upper], *alike) for alike in Counter(cables).items()]
-        by_leaf = sorted(wires, key=lambda wire: (natural(wire.source), natural(wire.target)))
+            lower, upper = sorted(ends, key=lambda end: (end not in leaves, natural_order(end)))
+            wires += [BoxLink(ids[lower], ids[upper], *alike) for alike in Counter(cables).items()]
+        by_leaf = sorted(
+            wires, key=lambda wire: (natural_order(wire.source), natural_order(wire.target))
+        )
         yield "links:"
         yield from min(
             (list(_links(order)) for order in (sorted(wires, key=_by_ends), by_leaf)), key=len
@@ -102,18 +105,17 @@ def _fabric(cluster: Cluster) -> Iterator[str]:
         yield f"  - {{hosts: {_hosts(hosts)}{rail}, to: {ids[switch]}{slow}}}"
 
 
-def _by_ends(wire: Wire) -> tuple[list[str | int], list[str | int]]:
-    return natural(wire.target), natural(wire.source)
+def _by_ends(wire: BoxLink) -> tuple[list[str | int], list[str | int]]:
+    return natural_order(wire.target), natural_order(wire.source)
 
 
-def _links(wires: list[Wire], remark: str = "") -> Iterator[str]:
+def _links(wires: list[BoxLink], remark: str = "") -> Iterator[str]:
     rows = (((w.source, w.target), (w.bandwidth, w.cables, w.both_ways)) for w in wires)
-    for (source, target), (bandwidth, cables, both_ways) in in_runs(rows):
+    for (source, target), (bandwidth, cables, both_ways) in merge_rows(rows):
         ends = f"between: [{source}, {target}]" if both_ways else f"from: {source}, to: {target}"
         count = f", count: {cables}" * (cables > 1)
-        yield f"  - {{{ends}, bandwidth: {speed(bandwidth)}{count}}}" + f"  # {remark}" * bool(
-            remark
-        )
+        comment = f"  # {remark}" if remark else ""
+        yield f"  - {{{ends}, bandwidth: {speed(bandwidth)}{count}}}{comment}"
         remark = ""
 
 
@@ -124,8 +126,8 @@ def _nics(nics: list[Nic]) -> Iterator[str]:
         (nic.nodes[:1] + (nic.name,) * named, (nic.nodes[1:] and nic.nodes, *nic[2:]))
         for nic in nics
     )
-    for (at, *name), (sharers, bandwidth, verbs) in in_runs(rows, in_step=True):
-        ranges = id_ranges(sharers)
+    for (at, *name), (sharers, bandwidth, verbs) in merge_rows(rows, in_step=True):
+        ranges = compress_ids(sharers)
         sharing = ranges[0] if len(ranges) == 1 else f"[{', '.join(ranges)}]"
         fields = [f"for: {sharing}" if sharers else f"at: {at}", f"bandwidth: {speed(bandwidth)}"]
         fields += [f"name: {each}" for each in name] + ["verbs: false"] * (not verbs)
@@ -133,7 +135,7 @@ def _nics(nics: list[Nic]) -> Iterator[str]:
 
 
 def _hosts(hosts: list[str]) -> str:
-    return json.dumps(host_list(hosts))
+    return json.dumps(compress_hosts(hosts))
 
 
 def _indented(lines: Iterable[str], spaces: int) -> Iterator[str]:
@@ -141,7 +143,7 @@ def _indented(lines: Iterable[str], spaces: int) -> Iterator[str]:
 
 
 def _comment(text: str, first: str = "", later: str = "") -> list[str]:
-    """Whatever a file was called, it stays in the comment."""
+    """Unprintable characters become `?`, so that no file name can end the comment."""
     printable = "".join(letter if letter.isprintable() else "?" for letter in text)
     return _wrapped(printable, f"# {first}", f"# {later}")
 

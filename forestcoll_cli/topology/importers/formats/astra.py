@@ -6,13 +6,15 @@ from fractions import Fraction
 from math import prod
 from typing import NamedTuple
 
-from forestcoll_cli.topology.importers.emit.labels import exact
+from forestcoll_cli.topology.importers.labels import exact
 from forestcoll_cli.topology.importers.source import Notes, Source
 from forestcoll_cli.topology.language.caps import check_size
 from forestcoll_cli.topology.language.document import Place, Value, parse_yaml
 from forestcoll_cli.topology.language.values import match_keyword
 
-SIGN = re.compile(r"^[ \t]*+(?:npus[_ -]count[ \t]*:|topology[ \t]*:[ \t]*\[)", re.I | re.MULTILINE)
+SIGNATURE = re.compile(
+    r"^[ \t]*+(?:npus[_ -]count[ \t]*:|topology[ \t]*:[ \t]*\[)", re.I | re.MULTILINE
+)
 
 MAX_DIMENSIONS = 16
 _KEYS = ("topology", "npus_count", "bandwidth", "latency")

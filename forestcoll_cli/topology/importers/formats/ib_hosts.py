@@ -1,4 +1,4 @@
-"""Which NICs of an InfiniBand fabric share a host. Only their descriptions and cabling tell."""
+"""Groups the NICs of an InfiniBand fabric into hosts, by their descriptions and cabling."""
 
 import re
 from collections import Counter, defaultdict
@@ -9,9 +9,9 @@ from statistics import mode
 from typing import NamedTuple
 
 from forestcoll_cli.support.units import counted
-from forestcoll_cli.topology.importers.emit.labels import identifier, listed, natural
+from forestcoll_cli.topology.importers.components import components
 from forestcoll_cli.topology.importers.hardware.fabric import Cable, Device, Host
-from forestcoll_cli.topology.importers.hardware.machine import components
+from forestcoll_cli.topology.importers.labels import identifier, listed, natural_order
 from forestcoll_cli.topology.importers.source import Notes, Source
 
 _DESCRIPTION = re.compile(r"\s*+(\S++)(?:\s++([a-z][\w-]{0,40}[0-9]))?\s*", re.IGNORECASE)
@@ -41,7 +41,7 @@ def group_into_hosts(adapters: list[Adapter], source: Source, notes: Notes) -> l
             "no NIC's description names its host, so the NICs cannot be grouped; "
             "run ibnetdiscover with --node-name-map, naming each as in 'node01 mlx5_0'"
         )
-    leaves = sorted({adapter.switch for adapter in adapters}, key=natural)
+    leaves = sorted({adapter.switch for adapter in adapters}, key=natural_order)
     joins = ((nics[0].switch, nic.switch) for nics in hosts.values() for nic in nics)
     racks = components(leaves, joins)
     rack_of = {leaf: rack[0] for rack in racks for leaf in rack}
@@ -80,7 +80,7 @@ def _named_hosts(adapters: list[Adapter], notes: Notes) -> tuple[dict[str, list[
     hosts: dict[str, list[Adapter]] = {}
     devices: Devices = {}
     repeated = []
-    for host in sorted(claims, key=natural):
+    for host in sorted(claims, key=natural_order):
         named = [device for _, device in claims[host] if device]
         if len(set(named)) < len(named) or len(claims[host]) > _MOST_NICS:
             repeated.append(host)

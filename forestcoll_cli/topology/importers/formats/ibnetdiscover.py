@@ -7,12 +7,12 @@ from functools import cache
 from typing import NamedTuple
 
 from forestcoll_cli.support.units import counted
-from forestcoll_cli.topology.importers.emit.labels import identifier, listed, natural
 from forestcoll_cli.topology.importers.formats.ib_hosts import Adapter, group_into_hosts
 from forestcoll_cli.topology.importers.hardware.fabric import Fabric, Trunks
+from forestcoll_cli.topology.importers.labels import identifier, listed, natural_order
 from forestcoll_cli.topology.importers.source import Notes, Source
 
-SIGN = re.compile(
+SIGNATURE = re.compile(
     r'^[ \t]*+(?:(?:Switch|Ca)\s+[0-9]+\s+"[SH]-|vendid=0x|# Topology file: generated)',
     re.IGNORECASE | re.MULTILINE,
 )
@@ -62,7 +62,7 @@ def read(source: Source, notes: Notes) -> Fabric:
     adapters: list[Adapter] = []
     rates: dict[str, list[str]] = {}
     inner = 0
-    for guid, switch in sorted(names.items(), key=lambda item: natural(item[1])):
+    for guid, switch in sorted(names.items(), key=lambda item: natural_order(item[1])):
         for port, end in sorted(records[guid].ports.items()):
             peer, bandwidth = records[end.peer], _bandwidth(end.rate)
             if end.peer == guid:
@@ -85,7 +85,7 @@ def read(source: Source, notes: Notes) -> Fabric:
     _warn_of_slow_cables(rates, notes)
     _warn_of_missing_uplinks(adapters, trunks, notes)
     hosts = group_into_hosts(adapters, source, notes)
-    return Fabric(hosts, sorted(names.values(), key=natural), trunks, groups_are_racks=True)
+    return Fabric(hosts, sorted(names.values(), key=natural_order), trunks, groups_are_racks=True)
 
 
 def _records(source: Source) -> dict[str, _Record]:
@@ -165,7 +165,7 @@ def _warn_of_missing_uplinks(adapters: list[Adapter], trunks: Trunks, notes: Not
         for leaf in uplinks.keys() & ends:
             uplinks[leaf] += sum(cables)
     most = max(uplinks.values())
-    if short := sorted((leaf for leaf in uplinks if uplinks[leaf] < most), key=natural):
+    if short := sorted((leaf for leaf in uplinks if uplinks[leaf] < most), key=natural_order):
         notes.warn(
             f"Leaves have from {float(min(uplinks.values())):g} to {float(most):g} GB/s of "
             f"uplinks, so cables may be missing at {listed(short)}."

@@ -9,22 +9,27 @@ from collections.abc import Iterator
 from itertools import combinations, pairwise
 from typing import NamedTuple
 
-from forestcoll_cli.topology.importers.emit.labels import listed
+from forestcoll_cli.topology.importers.components import components
 from forestcoll_cli.topology.importers.hardware.gpus import MODELS, Model
 from forestcoll_cli.topology.importers.hardware.machine import (
     MAX_DEVICES,
-    Kind,
     Machine,
-    Part,
+    PcieKind,
+    PcieNode,
     Port,
-    components,
 )
+from forestcoll_cli.topology.importers.labels import listed
 from forestcoll_cli.topology.importers.options import Options
 from forestcoll_cli.topology.importers.source import Notes, Source
 
-SIGN = re.compile(r"GPU0[\s|,;]*+(?:X\b|GPU1|CPU.?Affinity|NIC0|mlx)", re.IGNORECASE)
+SIGNATURE = re.compile(r"GPU0[\s|,;]*+(?:X\b|GPU1|CPU.?Affinity|NIC0|mlx)", re.IGNORECASE)
 
-_LEVELS = {"PIX": Kind.BRIDGE, "PXB": Kind.BRIDGE, "PHB": Kind.CPU, "NODE": Kind.CPU}
+_LEVELS = {
+    "PIX": PcieKind.BRIDGE,
+    "PXB": PcieKind.BRIDGE,
+    "PHB": PcieKind.CPU,
+    "NODE": PcieKind.CPU,
+}
 _GAP = r"[\s|,;]*+"
 _HEADER = re.compile(rf"GPU0{_GAP}GPU1", re.IGNORECASE)
 _FIRST_ROW = re.compile(rf"GPU0{_GAP}X", re.IGNORECASE)
@@ -103,13 +108,13 @@ def _read_rows(source: Source, names: list[str], position: int, end: int) -> _Ma
         rest = text[position : min(end, position + _LONGEST_AFFINITY)].partition("\n")[0]
         matrix.affinities.append(re.findall(r"[0-9][0-9,-]*", rest))
         matrix.cells.append(cells)
-        if fault := _mend_or_fault(matrix, row):
+        if fault := _check_symmetry(matrix, row):
             raise source.error_at(found.start(), f"{fault}; paste the output again, unedited")
     return matrix
 
 
-def _mend_or_fault(matrix: _Matrix, row: int) -> str | None:
-    """Check a row against those above it, which must mirror it."""
+def _check_symmetry(matrix: _Matrix, row: int) -> str | None:
+    """The error, if a row does not mirror those above it. Repairs cells that lost their tab."""
     cells, names = matrix.cells[row], matrix.names
     if cells[row] != "X" or cells.count("X") != 1:
         return f"the row of {names[row]:.40} must have its one X in its own column"
@@ -128,7 +133,7 @@ def _cut_short(name: str) -> str:
 
 
 def _name_nics(
-    matrix: _Matrix, parts: list[Part], source: Source, start: int, end: int
+    matrix: _Matrix, parts: list[PcieNode], source: Source, start: int, end: int
 ) -> list[Port]:
     legend = {key.upper(): name for key, name in _LEGEND_ENTRY.findall(source.text, start, end)}
     columns = matrix.names[matrix.gpus :]
@@ -187,19 +192,19 @@ def _add_nvlinks(machine: Machine, matrix: _Matrix, source: Source, notes: Notes
     )
 
 
-def _pcie_tree(matrix: _Matrix) -> list[Part]:
+def _pcie_tree(matrix: _Matrix) -> list[PcieNode]:
     """Cluster the devices, nearest first. NVLink hides a pair's distance, but NICs may tell it."""
     devices = range(len(matrix.names))
-    parts = [Part(Kind.GPU if device < matrix.gpus else Kind.NIC) for device in devices]
+    parts = [PcieNode(PcieKind.GPU if device < matrix.gpus else PcieKind.NIC) for device in devices]
     tops = list(parts)
     distances = {(a, b): _distance(matrix, a, b) for a, b in combinations(devices, 2)}
     joins: list[tuple[int, int]] = []
-    for level, kind in (*_LEVELS.items(), ("SYS", Kind.HOST)):
+    for level, kind in (*_LEVELS.items(), ("SYS", PcieKind.HOST)):
         joins += [pair for pair, distance in distances.items() if distance == level]
-        for group in [list(devices)] if kind is Kind.HOST else components(devices, joins):
-            if kind is Kind.BRIDGE and len({tops[device] for device in group}) == 1:
+        for group in [list(devices)] if kind is PcieKind.HOST else components(devices, joins):
+            if kind is PcieKind.BRIDGE and len({tops[device] for device in group}) == 1:
                 continue
-            above = Part(kind)
+            above = PcieNode(kind)
             for device in group:
                 if tops[device] is not above:
                     tops[device].parent = above

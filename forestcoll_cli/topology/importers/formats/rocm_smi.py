@@ -6,15 +6,15 @@ from itertools import combinations
 
 from forestcoll_cli.topology.importers.hardware.machine import (
     MAX_DEVICES,
-    Kind,
     Machine,
     Pair,
-    Part,
+    PcieKind,
+    PcieNode,
 )
 from forestcoll_cli.topology.importers.options import Options
 from forestcoll_cli.topology.importers.source import Notes, Source
 
-SIGN = re.compile(r"(?:Weight|Hops|Link\s+Type)\s+between\s+two\s+GPUs", re.IGNORECASE)
+SIGNATURE = re.compile(r"(?:Weight|Hops|Link\s+Type)\s+between\s+two\s+GPUs", re.IGNORECASE)
 
 _TITLE = re.compile(r"=+\s*(weight|hops|link|bandwidth)\b|(weight|hops|link).{1,9}between|=")
 _NUMA_NODE = re.compile(r"gpu ?\[?([0-9]{1,4})\]?\s*: \(topology\) numa node: (-?[0-9]+)")
@@ -51,9 +51,11 @@ def read(source: Source, options: Options, notes: Notes) -> Iterator[Machine]:
             "rocm-smi does not name the GPU, which sets the speed of its links; "
             "give --gpu one of AMD's models, such as mi210, mi250x or mi300x"
         )
-    root = Part(Kind.HOST)
-    cpus = {node: Part(Kind.CPU, root) for node in (None, *numa_nodes.values())}
-    machine = Machine(model, [Part(Kind.GPU, cpus[numa_nodes.get(gpu)]) for gpu in range(count)])
+    root = PcieNode(PcieKind.HOST)
+    cpus = {node: PcieNode(PcieKind.CPU, root) for node in (None, *numa_nodes.values())}
+    machine = Machine(
+        model, [PcieNode(PcieKind.GPU, cpus[numa_nodes.get(gpu)]) for gpu in range(count)]
+    )
     machine.shows_nics = False
     machine.direct = _direct_links(matrices, notes)
     if machine.direct and "bandwidth" not in matrices and not options.links:

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
-from forestcoll_cli.topology.importers.emit.labels import listed, natural
 from forestcoll_cli.topology.importers.hardware.fabric import Fabric, Host
+from forestcoll_cli.topology.importers.labels import listed, natural_order
 from forestcoll_cli.topology.importers.options import parse_hosts
 from forestcoll_cli.topology.importers.source import Notes, Source
 
-SIGN = re.compile(r"^[ \t]*+(?:SwitchName|BlockName)[ \t]*=", re.IGNORECASE | re.MULTILINE)
+SIGNATURE = re.compile(r"^[ \t]*+(?:SwitchName|BlockName)[ \t]*=", re.IGNORECASE | re.MULTILINE)
 
 MAX_NAMES = 262_144
 MAX_LEVELS = 16
@@ -132,7 +132,7 @@ def _hosts(entries: dict[str, _Entry], notes: Notes) -> list[Host]:
             hosts.setdefault(name, Host(name, leaf))
     if repeated:
         notes.warn(f"Duplicate hosts stay where they are first listed: {listed(repeated)}.")
-    return sorted(hosts.values(), key=lambda host: natural(host.name))
+    return sorted(hosts.values(), key=lambda host: natural_order(host.name))
 
 
 def _parents(source: Source, entries: dict[str, _Entry]) -> dict[str, list[str]]:

@@ -5,8 +5,9 @@ from itertools import combinations
 
 from forestcoll_cli.support.errors import InputError
 from forestcoll_cli.support.units import counted
-from forestcoll_cli.topology.importers.emit.labels import listed
-from forestcoll_cli.topology.importers.hardware.machine import Machine, components
+from forestcoll_cli.topology.importers.components import components
+from forestcoll_cli.topology.importers.hardware.machine import Machine
+from forestcoll_cli.topology.importers.labels import listed
 from forestcoll_cli.topology.importers.options import Links
 from forestcoll_cli.topology.importers.source import Notes
 
@@ -14,10 +15,10 @@ _USUAL = {"switch": "on NVSwitches", "mesh": "in a full mesh", "none": "joined b
 _SMALLEST_SWITCHED_SERVER = 8
 
 
-def settle_links(machine: Machine, links: Links | None, notes: Notes) -> Machine:
+def resolve_links(machine: Machine, links: Links | None, notes: Notes) -> Machine:
     model = machine.model
     if links is not None:
-        machine = _rewired(machine, links)
+        machine = _with_links(machine, links)
         notes.assume("The links between GPUs are those of --links.")
     elif not machine.shows_links and len(machine.gpus) > 1:
         wiring = model.wiring
@@ -28,7 +29,7 @@ def settle_links(machine: Machine, links: Links | None, notes: Notes) -> Machine
             )
         is_small = len(machine.gpus) < _SMALLEST_SWITCHED_SERVER and not model.spans_hosts
         wiring = "mesh" if wiring == "switch" and is_small else wiring
-        machine = _rewired(machine, wiring)
+        machine = _with_links(machine, wiring)
         notes.assume(
             f"The GPUs are {_USUAL[wiring]}, as in the usual {model.name} server; no file shows "
             "their links (--links)."
@@ -45,16 +46,14 @@ def settle_links(machine: Machine, links: Links | None, notes: Notes) -> Machine
     return machine
 
 
-def is_joined(machine: Machine) -> bool:
+def is_connected(machine: Machine) -> bool:
     """Whether every GPU reaches every other without PCIe."""
     switch = len(machine.gpus)
     joins = [*machine.direct, *((rank, switch) for rank in machine.switched)]
-    return (
-        len([rank for rank in components(range(switch + 1), joins)[0] if rank < switch]) == switch
-    )
+    return set(components(range(switch + 1), joins)[0]) >= set(range(switch))
 
 
-def _rewired(machine: Machine, links: Links) -> Machine:
+def _with_links(machine: Machine, links: Links) -> Machine:
     model, count = machine.model, len(machine.gpus)
     machine = replace(machine, direct={}, switched={})
     if isinstance(links, dict):

@@ -1,10 +1,8 @@
 """One machine as a box file describes it: a PCIe tree, and the links between its GPUs."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from fractions import Fraction
-from typing import TypeVar
 
 from forestcoll_cli.topology.importers.hardware.gpus import Model
 
@@ -17,14 +15,13 @@ PCIE_X16 = {
 
 Pair = tuple[int, int]
 """Two ranks, the lower first."""
-Item = TypeVar("Item")
 
 
 def pcie_bandwidth(generation: int, width: int = 16) -> Fraction:
     return PCIE_X16[generation] * width / 16
 
 
-class Kind(Enum):
+class PcieKind(Enum):
     HOST = auto()
     """The root, where CPUs meet."""
     CPU = auto()
@@ -35,15 +32,15 @@ class Kind(Enum):
 
 
 @dataclass(eq=False)
-class Part:
-    kind: Kind
-    parent: "Part | None" = None
+class PcieNode:
+    kind: PcieKind
+    parent: "PcieNode | None" = None
     uplink: Fraction | None = None
     """The bandwidth to its parent, if the file gives it."""
 
-    def lineage(self) -> list["Part"]:
+    def path_to_root(self) -> list["PcieNode"]:
         """Itself, and then each part above it."""
-        return [self, *(self.parent.lineage() if self.parent else [])]
+        return [self, *(self.parent.path_to_root() if self.parent else [])]
 
 
 @dataclass(eq=False)
@@ -51,7 +48,7 @@ class Port:
     """A NIC, or one port of a card that has several."""
 
     name: str
-    part: Part
+    part: PcieNode
     bandwidth: Fraction | None = None
     gpudirect: bool = True
     verbs: bool = True
@@ -63,7 +60,7 @@ class Port:
 @dataclass
 class Machine:
     model: Model
-    gpus: list[Part]
+    gpus: list[PcieNode]
     """In rank order."""
     nics: list[Port] = field(default_factory=list)
     direct: dict[Pair, int] = field(default_factory=dict)
@@ -76,21 +73,3 @@ class Machine:
     """Whether the ports of one card can be told from separate NICs."""
     fingerprint: str | None = None
     """Equal only in two files of the same host."""
-
-
-def components(items: Iterable[Item], joins: Iterable[tuple[Item, Item]]) -> list[list[Item]]:
-    """The groups that `joins` connect, in the order of `items`."""
-    leaders = {item: item for item in items}
-
-    def leader(item: Item) -> Item:
-        while leaders[item] != item:
-            leaders[item] = leaders[leaders[item]]
-            item = leaders[item]
-        return item
-
-    for one, other in joins:
-        leaders[leader(one)] = leader(other)
-    groups: dict[Item, list[Item]] = {}
-    for item in leaders:
-        groups.setdefault(leader(item), []).append(item)
-    return list(groups.values())

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from forestcoll_cli.support.errors import InputError, did_you_mean
 from forestcoll_cli.support.units import counted
-from forestcoll_cli.topology.importers.emit.labels import exact, listed, speed
-from forestcoll_cli.topology.importers.hardware.gpu_links import is_joined
-from forestcoll_cli.topology.importers.hardware.machine import Kind, Machine, Part, Port
+from forestcoll_cli.topology.importers.hardware.gpu_links import is_connected
+from forestcoll_cli.topology.importers.hardware.machine import Machine, PcieKind, PcieNode, Port
+from forestcoll_cli.topology.importers.labels import exact, listed, speed
 from forestcoll_cli.topology.importers.options import Options
 from forestcoll_cli.topology.importers.source import Notes
 
@@ -35,14 +35,14 @@ def bind_nics(
 ) -> list[Binding]:
     """In the order of their GPUs. A box that stands alone has no `cabling`."""
     if isinstance(options.nics, int):
-        served = _spread(machine, options.nics, notes)
+        served = _assumed_nics(machine, options.nics, notes)
     elif options.nics:
         served = _nearest(machine, _chosen(machine, options.nics), True, notes)
     elif machine.nics:
-        served = _nearest(machine, _for_compute(machine, notes), False, notes)
+        served = _nearest(machine, _compute_nics(machine, notes), False, notes)
     elif cabling or options.nic:
         usual = 1 if machine.shows_nics else len(machine.gpus)
-        served = _spread(machine, (cabling and cabling.cables) or usual, notes)
+        served = _assumed_nics(machine, (cabling and cabling.cables) or usual, notes)
     else:
         notes.assume("The file shows no NIC, so the box has none (--nic, --nics).")
         return []
@@ -50,19 +50,19 @@ def bind_nics(
         Binding(port, _bandwidth(port, machine, options, cabling, notes), ranks)
         for port, ranks in sorted(served.items(), key=lambda item: item[1])
     ]
-    _comment_on(bindings, machine, notes)
+    _add_notes(bindings, machine, notes)
     return bindings
 
 
-def _spread(machine: Machine, count: int, notes: Notes) -> dict[Port, list[int]]:
+def _assumed_nics(machine: Machine, count: int, notes: Notes) -> dict[Port, list[int]]:
     """NICs that no file shows, each beside a run of GPUs."""
     served, gpus = {}, len(machine.gpus)
     for number in range(count):
         first = number * gpus // count
         ranks = list(range(first, max((number + 1) * gpus // count, first + 1)))
-        lineages = [machine.gpus[rank].lineage()[1:] for rank in ranks]
-        above = next(part for part in lineages[0] if all(part in other for other in lineages))
-        served[Port("", Part(Kind.NIC, above))] = ranks
+        paths = [machine.gpus[rank].path_to_root()[1:] for rank in ranks]
+        above = next(part for part in paths[0] if all(part in other for other in paths))
+        served[Port("", PcieNode(PcieKind.NIC, above))] = ranks
     dealt = ", dealt to its GPUs in rank order" * (count > 1)
     notes.assume(f"A host has {counted(count, 'NIC')}{dealt} (--nics).")
     return served
@@ -78,27 +78,34 @@ def _chosen(machine: Machine, names: list[str]) -> list[Port]:
     return [nic for nic in machine.nics if nic in chosen]
 
 
-def _meeting_points(machine: Machine, nics: list[Port]) -> dict[Port, Part]:
+def _common_ancestors(machine: Machine, nics: list[Port]) -> dict[Port, PcieNode]:
     """For each NIC, the lowest part that is also above a GPU."""
-    above_gpus = {part for gpu in machine.gpus for part in gpu.lineage()}
-    return {nic: next(part for part in nic.part.lineage() if part in above_gpus) for nic in nics}
+    above_gpus = {part for gpu in machine.gpus for part in gpu.path_to_root()}
+    return {
+        nic: next(part for part in nic.part.path_to_root() if part in above_gpus) for nic in nics
+    }
 
 
-def _for_compute(machine: Machine, notes: Notes) -> list[Port]:
+def _compute_nics(machine: Machine, notes: Notes) -> list[Port]:
     nics = _keep(
         machine.nics,
         [nic for nic in machine.nics if nic.gpudirect],
         "container or management NICs, having no GPUDirect",
         notes,
     )
-    meets = _meeting_points(machine, nics)
-    for kind, place in ((Kind.BRIDGE, "on no GPU's PCIe switch"), (Kind.CPU, "on no GPU's CPU")):
-        near = [nic for nic in nics if meets[nic].kind in (kind, Kind.BRIDGE)]
+    ancestors = _common_ancestors(machine, nics)
+    for kind, place in (
+        (PcieKind.BRIDGE, "on no GPU's PCIe switch"),
+        (PcieKind.CPU, "on no GPU's CPU"),
+    ):
+        near = [nic for nic in nics if ancestors[nic].kind in (kind, PcieKind.BRIDGE)]
         nics = _keep(nics, near, f"storage NICs, being {place}", notes)
-    fastest: dict[Part, Fraction] = defaultdict(Fraction)
+    fastest: dict[PcieNode, Fraction] = defaultdict(Fraction)
     for nic in nics:
-        fastest[meets[nic]] = max(fastest[meets[nic]], nic.bandwidth or Fraction(0))
-    quick = [nic for nic in nics if not nic.bandwidth or 2 * nic.bandwidth >= fastest[meets[nic]]]
+        fastest[ancestors[nic]] = max(fastest[ancestors[nic]], nic.bandwidth or Fraction(0))
+    quick = [
+        nic for nic in nics if not nic.bandwidth or 2 * nic.bandwidth >= fastest[ancestors[nic]]
+    ]
     return _keep(nics, quick, "storage NICs, being far slower than those beside them", notes)
 
 
@@ -116,13 +123,13 @@ def _note_left_out(nics: list[Port], reason: str, notes: Notes) -> None:
 def _nearest(
     machine: Machine, nics: list[Port], keep_all: bool, notes: Notes
 ) -> dict[Port, list[int]]:
-    groups: dict[Part, list[Port]] = defaultdict(list)
-    for nic, part in _meeting_points(machine, nics).items():
+    groups: dict[PcieNode, list[Port]] = defaultdict(list)
+    for nic, part in _common_ancestors(machine, nics).items():
         groups[part].append(nic)
     served: dict[Port, list[int]] = {}
     farther, second_ports = [], []
-    for part in sorted(groups, key=lambda part: -len(part.lineage())):
-        below = [rank for rank, gpu in enumerate(machine.gpus) if part in gpu.lineage()]
+    for part in sorted(groups, key=lambda part: -len(part.path_to_root())):
+        below = [rank for rank, gpu in enumerate(machine.gpus) if part in gpu.path_to_root()]
         taken = {rank for ranks in served.values() for rank in ranks}
         ranks, group = [rank for rank in below if rank not in taken], groups[part]
         if not ranks and not keep_all:
@@ -164,7 +171,7 @@ def _bandwidth(
     return Fraction(gbits, 8)
 
 
-def _comment_on(bindings: list[Binding], machine: Machine, notes: Notes) -> None:
+def _add_notes(bindings: list[Binding], machine: Machine, notes: Notes) -> None:
     speeds = sorted({binding.bandwidth for binding in bindings})
     for bandwidth in speeds:
         if not _PLAUSIBLE[0] <= bandwidth <= _PLAUSIBLE[1]:
@@ -183,7 +190,7 @@ def _comment_on(bindings: list[Binding], machine: Machine, notes: Notes) -> None
     served = {rank for binding in bindings for rank in binding.ranks}
     if (
         served
-        and is_joined(machine)
+        and is_connected(machine)
         and (others := [rank for rank in range(len(machine.gpus)) if rank not in served])
     ):
         notes.assume(f"No NIC is near GPU {listed(others)}; their data leaves through other GPUs.")
@@ -192,5 +199,7 @@ def _comment_on(bindings: list[Binding], machine: Machine, notes: Notes) -> None
 def through_cpu(binding: Binding) -> Binding:
     """The NIC as it acts without peer-to-peer: at its CPU."""
     part = binding.port.part
-    cpu = next(above for above in part.lineage() if above.kind in (Kind.CPU, Kind.HOST))
+    cpu = next(
+        above for above in part.path_to_root() if above.kind in (PcieKind.CPU, PcieKind.HOST)
+    )
     return binding._replace(port=replace(binding.port, part=replace(part, parent=cpu)))

@@ -4,14 +4,14 @@ from fractions import Fraction
 from itertools import product
 from math import prod
 
-from forestcoll_cli.topology.build.builder import ONLY_BOX, Wiring
+from forestcoll_cli.topology.build.builder import ONLY_BOX, TopologyBuilder
 from forestcoll_cli.topology.language.caps import check_size
 from forestcoll_cli.topology.language.document import Place
 from forestcoll_cli.topology.language.fabric_spec import ChipsSpec, SliceSpec
 from forestcoll_cli.topology.model import Node
 
 
-def wire_chips(spec: ChipsSpec, place: Place) -> Wiring:
+def wire_chips(spec: ChipsSpec, place: Place) -> TopologyBuilder:
     with place.at("shape").blamed():
         check_size(gpus=prod(spec.shape))
     if isinstance(spec, SliceSpec):
@@ -19,14 +19,14 @@ def wire_chips(spec: ChipsSpec, place: Place) -> Wiring:
     return _wire_grid(spec.shape, spec.bandwidth, spec.wrap or [spec.kind == "torus"], spec.latency)
 
 
-def _wire_slice(spec: SliceSpec) -> Wiring:
+def _wire_slice(spec: SliceSpec) -> TopologyBuilder:
     """Only a cube's faces reach the optical switches, so only whole cubes can wrap."""
-    wiring = _wire_grid(
+    builder = _wire_grid(
         spec.shape, [spec.bandwidth], [spec.is_whole_cubes], spec.latency, spec.twisted
     )
     if spec.twisted:
-        wiring.notes.append("Unconfirmed: a twist is taken to move half-way along each long axis.")
-    return wiring
+        builder.notes.append("Unconfirmed: a twist is taken to move half-way along each long axis.")
+    return builder
 
 
 def _wire_grid(
@@ -35,13 +35,15 @@ def _wire_grid(
     wraps: list[bool],
     latency: Fraction | None,
     twisted: bool = False,
-) -> Wiring:
+) -> TopologyBuilder:
     """A chip at each point, ranked with the last axis fastest, all in one box.
 
     A wrapped axis of length 2 gives two parallel links, and an axis of length 1 gives none.
     """
     points = list(product(*map(range, shape)))
-    wiring = Wiring(Node("chip" + "-".join(map(str, point)), ONLY_BOX) for point in points)
+    builder = TopologyBuilder(
+        Node("chip" + "-".join(map(str, point)), ONLY_BOX) for point in points
+    )
     strides = [prod(shape[axis + 1 :]) for axis in range(len(shape))]
     for axis, length in enumerate(shape):
         # Each list has one value for all axes, or one for each.
@@ -50,9 +52,9 @@ def _wire_grid(
         steps[axis] = 1
         for rank, point in enumerate(points):
             if point[axis] + 1 < length:
-                wiring.connect(rank, rank + strides[axis], bandwidth, latency)
+                builder.connect(rank, rank + strides[axis], bandwidth, latency)
             elif wrap and length > 1:
                 axes = zip(point, steps, shape, strides, strict=True)
                 across = sum((at + step) % size * stride for at, step, size, stride in axes)
-                wiring.connect(rank, across, bandwidth, latency)
-    return wiring
+                builder.connect(rank, across, bandwidth, latency)
+    return builder

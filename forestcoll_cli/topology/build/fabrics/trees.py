@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from fractions import Fraction
 
-from forestcoll_cli.topology.build.builder import Port, Wiring
+from forestcoll_cli.topology.build.builder import NicPort, TopologyBuilder
 from forestcoll_cli.topology.language.document import Place
 from forestcoll_cli.topology.language.fabric_spec import TreeSpec
 
@@ -11,23 +11,25 @@ DOWN_PORTS = 32
 """Half of a 64-port switch: the default size of a leaf, in NICs, and of a pod, in leaves."""
 
 
-def wire_flat(wiring: Wiring, nics: list[list[Port]], by_rail: bool) -> None:
+def wire_flat(builder: TopologyBuilder, nics: list[list[NicPort]], by_rail: bool) -> None:
     ports = [nic for box in nics for nic in box]
     rails = sorted({nic.rail for nic in ports})
     if by_rail:
-        switches = {rail: wiring.add_switch(f"rail{rail}") for rail in rails}
+        switches = {rail: builder.add_switch(f"rail{rail}") for rail in rails}
     else:
-        switches = dict.fromkeys(rails, wiring.add_switch("fabric"))
+        switches = dict.fromkeys(rails, builder.add_switch("fabric"))
     for nic in ports:
-        wiring.plug_in(nic, switches[nic.rail])
+        builder.plug_in(nic, switches[nic.rail])
 
 
-def wire_tree(wiring: Wiring, nics: list[list[Port]], spec: TreeSpec, place: Place) -> None:
+def wire_tree(
+    builder: TopologyBuilder, nics: list[list[NicPort]], spec: TreeSpec, place: Place
+) -> None:
     tree = _Tree(spec, nics, place)
-    wiring.check_room(tree.switch_count, tree.link_count)
+    builder.check_size(tree.switch_count, tree.link_count)
     if len(nics) > 1:
-        tree.wire(wiring)
-    wiring.notes += tree.idle_ratios()
+        tree.wire(builder)
+    builder.notes += tree.idle_ratios()
 
 
 class _Tree:
@@ -37,7 +39,7 @@ class _Tree:
     A tier with only one switch below it would carry nothing, and is left out.
     """
 
-    def __init__(self, spec: TreeSpec, nics: list[list[Port]], place: Place) -> None:
+    def __init__(self, spec: TreeSpec, nics: list[list[NicPort]], place: Place) -> None:
         self._spec, self._nics = spec, nics
         self._by_rail = spec.kind == "rail-optimized"
         on_leaves = [Counter(map(self._leaf_of, box)) for box in nics]
@@ -77,41 +79,43 @@ class _Tree:
             if ratio != 1 and below == 1
         ]
 
-    def wire(self, wiring: Wiring) -> None:
+    def wire(self, builder: TopologyBuilder) -> None:
         uplinks = []
         for number, pod in enumerate(_batches(self._nics, self._pod_size)):
-            spines = self._wire_pod(wiring, pod, f"pod{number}/" if self._pods > 1 else "")
+            spines = self._wire_pod(builder, pod, f"pod{number}/" if self._pods > 1 else "")
             bandwidth = sum(self._uplinks(pod, self._pod_size).values(), Fraction())
             uplinks += [(spine, bandwidth / self._spine_ratio) for spine in spines]
         if self._pods > 1:
-            core = wiring.add_switch("core")
+            core = builder.add_switch("core")
             for spine, bandwidth in uplinks:
-                wiring.connect(spine, core, bandwidth, self._spec.latency, self._cable)
+                builder.connect(spine, core, bandwidth, self._spec.latency, self._cable)
 
-    def _wire_pod(self, wiring: Wiring, pod: list[list[Port]], prefix: str) -> list[int]:
+    def _wire_pod(
+        self, builder: TopologyBuilder, pod: list[list[NicPort]], prefix: str
+    ) -> list[int]:
         """Give the pod's spines."""
         uplinks: list[tuple[int, Fraction]] = []
         for number, row in enumerate(_batches(pod, self._row_size)):
             leaves = {}
             for rail, bandwidth in sorted(self._uplinks(row, self._row_size).items()):
                 suffix = f"-rail{rail}" if self._by_rail else ""
-                leaves[rail] = wiring.add_switch(f"{prefix}leaf{number}{suffix}")
+                leaves[rail] = builder.add_switch(f"{prefix}leaf{number}{suffix}")
                 uplinks.append((leaves[rail], bandwidth))
             for nic in (nic for box in row for nic in box):
-                wiring.plug_in(nic, leaves[self._leaf_of(nic)])
+                builder.plug_in(nic, leaves[self._leaf_of(nic)])
         if self._leaves == 1:
             return []
         numbers = map(str, range(self._spec.spines)) if self._spec.spines > 1 else [""]
-        spines = [wiring.add_switch(f"{prefix}spine{number}") for number in numbers]
+        spines = [builder.add_switch(f"{prefix}spine{number}") for number in numbers]
         for leaf, bandwidth in uplinks:
             for spine in spines:
-                wiring.connect(leaf, spine, bandwidth, self._spec.latency, self._cable)
+                builder.connect(leaf, spine, bandwidth, self._spec.latency, self._cable)
         return spines
 
-    def _leaf_of(self, nic: Port) -> int:
+    def _leaf_of(self, nic: NicPort) -> int:
         return nic.rail if self._by_rail else 0
 
-    def _uplinks(self, boxes: list[list[Port]], full: int) -> dict[int, Fraction]:
+    def _uplinks(self, boxes: list[list[NicPort]], full: int) -> dict[int, Fraction]:
         """What each leaf of a row would send to one spine, were there `full` boxes like these."""
         down: dict[int, Fraction] = defaultdict(Fraction)
         for nic in (nic for box in boxes for nic in box):
@@ -120,5 +124,5 @@ class _Tree:
         return {leaf: bandwidth * share for leaf, bandwidth in down.items()}
 
 
-def _batches(nics: list[list[Port]], size: int) -> list[list[list[Port]]]:
+def _batches(nics: list[list[NicPort]], size: int) -> list[list[list[NicPort]]]:
     return [nics[start : start + size] for start in range(0, len(nics), size)]

@@ -2,11 +2,13 @@
 
 from itertools import combinations
 
-from forestcoll_cli.topology.build.builder import Port, Wiring
+from forestcoll_cli.topology.build.builder import NicPort, TopologyBuilder
 from forestcoll_cli.topology.language.fabric_spec import DragonflySpec
 
 
-def wire_dragonfly(wiring: Wiring, nics: list[list[Port]], spec: DragonflySpec) -> None:
+def wire_dragonfly(
+    builder: TopologyBuilder, nics: list[list[NicPort]], spec: DragonflySpec
+) -> None:
     """NICs fill the routers in order. Raises ValueError if they need too many groups.
 
     Every two groups get the same number of global links, as many as the ports allow. The last of
@@ -24,19 +26,19 @@ def wire_dragonfly(wiring: Wiring, nics: list[list[Port]], spec: DragonflySpec) 
         )
     size = min(size, occupied)
     per_pair = size * global_links // (groups - 1) if groups > 1 else 0
-    wiring.check_room(groups * size, groups * (size * (size - 1) + (groups - 1) * per_pair))
+    builder.check_size(groups * size, groups * (size * (size - 1) + (groups - 1) * per_pair))
 
     routers = [
-        [wiring.add_switch(f"group{group}/router{router}") for router in range(size)]
+        [builder.add_switch(f"group{group}/router{router}") for router in range(size)]
         for group in range(groups)
     ]
     for number, nic in enumerate(ports):
         group, router = divmod(number // spec.nics_per_router, size)
-        wiring.plug_in(nic, routers[group][router])
+        builder.plug_in(nic, routers[group][router])
     fastest = max(nic.bandwidth for nic in ports)
     for members in routers:
         for a, b in combinations(members, 2):
-            wiring.connect(a, b, spec.local_bandwidth or fastest, spec.latency)
+            builder.connect(a, b, spec.local_bandwidth or fastest, spec.latency)
 
     def router_towards(group: int, other: int, cable: int) -> int:
         """A group's global ports lead to each of the following groups in turn."""
@@ -46,4 +48,4 @@ def wire_dragonfly(wiring: Wiring, nics: list[list[Port]], spec: DragonflySpec) 
     for a, b in combinations(range(groups), 2):
         for cable in range(per_pair):
             ends = router_towards(a, b, cable), router_towards(b, a, cable)
-            wiring.connect(*ends, spec.global_bandwidth or fastest, spec.latency)
+            builder.connect(*ends, spec.global_bandwidth or fastest, spec.latency)

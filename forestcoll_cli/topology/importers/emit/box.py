@@ -1,6 +1,6 @@
 """A machine as the nodes, links and NICs of a topology file.
 
-PCIe is drawn only where it can be the limit: between GPUs that have no other way to each other,
+PCIe is modelled only where it can be the limit: between GPUs that have no other way to each other,
 and on the way to a NIC that it slows. Chains of bridges become their slowest link.
 """
 
@@ -9,16 +9,21 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import NamedTuple
 
-from forestcoll_cli.topology.importers.emit.labels import speed
-from forestcoll_cli.topology.importers.hardware.gpu_links import is_joined, settle_links
+from forestcoll_cli.topology.importers.hardware.gpu_links import is_connected, resolve_links
 from forestcoll_cli.topology.importers.hardware.gpus import Model
-from forestcoll_cli.topology.importers.hardware.machine import Kind, Machine, Part, pcie_bandwidth
+from forestcoll_cli.topology.importers.hardware.machine import (
+    Machine,
+    PcieKind,
+    PcieNode,
+    pcie_bandwidth,
+)
 from forestcoll_cli.topology.importers.hardware.nic_affinity import (
     Binding,
     Cabling,
     bind_nics,
     through_cpu,
 )
+from forestcoll_cli.topology.importers.labels import speed
 from forestcoll_cli.topology.importers.options import Options
 from forestcoll_cli.topology.importers.source import Notes
 
@@ -26,7 +31,7 @@ NVSWITCH = "nvswitch"
 _UNLIMITED = Fraction(10**18)
 
 
-class Wire(NamedTuple):
+class BoxLink(NamedTuple):
     source: str
     target: str
     bandwidth: Fraction
@@ -47,31 +52,33 @@ class Box:
     model: Model
     gpus: int
     has_nvswitch: bool
-    gpu_links: list[Wire]
+    gpu_links: list[BoxLink]
     host_nodes: dict[str, str] = field(default_factory=dict)
     """The kind of each PCIe switch and CPU."""
-    host_links: list[Wire] = field(default_factory=list)
+    host_links: list[BoxLink] = field(default_factory=list)
     nics: list[Nic] = field(default_factory=list)
 
 
-def draw_box(machine: Machine, options: Options, cabling: Cabling | None, notes: Notes) -> Box:
-    machine = settle_links(machine, options.links, notes)
+def box_of(machine: Machine, options: Options, cabling: Cabling | None, notes: Notes) -> Box:
+    machine = resolve_links(machine, options.links, notes)
     model, each = machine.model, Fraction(machine.model.link_bandwidth)
     # Sorted so that links which differ only by a step in both ranks come together.
     direct = sorted((-count, b - a, a, b) for (a, b), count in machine.direct.items())
-    links = [Wire(f"gpu{rank}", NVSWITCH, each, n) for rank, n in sorted(machine.switched.items())]
-    links += [Wire(f"gpu{a}", f"gpu{b}", each, -count) for count, _, a, b in direct]
+    links = [
+        BoxLink(f"gpu{rank}", NVSWITCH, each, n) for rank, n in sorted(machine.switched.items())
+    ]
+    links += [BoxLink(f"gpu{a}", f"gpu{b}", each, -count) for count, _, a, b in direct]
     box = Box(model, len(machine.gpus), bool(machine.switched), links)
     if box.has_nvswitch:
         can = "can" if model.multicast else "cannot"
         notes.assume(f"The NVSwitches act as one, which {can} multicast and reduce (NVLS).")
-    _Host(box, machine, options, notes).draw(bind_nics(machine, options, cabling, notes))
+    _PcieBuilder(box, machine, options, notes).build(bind_nics(machine, options, cabling, notes))
     return box
 
 
-def _way(one: Part, other: Part) -> list[Part]:
+def _path_between(one: PcieNode, other: PcieNode) -> list[PcieNode]:
     """The parts whose uplinks lie between two."""
-    both = one.lineage() + other.lineage()
+    both = one.path_to_root() + other.path_to_root()
     return [part for part in both if both.count(part) == 1]
 
 
@@ -83,42 +90,42 @@ class _Branch(NamedTuple):
     bandwidth: Fraction
 
 
-class _Host:
+class _PcieBuilder:
     """Adds the PCIe side of a machine to its box."""
 
     def __init__(self, box: Box, machine: Machine, options: Options, notes: Notes) -> None:
         self._box, self._machine, self._options, self._notes = box, machine, options, notes
-        self._needs_pcie = not is_joined(machine)
+        self._needs_pcie = not is_connected(machine)
         self._p2p = options.p2p or not self._needs_pcie
-        self._below: dict[Part, dict[Part, None]] = defaultdict(dict)
-        self._ends: dict[Part, list[_Branch]] = defaultdict(list)
+        self._below: dict[PcieNode, dict[PcieNode, None]] = defaultdict(dict)
+        self._ends: dict[PcieNode, list[_Branch]] = defaultdict(list)
         self._numbers: Counter[str] = Counter()
 
-    def draw(self, bindings: list[Binding]) -> None:
+    def build(self, bindings: list[Binding]) -> None:
         bindings = bindings if self._p2p else list(map(through_cpu, bindings))
-        drawn = self._add_nics(bindings)
+        modelled = self._add_nics(bindings)
         if self._needs_pcie:
-            drawn.update(part for gpu in self._machine.gpus for part in gpu.lineage()[:-1])
-            self._comment_on_p2p()
+            modelled.update(part for gpu in self._machine.gpus for part in gpu.path_to_root()[:-1])
+            self._note_p2p()
         elif len(self._machine.gpus) > 1:
             self._notes.assume("PCIe carries nothing between GPUs, which have faster links.")
         for rank, gpu in enumerate(self._machine.gpus):
             self._ends[gpu].append(_Branch(f"gpu{rank}", _UNLIMITED))
         for leaf in (*self._machine.gpus, *(binding.port.part for binding in bindings)):
-            for part in leaf.lineage():
-                if part.parent and part in drawn:
+            for part in leaf.path_to_root():
+                if part.parent and part in modelled:
                     self._below[part.parent][part] = None
-        for top in [part for part in self._below if part not in drawn]:
+        for top in [part for part in self._below if part not in modelled]:
             if len(branches := self._branches(top)) > 1:
                 self._add_node(top, branches)
 
-    def _add_nics(self, bindings: list[Binding]) -> set[Part]:
-        """Put each NIC straight at its GPUs. Returns the parts whose uplinks must be drawn."""
-        loads: dict[Part, Fraction] = defaultdict(Fraction)
+    def _add_nics(self, bindings: list[Binding]) -> set[PcieNode]:
+        """Put each NIC straight at its GPUs. Returns the parts whose uplinks must be modelled."""
+        loads: dict[PcieNode, Fraction] = defaultdict(Fraction)
         crossed = []
         for port, bandwidth, ranks in bindings:
             gpus = [self._machine.gpus[rank] for rank in ranks]
-            uses = Counter(part for gpu in gpus for part in _way(port.part, gpu))
+            uses = Counter(part for gpu in gpus for part in _path_between(port.part, gpu))
             crossed.append(list(uses))
             limit = min(bandwidth, *(self._uplink(p) for p in uses if uses[p] == len(gpus)))
             if limit < bandwidth:
@@ -127,31 +134,33 @@ class _Host:
                 loads[part] += limit
             nodes = tuple(f"gpu{rank}" for rank in ranks)
             self._box.nics.append(Nic(port.name, nodes, limit, port.verbs))
-        drawn: set[Part] = set()
+        modelled: set[PcieNode] = set()
         for index, (binding, parts) in enumerate(zip(bindings, crossed, strict=True)):
             if self._needs_pcie or any(loads[part] > self._uplink(part) for part in parts):
-                drawn.update(binding.port.part.lineage()[:-1] if self._needs_pcie else parts)
+                modelled.update(
+                    binding.port.part.path_to_root()[:-1] if self._needs_pcie else parts
+                )
                 self._ends[binding.port.part].append(_Branch(index, binding.bandwidth))
-        return drawn
+        return modelled
 
-    def _branches(self, part: Part) -> list[_Branch]:
+    def _branches(self, part: PcieNode) -> list[_Branch]:
         branches = list(self._ends[part])
         for child in self._below.get(part, ()):
             below = self._branches(child)
-            if child.kind is part.kind is Kind.CPU:
+            if child.kind is part.kind is PcieKind.CPU:
                 branches += below
                 continue
-            if len(below) > 1 or (child.kind is Kind.CPU and not self._p2p):
+            if len(below) > 1 or (child.kind is PcieKind.CPU and not self._p2p):
                 below = [_Branch(self._add_node(child, below), _UNLIMITED)]
-            is_alone = part.kind is Kind.HOST and len(self._below[part]) == 1
+            is_alone = part.kind is PcieKind.HOST and len(self._below[part]) == 1
             uplink = _UNLIMITED if is_alone else self._uplink(child)
             branches += [_Branch(end, min(bandwidth, uplink)) for end, bandwidth in below]
         return branches
 
-    def _add_node(self, part: Part, branches: list[_Branch]) -> str:
-        kind = "cpu" if part.kind in (Kind.CPU, Kind.HOST) else "pcie"
-        name = "host" if part.kind is Kind.HOST else f"{kind}{self._numbers[kind]}"
-        self._numbers[kind] += part.kind is not Kind.HOST
+    def _add_node(self, part: PcieNode, branches: list[_Branch]) -> str:
+        kind = "cpu" if part.kind in (PcieKind.CPU, PcieKind.HOST) else "pcie"
+        name = "host" if part.kind is PcieKind.HOST else f"{kind}{self._numbers[kind]}"
+        self._numbers[kind] += part.kind is not PcieKind.HOST
         box = self._box
         box.host_nodes |= dict.fromkeys((self._side(name, "up"), self._side(name, "down")), kind)
         for end, bandwidth in branches:
@@ -161,25 +170,27 @@ class _Host:
             up = self._side(end, "up"), self._side(name, "up")
             down = self._side(name, "down"), self._side(end, "down")
             if up == down[::-1]:
-                box.host_links.append(Wire(*up, bandwidth))
+                box.host_links.append(BoxLink(*up, bandwidth))
             else:
-                box.host_links += [Wire(*ends, bandwidth, both_ways=False) for ends in (up, down)]
+                box.host_links += [
+                    BoxLink(*ends, bandwidth, both_ways=False) for ends in (up, down)
+                ]
         return name
 
     def _side(self, node: str, direction: str) -> str:
         """Without peer-to-peer no data turns round at a switch, so each way is its own node."""
         return node if self._p2p or not node.startswith("pcie") else f"{direction}-{node}"
 
-    def _uplink(self, part: Part) -> Fraction:
+    def _uplink(self, part: PcieNode) -> Fraction:
         options, model = self._options, self._machine.model
         usual = options.pcie or pcie_bandwidth(model.pcie)
-        if part.kind is Kind.CPU:
-            if part.parent and part.parent.kind is Kind.CPU:
+        if part.kind is PcieKind.CPU:
+            if part.parent and part.parent.kind is PcieKind.CPU:
                 return _UNLIMITED
             between = options.cpu_link or usual
             self._notes.assume(f"A NUMA node reaches the others at {speed(between)} (--cpu-link).")
             return between
-        if part.uplink is None and part.kind is Kind.NIC:
+        if part.uplink is None and part.kind is PcieKind.NIC:
             return _UNLIMITED
         if options.pcie:
             self._notes.assume(f"Each PCIe link is {speed(usual)}, as --pcie says.")
@@ -190,7 +201,7 @@ class _Host:
             )
         return options.pcie or part.uplink or usual
 
-    def _comment_on_p2p(self) -> None:
+    def _note_p2p(self) -> None:
         if not self._p2p:
             self._notes.assume("Without peer-to-peer, all PCIe traffic climbs to a CPU and back.")
             self._notes.warn("MSCCL++ needs peer-to-peer within a box; compile for another target.")

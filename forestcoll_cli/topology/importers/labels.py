@@ -9,7 +9,7 @@ _LONGEST_ID = 80
 _DIGITS = re.compile(r"([0-9]{1,18})")
 
 
-def natural(name: str) -> list[str | int]:
+def natural_order(name: str) -> list[str | int]:
     """A sort key that puts n2 before n10."""
     return [int(piece) if odd % 2 else piece for odd, piece in enumerate(_DIGITS.split(name))]
 

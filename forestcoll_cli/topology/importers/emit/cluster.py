@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 from forestcoll_cli.support.errors import InputError
 from forestcoll_cli.support.units import counted
-from forestcoll_cli.topology.importers.emit.box_yaml import Box
-from forestcoll_cli.topology.importers.emit.labels import listed, natural
-from forestcoll_cli.topology.importers.emit.name_ranges import host_list
+from forestcoll_cli.topology.importers.components import components
+from forestcoll_cli.topology.importers.emit.box import Box
 from forestcoll_cli.topology.importers.hardware.fabric import Cable, Device, Fabric, Host, Trunks
-from forestcoll_cli.topology.importers.hardware.machine import components
+from forestcoll_cli.topology.importers.labels import listed, natural_order
 from forestcoll_cli.topology.importers.options import Options
 from forestcoll_cli.topology.importers.source import Notes
+from forestcoll_cli.topology.language.hostlists import compress_hosts
 
 _LARGEST_DOMAIN = 72
 
@@ -51,7 +51,7 @@ def join(fabric: Fabric, boxes: dict[str, Box], options: Options, notes: Notes) 
     by_name = {host.name: host for host in fabric.hosts}
     attachments = _attach([by_name[name] for name in boxes], boxes, notes)
     trunks = fabric.trunks or _tree_trunks(fabric, boxes, options, notes)
-    hosts, switches = _largest_island(fabric, trunks, attachments, notes)
+    hosts, switches = _largest_component(fabric, trunks, attachments, notes)
     # A leaf with none of the job's hosts carries none of its traffic.
     switches -= {switch for host in fabric.hosts for switch in _leaves(host)} - {
         attachment.switch for name in hosts for attachment in attachments[name]
@@ -94,9 +94,11 @@ def _attach(hosts: list[Host], boxes: dict[str, Box], notes: Notes) -> dict[str,
         short += [host.name] * (len(rails) < len(box.nics))
         spare += [host.name] * (len(rails) < len(cables))
     if short:
-        notes.warn(f"Some NICs have no cable on {_some(short)}.")
+        notes.warn(f"Some NICs have no cable on {_describe_hosts(short)}.")
     if spare:
-        notes.assume(f"Cables that match no NIC of the box are left out, on {_some(spare)}.")
+        notes.assume(
+            f"Cables that match no NIC of the box are left out, on {_describe_hosts(spare)}."
+        )
     return attachments
 
 
@@ -141,7 +143,7 @@ def _tree_trunks(fabric: Fabric, boxes: dict[str, Box], options: Options, notes:
     return trunks
 
 
-def _largest_island(
+def _largest_component(
     fabric: Fabric,
     trunks: Trunks,
     attachments: dict[str, list[Attachment]],
@@ -150,17 +152,17 @@ def _largest_island(
     """The hosts and switches of the connected part that has the most hosts."""
     leaves = {name: [one.switch for one in each] for name, each in attachments.items() if each}
     through_hosts = [(own[0], leaf) for own in leaves.values() for leaf in own]
-    islands = components(fabric.switches, [*trunks, *through_hosts])
-    homes = Counter(own[0] for own in leaves.values())
-    kept = set(max(islands, key=lambda island: sum(homes[switch] for switch in island)))
+    networks = components(fabric.switches, [*trunks, *through_hosts])
+    hosts_on = Counter(own[0] for own in leaves.values())
+    kept = set(max(networks, key=lambda network: sum(hosts_on[switch] for switch in network)))
     hosts = [name for name, own in leaves.items() if own[0] in kept]
     if not hosts:
         raise InputError("no host has a NIC that is cabled; check --nics")
-    if lost := sorted(set(fabric.switches) - kept, key=natural):
-        stranded = [name for name in leaves if leaves[name][0] not in kept]
-        along = f", and with them {_some(stranded)} (--hosts)" if stranded else ""
+    if lost := sorted(set(fabric.switches) - kept, key=natural_order):
+        disconnected = [name for name in leaves if leaves[name][0] not in kept]
+        along = f", and with them {_describe_hosts(disconnected)} (--hosts)" if disconnected else ""
         notes.warn(f"Disconnected switches are left out: {listed(lost)}{along}.")
-    if (parts := len(components(fabric.switches, trunks)) - len(islands) + 1) > 1:
+    if (parts := len(components(fabric.switches, trunks)) - len(networks) + 1) > 1:
         notes.warn(f"The switches form {parts} disconnected networks, which only hosts join.")
     return hosts, kept
 
@@ -208,6 +210,6 @@ def _nvlink_spans_racks(box: Box, fabric: Fabric, options: Options, notes: Notes
     return True
 
 
-def _some(hosts: list[str]) -> str:
-    names = host_list(hosts)
+def _describe_hosts(hosts: list[str]) -> str:
+    names = compress_hosts(hosts)
     return f"{counted(len(hosts), 'host')} ({names if len(names) < 200 else listed(hosts)})"

@@ -1,0 +1,153 @@
+"""Builds a Topology from a networkx graph, by the same checks as a graph spelled out in YAML."""
+
+from collections import Counter
+from collections.abc import Container, Mapping
+from dataclasses import dataclass, field, replace
+from numbers import Number
+from typing import TYPE_CHECKING, Any
+
+from pydantic import Field
+
+from forestcoll_cli.support.errors import InputError
+from forestcoll_cli.topology.language.document import Place, Value
+from forestcoll_cli.topology.language.values import (
+    Bandwidth,
+    Name,
+    Share,
+    Spec,
+    keys_of,
+    validate,
+)
+from forestcoll_cli.topology.load import build_topology
+from forestcoll_cli.topology.model import Nic, Role, Topology
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+_NODE_KEYS = ("kind", "box", "multicast", "multiprocessors")
+_LINK_KEYS = ("bandwidth", "latency", "count")
+_UNITS = {"bandwidth": "GB/s", "cable": "GB/s", "block_rate": "GB/s", "latency": "s"}
+"""Of plain numbers, by how their key ends."""
+
+
+class _NodeExtras(Spec):
+    host: Name | None = None
+    device: int = Field(0, ge=0)
+
+
+class _NicExtras(Spec):
+    id: Name
+    share: Share
+    verbs: bool = True
+    index: int
+
+
+class _LinkExtras(Spec):
+    index: int | None = None
+    cable: Bandwidth | None = None
+    nics: tuple[_NicExtras, ...] = ()
+
+
+class _Extras(Spec):
+    """What `Topology.to_networkx` keeps of a cluster of boxes, and a YAML graph has no key for."""
+
+    nodes: list[_NodeExtras]
+    links: list[_LinkExtras]
+
+
+@dataclass(frozen=True)
+class _GraphPlace(Place):
+    """Names a node or an edge where a file would have a line."""
+
+    labels: Mapping[tuple[object, ...], str] = field(default_factory=dict)
+
+    def error(self, message: str) -> InputError:
+        return InputError(f"{self.labels.get(self.path[:2], 'the graph')}: {message}")
+
+
+def topology_from_networkx(graph: "nx.Graph[Any]") -> Topology:
+    """The topology of a graph whose nodes have a `kind` and whose edges have a `bandwidth`.
+
+    GPUs are ranked in node order, and an undirected edge is a link each way. docs/python.md lists
+    the attributes. Raises InputError, which names the node or edge at fault.
+    """
+    nodes = [(str(node), data) for node, data in graph.nodes(data=True)]
+    edges = [(str(a), str(b), data) for a, b, data in graph.edges(data=True)]
+    for name, uses in Counter(name for name, _ in nodes).items():
+        if uses > 1 or ".." in name:
+            raise InputError(f"node '{name:.200}': an id must be unique as text, and hold no '..'")
+    labels: dict[tuple[object, ...], str] = {}
+    labels |= {("nodes", n): f"node '{name:.200}'" for n, (name, _) in enumerate(nodes)}
+    labels |= {("links", n): f"edge ('{a:.200}', '{b:.200}')" for n, (a, b, _) in enumerate(edges)}
+    place = _GraphPlace(graph.name or "graph", "", labels=labels)
+
+    document = _pick(graph.graph, ("notes", "simulation")) | {"name": str(place.file)}
+    document["nodes"] = [_node(name, data) for name, data in nodes]
+    document["links"] = [_link(a, b, data, graph.is_directed()) for a, b, data in edges]
+    topology = build_topology(document, place)
+
+    given: Value = {
+        "nodes": [_pick(data, keys_of(_NodeExtras)) for _, data in nodes],
+        "links": [_pick(data, keys_of(_LinkExtras)) for _, _, data in edges],
+    }
+    extras = validate(_Extras, given, place)
+    index_of = {node.id: index for index, node in enumerate(topology.nodes)}
+    detailed = list(topology.nodes)
+    for (name, data), own in zip(nodes, extras.nodes, strict=True):
+        node = detailed[index_of[name]]
+        role = Role.NIC if data["kind"] == "nic" else node.role
+        detailed[index_of[name]] = node._replace(role=role, host=own.host, device=own.device)
+    ends = [(index_of[a], index_of[b]) for a, b, _ in edges]
+    by_ends = dict(zip(ends, extras.links, strict=True))
+    return _with_link_extras(replace(topology, nodes=tuple(detailed)), by_ends)
+
+
+def _node(name: str, data: Mapping[str, Any]) -> dict[str, Value]:
+    node = _pick(data, _NODE_KEYS) | {"id": name}
+    # To the checks, a NIC's node is one more device in its host.
+    return node | {"kind": "pcie"} if node.get("kind") == "nic" else node
+
+
+def _link(a: str, b: str, data: Mapping[str, Any], directed: bool) -> dict[str, Value]:
+    ends: dict[str, Value] = {"from": a, "to": b} if directed else {"between": [a, b]}
+    return _pick(data, _LINK_KEYS) | ends
+
+
+def _pick(attributes: Mapping[Any, Any], keys: Container[str]) -> dict[str, Value]:
+    """The attributes among `keys`, as the YAML parser would give them."""
+    return {
+        str(key): _as_yaml(str(key), value)
+        for key, value in attributes.items()
+        if key in keys and value is not None
+    }
+
+
+def _as_yaml(key: str, value: object) -> Value:
+    if isinstance(value, Mapping):
+        return _pick(value, value)
+    if isinstance(value, list | tuple):
+        return [_as_yaml(key, item) for item in value]
+    unit = next((unit for ending, unit in _UNITS.items() if key.endswith(ending)), None)
+    return f"{value} {unit}" if unit and isinstance(value, Number) else str(value)
+
+
+def _with_link_extras(topology: Topology, extras: dict[tuple[int, int], _LinkExtras]) -> Topology:
+    """Restores NICs, cables, and the order of links, since networkx lists edges by their source."""
+    bandwidths = topology.bandwidths
+    order = {ends: own.index for ends, own in extras.items() if own.index is not None}
+    nics = sorted(
+        (nic.index, Nic(nic.id, *ends, nic.share * bandwidths[ends], nic.verbs))
+        for ends, own in extras.items()
+        for nic in own.nics
+    )
+    cables = {
+        ends: own.cable
+        for ends, own in extras.items()
+        if own.cable and own.cable < bandwidths[ends]
+    }
+    return replace(
+        topology,
+        links=tuple(sorted(topology.links, key=lambda link: order.get(link[:2], float("inf")))),
+        nics=tuple(nic for _, nic in nics),
+        cables={**topology.cables, **cables},
+    )
