@@ -155,10 +155,10 @@ class Assembler:
 
         numbers: dict[Path, int] = defaultdict(count().__next__)
         prices = zip(self._tasks, map(self.costs.price, self._tasks), strict=True)
-        tasks = [PricedTask(numbers[path], task.scale, delay) for task, (path, delay) in prices]
+        priced = [PricedTask(numbers[path], task.scale, delay) for task, (path, delay) in prices]
         paths, delays, capacities = list(numbers), list(self._delays), self.costs.capacities
         bytecode = Bytecode(
-            code.data, self._initial, delays, tasks, paths, capacities, components_of(paths)
+            code.data, self._initial, delays, priced, paths, capacities, components_of(paths)
         )
         tasks, loops = list(self._tasks), list(self._loops)
         return Assembly(bytecode, self._threads, tasks, loops, lengths, self._counter_names)
@@ -174,6 +174,7 @@ def _number(known: dict[Key, int], key_of: Callable[..., Key], *columns: Column 
 
 def components_of(paths: list[Path]) -> list[int]:
     """For each path, the first of those joined to it by a chain of shared links."""
+    # Not networkx: `compile` simulates, and importing it would add 0.15 s to every run.
     users: dict[int, list[int]] = defaultdict(list)
     for number, path in enumerate(paths):
         for link in path.links:

@@ -1,5 +1,6 @@
 """Tunes a file at a few of the sizes, and simulates each at the sizes around it too."""
 
+import gc
 import logging
 from collections.abc import Iterable, Sequence
 from math import ceil
@@ -85,6 +86,7 @@ def _run_tasks(waiting: Iterable[_Task]) -> list[Run]:
 
 
 def _tune(task: _Task) -> list[tuple[Result, Prediction]]:
+    gc.collect()  # The command turns the collector off, and each search leaves large cycles.
     if not (file := Search(task.trials, task.size, task.effort).run()):
         return []
     served = [size for size in task.neighbours if file.sizes.least <= size <= file.sizes.largest]

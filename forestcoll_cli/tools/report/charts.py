@@ -1,4 +1,13 @@
-"""A line chart in inline SVG, with its legend."""
+"""A line chart in inline SVG, with its legend.
+
+It is drawn by hand because the libraries cost more than they save. Measured on six lines of eleven
+points, which take 2 ms and 9 kB here:
+
+- matplotlib adds 107 MB to an install, 0.5 s to start, and 0.16 s and 30 kB for each chart. It
+  writes fixed colours, so a chart would not follow the page's dark mode.
+- pygal is small, but its bytes differ from one call to the next, and by default a chart fetches a
+  script.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby

@@ -1,4 +1,10 @@
-"""Lays a cluster out: on a grid, in a row of open boxes, or round a wheel."""
+"""Lays a cluster out: on a grid, in a row of open boxes, or round a wheel.
+
+networkx finds the tiers of switches, but does not place them. Here each tier is ordered by the
+barycentres of its neighbours. On six fabrics, `shell_layout` always crossed more lines (36 against
+none at 1,024 GPUs). `spring_layout` crossed fewer on two and more on two, and it keeps neither the
+tiers nor the order of the boxes.
+"""
 
 from cmath import phase, rect
 from collections import defaultdict
@@ -150,7 +156,7 @@ class Placer:
                 hubs = [nodes for nodes, count in tier.items() if count == len(rim)]
             below = list(tier)
             tiers.append([nodes for nodes in tier if nodes not in hubs])
-        unreached = [(switch,) for switch in sorted(inner.difference(*layers))]
+        unreached: list[Group] = [(switch,) for switch in sorted(inner.difference(*layers))]
         return list(filter(None, [*tiers, hubs, unreached]))
 
     def _barycentres(

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 from click.testing import CliRunner
-from simulate.logs import log_of
+from simulate.measured.logs import log_of
 
 from forestcoll_cli import Options, compile_collective, parse_topology
 from forestcoll_cli.cli.commands.simulate import simulate

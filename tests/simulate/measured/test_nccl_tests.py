@@ -2,7 +2,7 @@
 
 import pytest
 from baselines.judges import one_switch
-from simulate.logs import log_of
+from simulate.measured.logs import log_of
 
 from forestcoll_cli import InputError
 from forestcoll_cli.ir.collectives import Collective
