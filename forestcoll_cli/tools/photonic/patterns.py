@@ -27,7 +27,7 @@ class Definition(NamedTuple):
     partner: Callable[[Indices, int], Indices]
     """Whom each rank sends to in step j, before it is taken mod N."""
     senders: Senders
-    usual: Collective
+    default_collective: Collective
     gathers_backwards: bool = False
     """Whether j falls in the allgather. It runs the other way in the reduce-scatter."""
     does_alltoall: bool = False
@@ -42,8 +42,8 @@ _HALVING = Definition(lambda u, j: u + (1 << j), Senders.ALL, Collective.REDUCES
 PATTERNS = {
     "ring": Definition(lambda u, _: u + 1, Senders.NEWEST, Collective.REDUCESCATTER),
     "halving": _HALVING,
-    "doubling": _HALVING._replace(usual=Collective.ALLGATHER),
-    "halving-doubling": _HALVING._replace(usual=Collective.ALLREDUCE),
+    "doubling": _HALVING._replace(default_collective=Collective.ALLGATHER),
+    "halving-doubling": _HALVING._replace(default_collective=Collective.ALLREDUCE),
     "xor": _HALVING._replace(partner=lambda u, j: u ^ (1 << j)),
     "swing": _HALVING._replace(partner=_swing),
     "bruck": Definition(_HALVING.partner, Senders.ALL, Collective.ALLGATHER, does_alltoall=True),
@@ -76,9 +76,8 @@ class Pattern:
         """A row for each distinct step: the rank that each rank sends to."""
         count = 1 if self.definition.senders is Senders.NEWEST else self._steps_per_pass
         ranks = np.arange(self.gpus, dtype=np.int32)
-        return np.array(
-            [self.definition.partner(ranks, j) % self.gpus for j in range(count)], np.int32
-        )
+        partners = [self.definition.partner(ranks, j) % self.gpus for j in range(count)]
+        return np.array(partners, np.int32)
 
     @cached_property
     def steps(self) -> list[Step]:
@@ -86,9 +85,8 @@ class Pattern:
 
     @property
     def _steps_per_pass(self) -> int:
-        return (
-            self.gpus.bit_length() - 1 if self.definition.senders is Senders.ALL else self.gpus - 1
-        )
+        doubles = self.definition.senders is Senders.ALL
+        return self.gpus.bit_length() - 1 if doubles else self.gpus - 1
 
     def _pass(self, flow: Flow) -> Iterator[Step]:
         count, doubles = self._steps_per_pass, self.definition.senders is Senders.ALL
@@ -111,7 +109,7 @@ def parse_pattern(text: str) -> str:
 def make_pattern(name: str, gpus: int, collective: str | None = None) -> Pattern:
     """Raises InputError unless the pattern does that collective, on that many GPUs."""
     definition = PATTERNS[name := parse_pattern(name)]
-    kind = definition.usual if collective is None else Collective.parse(collective)
+    kind = definition.default_collective if collective is None else Collective.parse(collective)
     served = [
         each
         for each in Collective

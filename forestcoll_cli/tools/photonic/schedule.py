@@ -31,7 +31,7 @@ def _passes(pattern: Pattern) -> Iterator[Moves]:
         if flow is Flow.BROADCAST:
             yield from _allgather(matchings, pattern.definition.senders)
         else:
-            # A reduce-scatter is an allgather played backwards: last step first, against the flow.
+            # A reduce-scatter is an allgather in reverse: last step first, against the flow.
             inverses = [np.argsort(each).astype(np.int32) for each in reversed(matchings)]
             yield from reversed(list(_allgather(inverses, pattern.definition.senders)))
 

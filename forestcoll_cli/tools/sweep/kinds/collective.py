@@ -1,12 +1,10 @@
 """One case of a collective: its bound, and as far as it asks, its file and its predicted time."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from forestcoll_cli.compiler.compilation import compile_collective
 from forestcoll_cli.compiler.options import Options
-from forestcoll_cli.compiler.tuning.tuner import divisible_size
 from forestcoll_cli.ir.job import make_job
-from forestcoll_cli.simulate.files import FileSimulator
 from forestcoll_cli.solve.solvers import find_bound
 from forestcoll_cli.support.errors import InfeasibleError
 from forestcoll_cli.tools import json_keys
@@ -16,7 +14,10 @@ from forestcoll_cli.tools.sweep.tasks import NOWHERE, Context, Figures
 from forestcoll_cli.topology.load import build_topology
 from forestcoll_cli.topology.model import Topology
 
-_Simulated = tuple[Figures, FileSimulator | None]
+if TYPE_CHECKING:
+    from forestcoll_cli.simulate.files import FileSimulator
+
+_Simulated = tuple[Figures, "FileSimulator | None"]
 _cache: dict[str, _Simulated] = {}
 """The last file that this process simulated, since the next case often differs only in size."""
 
@@ -53,6 +54,11 @@ def _prepared(settings: CollectiveSpec, stage: str, context: Context) -> _Simula
 def _compiled(
     topology: Topology, settings: CollectiveSpec, stage: str, context: Context
 ) -> _Simulated:
+    # A sweep of bounds alone does not wait for these.
+    from forestcoll_cli.compiler.compilation import compile_collective
+    from forestcoll_cli.compiler.tuning.tuner import divisible_size
+    from forestcoll_cli.simulate.files import FileSimulator
+
     job = make_job(topology.gpu_count, settings.collective, settings.root)
     is_barrier = not job.collective.moves_data  # Compiling one also times it.
     size = settings.size if settings.tune and not is_barrier else None
@@ -71,7 +77,7 @@ def _compiled(
     return found, file
 
 
-def _predicted(file: FileSimulator, size: int) -> Figures:
+def _predicted(file: "FileSimulator", size: int) -> Figures:
     # As in nccl-tests, a size is rounded down to one that divides into the file's chunks.
     served = size - size % file.sizes.multiple
     if not served or served not in file.sizes:

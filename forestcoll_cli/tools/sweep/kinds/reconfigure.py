@@ -6,7 +6,6 @@ from forestcoll_cli.compiler.options import Options
 from forestcoll_cli.support.errors import InputError
 from forestcoll_cli.tools.photonic.json_keys import outcome_fields, setting_fields
 from forestcoll_cli.tools.photonic.planner import Planner, make_setting
-from forestcoll_cli.tools.photonic.runtime_file import compile_steps
 from forestcoll_cli.tools.sweep.kinds.reconfigure_spec import ReconfigureSpec
 from forestcoll_cli.tools.sweep.tasks import NOWHERE, Context, Figures
 from forestcoll_cli.topology.load import build_topology
@@ -30,6 +29,9 @@ def run_reconfigure(settings: ReconfigureSpec, context: Context) -> Figures:
     outcome = planner.plan(settings.size, settings.delay)
     figures = outcome_fields(planner, outcome) | setting_fields(planner)
     if context.keep_as:
+        # It imports the whole compiler, which a plan alone does not need.
+        from forestcoll_cli.tools.photonic.runtime_file import compile_steps
+
         options = Options(target=settings.target, size=settings.size)
         figures["file"] = context.keep_as + options.suffix
         compile_steps(planner.setting, options).write(context.folder / Path(figures["file"]).name)
