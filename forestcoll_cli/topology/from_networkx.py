@@ -133,10 +133,15 @@ def _as_yaml(key: str, value: object) -> Value:
 
 def _with_link_extras(topology: Topology, extras: dict[tuple[int, int], _LinkExtras]) -> Topology:
     """Restores NICs, cables, and the order of links, since networkx lists edges by their source."""
+
+    def outwards(a: int, b: int) -> tuple[int, int]:
+        """An undirected edge may name its fabric switch first."""
+        return (b, a) if topology.nodes[a].box is None else (a, b)
+
     bandwidths = topology.bandwidths
     order = {ends: own.index for ends, own in extras.items() if own.index is not None}
     nics = sorted(
-        (nic.index, Nic(nic.id, *ends, nic.share * bandwidths[ends], nic.verbs))
+        (nic.index, Nic(nic.id, *outwards(*ends), nic.share * bandwidths[ends], nic.verbs))
         for ends, own in extras.items()
         for nic in own.nics
     )

@@ -66,6 +66,11 @@ def test_nics_follow_their_edges():
     assert (len(nics), nics[0].id, nics[0].bandwidth) == (15, "box0/nic1", 10)
 
 
+def test_shared_nics_survive_in_an_undirected_graph():
+    topology = parse_topology("{box: dgx-h100, boxes: 2, nic_count: 2}")
+    assert topology_from_networkx(topology.to_networkx().to_undirected()).nics == topology.nics
+
+
 @pytest.mark.parametrize(
     ("graph", "message"),
     [
