@@ -57,8 +57,11 @@ def standard_input() -> BinaryIO:
 def _as_text(data: bytes, name: str, limit: int) -> str:
     if len(data) > limit:
         raise InputError(f"the file is larger than the limit of {format_size(limit)}", name)
-    # UTF-8, 16 or 32, with or without a mark. A stray byte, as in a comment, becomes U+FFFD.
-    text = data.decode(json.detect_encoding(data), errors="replace")
+    from bs4 import UnicodeDammit  # It would double the time of --help.
+
+    # UTF-8, 16 or 32, with or without a mark; or else what Notepad and Excel save by default.
+    encodings = [json.detect_encoding(data), "windows-1252", "latin-1"]
+    text = UnicodeDammit(data, user_encodings=encodings).unicode_markup or ""
     for invisible, plain in _INVISIBLE.items():
         text = text.replace(invisible, plain)
     if control := _CONTROL_CHARACTER.search(text):

@@ -1,6 +1,5 @@
 import pytest
 
-from forestcoll_cli import load_topology
 from forestcoll_cli.support.errors import InputError
 from forestcoll_cli.support.text import read_text
 
@@ -8,22 +7,13 @@ TEXT = "# café\nbox: mi250\n"
 
 
 @pytest.mark.parametrize(
-    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32", "utf-32-le"]
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32", "utf-32-le", "cp1252"]
 )
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
 def test_encodings_and_line_ends(tmp_path, encoding, line_end):
     path = tmp_path / "a.yaml"
     path.write_bytes(TEXT.replace("\n", line_end).encode(encoding))
     assert read_text(path) == TEXT
-
-
-def test_windows_1252_is_read_unless_a_value_depends_on_it(tmp_path):
-    path = tmp_path / "a.yaml"
-    path.write_bytes(TEXT.encode("cp1252"))
-    assert load_topology(path).gpu_count == 16
-    path.write_bytes(f"{TEXT}name: café".encode("cp1252"))
-    with pytest.raises(InputError, match=r":3: .* save the file as UTF-8"):
-        load_topology(path)
 
 
 def test_pasted_spaces_become_ordinary(tmp_path):

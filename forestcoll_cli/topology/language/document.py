@@ -115,8 +115,6 @@ class _Builder:
         value: Value
         if kind is ScalarEvent:
             value = event.value
-            if "\N{REPLACEMENT CHARACTER}" in value:
-                raise self._error("this line is not Unicode text; save the file as UTF-8", event)
         elif kind is MappingStartEvent:
             value = self._mapping(depth + 1)
         else:
