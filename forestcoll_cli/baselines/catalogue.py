@@ -1,4 +1,4 @@
-"""The baselines by name. Each one's code is imported only when it is asked for."""
+"""The baselines by name. Their code needs numpy, so it is imported only when one is built."""
 
 from collections.abc import Sequence
 from importlib import import_module
@@ -23,8 +23,7 @@ class Algorithm(NamedTuple):
 
 ALGORITHMS = {
     "ring": Algorithm(
-        "parallel rings, as in NCCL",
-        ("allgather", "reducescatter", "allreduce", "broadcast", "reduce"),
+        "parallel rings, as in NCCL", tuple(c.value for c in Collective if c.has_trees)
     ),
     "tree": Algorithm("double binary trees, with a chain in each box", ("allreduce",)),
     "hierarchical": Algorithm("one dimension after another, fastest first", ("allreduce",), True),
@@ -57,14 +56,14 @@ def baseline_schedule(
     `factors` multiply to the number of GPUs, outermost first. With `most_chunks` the buffer is
     cut no finer than that, at some cost in balance or pipelining.
     """
-    from forestcoll_cli.baselines.request import Job
+    from forestcoll_cli.baselines.request import Request
 
     algorithm, gpus = require_applicable(name, collective), topology.gpu_count
     if factors is not None and not algorithm.takes_factors:
         raise InputError(f"{name} takes no factors")
     if gpus > MOST_GPUS:
         raise InfeasibleError(f"baselines are built for up to {MOST_GPUS} GPUs, not {gpus}")
-    job = Job(
+    request = Request(
         topology,
         Collective(collective),
         root,
@@ -72,6 +71,6 @@ def baseline_schedule(
         MOST_CHUNKS if most_chunks is None else min(most_chunks, MOST_CHUNKS),
     )
     if gpus == 1:
-        return job.schedule(1, [])
-    schedule: Schedule = import_module(f"{__package__}.{name.replace('-', '_')}").build(job)
+        return request.schedule(1, [])
+    schedule: Schedule = import_module(f"{__package__}.{name.replace('-', '_')}").build(request)
     return schedule

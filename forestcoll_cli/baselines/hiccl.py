@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 from math import prod
 
-from forestcoll_cli.baselines.request import Edge, Job
+from forestcoll_cli.baselines.request import Edge, Request
 from forestcoll_cli.baselines.tree import pipelined
 from forestcoll_cli.ir.schedule import Schedule
 
 _PIECES_PER_STRIPE = 8
 
 
-def build(job: Job) -> Schedule:
-    """Across boxes the root deals stripes to the GPUs of its box, and each uses its own NIC."""
-    factors, ranks = job.hierarchy()
-    topology, root = job.topology, job.root
+def build(request: Request) -> Schedule:
+    """Across boxes the root scatters stripes to the GPUs of its box, and each uses its own NIC."""
+    factors, ranks = request.hierarchy()
+    topology, root = request.topology, request.root
     leads = [root]
     if len(topology.boxes) > 1:
         leads += [rank for rank in topology.boxes[topology.nodes[root].box] if rank != root]
@@ -22,10 +22,10 @@ def build(job: Job) -> Schedule:
         sends = factorised_tree(factors, ranks.index(lead))
         edges = [Edge(level + (len(leads) > 1), ranks[a], ranks[b]) for level, a, b in sends]
         stripes.append([edge for edge in [Edge(0, root, lead), *edges] if edge.child != root])
-    usable = [edges for edges in stripes if not job.unrouted(edges)]
-    if not usable and (pair := job.unrouted(stripes[0])):
-        raise job.no_route(pair, "choose factors whose blocks are wired to each other")
-    return pipelined(job, usable, job.chunks_for(len(usable), _PIECES_PER_STRIPE))
+    usable = [edges for edges in stripes if not request.unrouted(edges)]
+    if not usable and (pair := request.unrouted(stripes[0])):
+        raise request.no_route(pair, "choose factors whose blocks are wired to each other")
+    return pipelined(request, usable, request.chunks_for(len(usable), _PIECES_PER_STRIPE))
 
 
 def factorised_tree(factors: Sequence[int], root: int) -> list[Edge]:

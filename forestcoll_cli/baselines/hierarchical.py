@@ -10,7 +10,7 @@ from itertools import product
 from typing import NamedTuple
 
 from forestcoll_cli.baselines.dimensions import Dimension, find_dimensions
-from forestcoll_cli.baselines.request import Job, Transfer, doublings
+from forestcoll_cli.baselines.request import Request, Transfer, doublings
 from forestcoll_cli.ir.collectives import Flow
 from forestcoll_cli.ir.schedule import Schedule
 
@@ -35,25 +35,25 @@ class Stage(NamedTuple):
     duration: Fraction
 
 
-def build(job: Job, slices: int | None = None) -> Schedule:
-    return by_dimension(job, lambda times, count: [list(times)] * count, slices)
+def build(request: Request, slices: int | None = None) -> Schedule:
+    return by_dimension(request, lambda times, count: [list(times)] * count, slices)
 
 
 def by_dimension(
-    job: Job, choose_orders: Callable[[Times, int], Orders], slices: int | None
+    request: Request, choose_orders: Callable[[Times, int], Orders], slices: int | None
 ) -> Schedule:
     """By default with the fewest slices that come near the best time."""
-    ranks, times = find_dimensions(job)
-    job.require_chunks(len(ranks))
-    room = job.most_chunks // len(ranks)
+    ranks, times = find_dimensions(request)
+    request.require_chunks(len(ranks))
+    room = request.most_chunks // len(ranks)
     rings = max(len(dimension.rings) for dimension in times)
     lanes = doublings(1, min(room, max(2 * rings - 1, 1)))[-1]
     counts = [slices] if slices else doublings(1, min(room // lanes, _MOST_SLICES))
     timetables = {count: _timetable(times, choose_orders(times, count)) for count in counts}
     ends = {n: max(start + s.duration for s, start in t.items()) for n, t in timetables.items()}
     slices = next(n for n, end in ends.items() if end <= _NEAR_ENOUGH * min(ends.values()))
-    transfers = _transfers(job, ranks, lanes, timetables[slices])
-    return job.schedule(slices * len(ranks) * lanes, transfers)
+    transfers = _transfers(request, ranks, lanes, timetables[slices])
+    return request.schedule(slices * len(ranks) * lanes, transfers)
 
 
 def stages_of(number: int, order: list[Dimension], size: Fraction, times: Times) -> list[Stage]:
@@ -83,7 +83,7 @@ def _timetable(times: Times, orders: Orders) -> dict[Stage, Fraction]:
 
 
 def _transfers(
-    job: Job, ranks: list[int], lanes: int, starts: dict[Stage, Fraction]
+    request: Request, ranks: list[int], lanes: int, starts: dict[Stage, Fraction]
 ) -> Iterator[Transfer]:
     """Steps count the moments at which a hop starts, so that the order keeps the timetable."""
 
@@ -102,11 +102,11 @@ def _transfers(
             if dimension.place(first) == 0:
                 members = ranks[first :: dimension.stride][: dimension.length]
                 groups[tuple(each.place(first) for each in stage.earlier)].append(members)
-        dealt: Counter[object] = Counter()
+        placed: Counter[object] = Counter()
         for owner, lane in product(positions, range(lanes)):
             chunk = (stage.slice * len(ranks) + owner) * lanes + lane
             key, place = tuple(each.place(owner) for each in stage.earlier), dimension.place(owner)
-            hops = dimension.hops(flow, place, place + dealt[key, place])
-            dealt[key, place] += 1
+            hops = dimension.hops(flow, place, place + placed[key, place])
+            placed[key, place] += 1
             for members, (turn, sender, receiver) in product(groups[key], hops):
-                yield job.send(steps[turn], flow, chunk, members[sender], members[receiver])
+                yield request.send(steps[turn], flow, chunk, members[sender], members[receiver])

@@ -39,7 +39,7 @@ class Transfer(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Job:
+class Request:
     topology: Topology
     collective: Collective
     root: int

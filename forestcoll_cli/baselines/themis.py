@@ -3,15 +3,15 @@
 from fractions import Fraction
 
 from forestcoll_cli.baselines.hierarchical import Orders, Times, by_dimension, stages_of
-from forestcoll_cli.baselines.request import Job
+from forestcoll_cli.baselines.request import Request
 from forestcoll_cli.ir.schedule import Schedule
 
 _LEAST_GAP = Fraction(1, 16)
 """Loads closer than the time to reduce-scatter this part of a slice count as even."""
 
 
-def build(job: Job, slices: int | None = None) -> Schedule:
-    return by_dimension(job, _least_loaded_first, slices)
+def build(request: Request, slices: int | None = None) -> Schedule:
+    return by_dimension(request, _least_loaded_first, slices)
 
 
 def _least_loaded_first(times: Times, slices: int) -> Orders:

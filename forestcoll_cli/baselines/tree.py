@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
 
-from forestcoll_cli.baselines.request import Edge, Job
+from forestcoll_cli.baselines.request import Edge, Request
 from forestcoll_cli.baselines.rings.box_paths import paths_through
+from forestcoll_cli.baselines.rings.hops import algbw_of_hops
 from forestcoll_cli.baselines.rings.search import find_rings
 from forestcoll_cli.ir.schedule import Schedule
 from forestcoll_cli.support.errors import InfeasibleError
-from forestcoll_cli.topology.traffic import Traffic
 
 _PIECES_PER_TREE = 4
 
@@ -17,17 +17,17 @@ Chains = list[list[int]]
 """A path through each box. Its first GPU talks to the other boxes."""
 
 
-def build(job: Job) -> Schedule:
-    trees = _double_tree([[rank] for rank in range(job.topology.gpu_count)])
-    if len(job.topology.boxes) > 1 or any(map(job.unrouted, trees)):
-        trees = chained_trees(job)
-    return pipelined(job, trees, job.chunks_for(len(trees), _PIECES_PER_TREE))
+def build(request: Request) -> Schedule:
+    trees = _double_tree([[rank] for rank in range(request.topology.gpu_count)])
+    if len(request.topology.boxes) > 1 or any(map(request.unrouted, trees)):
+        trees = chained_trees(request)
+    return pipelined(request, trees, request.chunks_for(len(trees), _PIECES_PER_TREE))
 
 
-def pipelined(job: Job, trees: list[list[Edge]], pieces: int) -> Schedule:
+def pipelined(request: Request, trees: list[list[Edge]], pieces: int) -> Schedule:
     """Each tree's pieces follow each other a step apart, up to the root and down again."""
-    sweeps = (job.sweep(trees[n % len(trees)], n, n // len(trees)) for n in range(pieces))
-    return job.schedule(pieces, (transfer for sweep in sweeps for transfer in sweep))
+    sweeps = (request.sweep(trees[n % len(trees)], n, n // len(trees)) for n in range(pieces))
+    return request.schedule(pieces, (transfer for sweep in sweeps for transfer in sweep))
 
 
 def binary_trees(count: int) -> tuple[list[int | None], list[int | None]]:
@@ -44,28 +44,28 @@ def binary_trees(count: int) -> tuple[list[int | None], list[int | None]]:
     return first, second
 
 
-def chained_trees(job: Job) -> list[list[Edge]]:
+def chained_trees(request: Request) -> list[list[Edge]]:
     """For each NIC, two trees over the boxes with a chain inside each; in one box, just chains."""
     layouts = [
-        [tree for chains in layout for tree in _double_tree(chains)] for layout in _layouts(job)
+        [tree for chains in layout for tree in _double_tree(chains)] for layout in _layouts(request)
     ]
-    usable = [trees for trees in layouts if not any(map(job.unrouted, trees))]
+    usable = [trees for trees in layouts if not any(map(request.unrouted, trees))]
     if usable:
-        return max(usable, key=lambda trees: _algbw(job, trees))
-    for pair in filter(None, (job.unrouted(tree) for trees in layouts for tree in trees)):
-        raise job.no_route(pair, "a tree needs routes both ways between distant boxes")
+        return max(usable, key=lambda trees: _algbw(request, trees))
+    for pair in filter(None, (request.unrouted(tree) for trees in layouts for tree in trees)):
+        raise request.no_route(pair, "a tree needs routes both ways between distant boxes")
     raise InfeasibleError("found no chain through a box that starts at a GPU on the network")
 
 
-def _layouts(job: Job) -> Iterator[list[Chains]]:
+def _layouts(request: Request) -> Iterator[list[Chains]]:
     """The rings' paths through the boxes already spread over the links and NICs."""
-    topology = job.topology
+    topology = request.topology
     boxes, nodes = list(topology.boxes.values()), topology.nodes
     outward = [(a, b) for a, b in topology.bandwidths if nodes[a].box != nodes[b].box]
     try:
         rings = find_rings(topology).rings
     except InfeasibleError:
-        yield from _any_chains(job, {source for source, _ in outward})
+        yield from _any_chains(request, {source for source, _ in outward})
         return
     own: list[Chains] = [[[] for _ in boxes] for _ in rings]
     for ring, chains in zip(rings, own, strict=True):
@@ -80,11 +80,11 @@ def _layouts(job: Job) -> Iterator[list[Chains]]:
     yield own
 
 
-def _any_chains(job: Job, networked: set[int]) -> Iterator[list[Chains]]:
+def _any_chains(request: Request, networked: set[int]) -> Iterator[list[Chains]]:
     """Where there is no ring, as with one NIC to a box."""
     chains = []
-    for ranks in job.topology.boxes.values():
-        table = paths_through(job.routing, ranks, closed=False)
+    for ranks in request.topology.boxes.values():
+        table = paths_through(request.routing, ranks, closed=False)
         if not table:
             return
         paths = [[ranks[place] for place in path] for path in table.places[table.starts].tolist()]
@@ -109,9 +109,6 @@ def _double_tree(chains: Chains) -> list[list[Edge]]:
     return trees
 
 
-def _algbw(job: Job, trees: list[list[Edge]]) -> float:
-    traffic = Traffic(defaultdict(float))
-    for _, parent, child in (edge for tree in trees for edge in tree):
-        traffic.pairs[parent, child] += 1 / len(trees)
-        traffic.pairs[child, parent] += 1 / len(trees)
-    return round(job.routing.algbw(job.routing.loads(traffic)), 6)
+def _algbw(request: Request, trees: list[list[Edge]]) -> float:
+    hops = (hop for tree in trees for _, a, b in tree for hop in ((a, b), (b, a)))
+    return round(algbw_of_hops(request.routing, ((hop, 1 / len(trees)) for hop in hops)), 6)

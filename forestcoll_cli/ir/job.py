@@ -19,7 +19,6 @@ from forestcoll_cli.support.units import format_exact_size
 
 Amounts = NDArray[np.int64]
 _MOST_BYTES = 1 << 62
-_SHARDED = (Collective.ALLGATHER, Collective.REDUCESCATTER, Collective.GATHER, Collective.SCATTER)
 
 
 class JobFlags(TypedDict, total=False):
@@ -50,6 +49,11 @@ class Job:
     def is_regular(self) -> bool:
         return not self.shards and self.sends is None
 
+    @property
+    def has_free_roots(self) -> bool:
+        """Whether any GPU may be the root of any part of the buffer, as in an allreduce."""
+        return self.collective.has_a_tree_for_each_rank and not self.collective.has_shards
+
     @cached_property
     def size(self) -> int | None:
         """The bytes of the full buffer (in an all-to-all, the largest send buffer), if given."""
@@ -65,14 +69,14 @@ class Job:
     @cached_property
     def weights(self) -> tuple[int, ...]:
         """The units in each rank's shard. In a broadcast or a reduce, the root has it all."""
-        if self.collective in (Collective.BROADCAST, Collective.REDUCE):
+        if self.collective.has_root and self.collective.has_trees:
             return tuple(int(rank == self.root) for rank in range(self.gpus))
         return tuple(size // self._unit for size in self.shards) or (1,) * self.gpus
 
     @property
     def pairs(self) -> int:
         """Of an all-to-all: the senders and receivers that have data for each other."""
-        if self.collective is not Collective.ALLTOALL:
+        if not self.collective.exchanges:
             return 0
         return self.gpus**2 if self.sends is None else int(self.sends.shape[1])
 
@@ -95,9 +99,9 @@ class Job:
         if self.sends is not None:
             first, end = np.searchsorted(self.sends[0], [sender, sender + 1])
             due[self.sends[1, first:end]] = self.sends[2, first:end] // self._unit
-        elif self.collective is Collective.GATHER:
+        elif self.collective.to_root:
             due[self.root] = self.weights[sender]
-        elif self.collective is Collective.ALLTOALL:
+        elif self.collective.exchanges:
             due[:] = 1
         elif sender == self.root:
             due[:] = self.weights
@@ -109,7 +113,7 @@ class Job:
         """In a personal collective, the ranks that have something for another."""
         if self.sends is not None:
             return list(np.unique(self.sends[0, self.sends[0] != self.sends[1]]).tolist())
-        if self.collective is Collective.GATHER:
+        if self.collective.to_root:
             return [
                 rank for rank, weight in enumerate(self.weights) if weight and rank != self.root
             ]
@@ -133,14 +137,19 @@ def make_job(
     shards: Sequence[int] | str | os.PathLike[str] | None = None,
     matrix: Sequence[Sequence[int]] | str | os.PathLike[str] | None = None,
     sends: Sequence[Sequence[int]] | None = None,
+    prefix: str = "--",
 ) -> Job:
-    """Raises InputError, naming the place, unless the flags suit the collective and the ranks."""
+    """Raises InputError unless the flags suit the collective and the ranks.
+
+    Messages put `prefix` before a flag's name. The keys of a file have none.
+    """
     kind = Collective.parse(collective)
-    root = _rank(root or 0, gpus, "--root") if kind.has_root else None
-    if shards is not None and kind not in _SHARDED:
-        raise InputError(f"--shards applies to {', '.join(_SHARDED)}, not to {kind}")
-    if (matrix is not None or sends is not None) and kind is not Collective.ALLTOALL:
-        raise InputError(f"--matrix and --send apply to alltoall, not to {kind}")
+    root = _rank(root or 0, gpus, f"{prefix}root") if kind.has_root else None
+    if shards is not None and not kind.has_shards:
+        sharded = ", ".join(each for each in Collective if each.has_shards)
+        raise InputError(f"{prefix}shards applies to {sharded}, not to {kind}")
+    if (matrix is not None or sends is not None) and not kind.exchanges:
+        raise InputError(f"{prefix}matrix and {prefix}send apply to alltoall, not to {kind}")
     if matrix is not None and sends is not None:
         raise InputError("give --matrix or --send, not both")
     if isinstance(shards, str | os.PathLike):
@@ -151,8 +160,8 @@ def make_job(
     if matrix is not None:
         table = _table_of_matrix(matrix, gpus)
     elif sends is not None:
-        table = _table_of_sends(sends, gpus)
-    sizes = () if shards is None else tuple(_sizes(shards, gpus, "--shards"))
+        table = _table_of_sends(sends, gpus, f"{prefix}send")
+    sizes = () if shards is None else tuple(_sizes(shards, gpus, f"{prefix}shards"))
     if shards is not None:
         _check_total(sum(sizes))
     job = Job(kind, gpus, root, sizes, table)
@@ -170,12 +179,12 @@ def _table_of_matrix(matrix: Sequence[Sequence[int]], gpus: int) -> Amounts:
     return np.array([*dense.nonzero(), dense[dense > 0]], np.int64)
 
 
-def _table_of_sends(sends: Iterable[Sequence[int]], gpus: int) -> Amounts:
+def _table_of_sends(sends: Iterable[Sequence[int]], gpus: int, flag: str) -> Amounts:
     sizes: dict[tuple[int, int], int] = {}
     for send in sends:
         if len(send) != 3:
             raise InputError(f"a send is a sender, a receiver and a size, not {send!r}")
-        place = f"--send {send[0]}:{send[1]}"
+        place = f"{flag} {send[0]}:{send[1]}"
         pair = _rank(send[0], gpus, place), _rank(send[1], gpus, place)
         if pair in sizes:
             raise InputError(f"{place} is given twice; give it once, with the sum of the sizes")

@@ -34,7 +34,7 @@ def parse_groups(
         name = text.casefold()
         try:
             kind = Collective.parse(own or collective)
-            if kind is Collective.BARRIER:
+            if not kind.moves_data:
                 raise InputError("a barrier moves no data, so it needs no share of the links")
             members = [ranks for ranks in _members(topology, name) if len(ranks) > 1]
             if not members:

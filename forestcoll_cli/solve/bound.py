@@ -1,6 +1,5 @@
 """The bound on a collective's throughput, and the bottleneck that sets it."""
 
-from collections.abc import Collection
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
@@ -8,8 +7,8 @@ from math import lcm
 
 from forestcoll_cli.ir.collectives import Collective, Flow, in_series
 from forestcoll_cli.ir.job import Job
-from forestcoll_cli.solve.analysis.bottlenecks import cut_in_words
-from forestcoll_cli.solve.optimality.search import Search
+from forestcoll_cli.solve.optimality.bottlenecks import Bottleneck, cut_bottleneck
+from forestcoll_cli.solve.optimality.search import Search, has_two_way_links
 from forestcoll_cli.topology.model import Topology
 
 
@@ -24,7 +23,7 @@ class Bound:
     bottleneck: tuple[str, ...]
     """The ids of the nodes inside the tightest cut. Empty if no one cut sets the bound."""
     explanation: str
-    """The links that set the bound, in words."""
+    """Which links set the bound, such as "the 8 NICs into box 3 (400 GB/s)"."""
     assumptions: tuple[str, ...] = ()
     """Those that a schedule for this topology could escape."""
     tree_algbw: Fraction | None = None
@@ -40,16 +39,24 @@ class Bound:
     """For process groups that run at once: how many. Each gets `algbw`."""
     own_bus_factor: Fraction | None = None
     """Where it is not the collective's usual one."""
+    bottleneck_links: str = ""
+    """The explanation, without the links' bandwidth."""
 
     @classmethod
-    def of(
-        cls, topology: Topology, job: Job, algbw: Fraction | None, cut: Collection[int], words: str
-    ) -> "Bound":
-        ids = tuple(topology.nodes[node].id for node in sorted(cut))
-        bound = cls(job.collective, job.gpus, algbw, ids, words, root=job.root, size=job.size)
-        if algbw and not job.collective.is_personal and any(n.multicast for n in topology.nodes):
-            bound = replace(bound, assumptions=("switches that only forward (no NVLS)",))
-        return bound if job.sends is None else replace(bound, own_bus_factor=job.bus_factor)
+    def of(cls, topology: Topology, job: Job, algbw: Fraction, bottleneck: Bottleneck) -> "Bound":
+        ignores_nvls = job.collective.has_trees and any(node.multicast for node in topology.nodes)
+        return cls(
+            job.collective,
+            job.gpus,
+            algbw,
+            bottleneck=tuple(topology.nodes[node].id for node in sorted(bottleneck.nodes)),
+            explanation=f"{bottleneck.links} ({float(bottleneck.bandwidth):g} GB/s)",
+            assumptions=("switches that only forward (no NVLS)",) if ignores_nvls else (),
+            root=job.root,
+            size=job.size,
+            own_bus_factor=None if job.sends is None else job.bus_factor,
+            bottleneck_links=bottleneck.links,
+        )
 
     @property
     def bus_factor(self) -> Fraction:
@@ -77,7 +84,7 @@ class Passes:
         self, topology: Topology, job: Job, searches: dict[Flow, Search] | None = None
     ) -> None:
         """Unless `searches` gives each pass a slice of the links, each has them to itself."""
-        self.topology, self.job, self.collective = topology, job, job.collective
+        self.topology, self.job = topology, job
         forward = backward = Search(topology, job.weights)
         if Flow.REDUCE in job.collective.flows and not has_two_way_links(topology):
             backward = Search(topology.reversed(), job.weights)
@@ -104,31 +111,26 @@ class Passes:
             return 1
         return lcm(*(search.fewest_trees for search in self.searches.values()))
 
-    def has_overdrawn_switch(self, trees: int) -> bool:
+    def has_unbalanced_switch(self, trees: int) -> bool:
         """Whether a switch has room to send more trees than it can receive."""
         networks = (s.network(trees, s.least_scale(trees)) for s in self.searches.values())
-        return any(network.overdrawn_switches() for network in networks)
+        return any(network.unbalanced_switches() for network in networks)
 
-    def cut(self, flow: Flow) -> frozenset[int]:
-        return frozenset(range(len(self.topology.nodes))) - self.searches[flow].optimum.starved
+    @cached_property
+    def bottleneck(self) -> Bottleneck:
+        """Of the slowest pass."""
+        flow, search = min(reversed(self.searches.items()), key=lambda each: each[1].optimum.rate)
+        found = cut_bottleneck(self.topology, search.optimum.sink_side, flow is Flow.BROADCAST)
+        return found._replace(nodes=search.source_side)
 
     @cached_property
     def bound(self) -> Bound:
         """For allreduce, that of the two passes one after the other."""
         topology, job = self.topology, self.job
         if job.gpus == 1:
-            return Bound.of(topology, job, None, (), "none: one GPU has nothing to send")
-        rates = {flow: search.optimum.rate for flow, search in self.searches.items()}
-        slowest = min(reversed(rates), key=rates.__getitem__)
-        starved = self.searches[slowest].optimum.starved
-        words = cut_in_words(topology, starved, inward=slowest is Flow.BROADCAST)
-        algbw = job.units * in_series(rates.values())
-        bound = Bound.of(topology, job, algbw, self.cut(slowest), words)
-        in_turn = ("a reduce-scatter followed by an allgather",) * (len(rates) > 1)
+            reason = "none: one GPU has nothing to send"
+            return Bound(job.collective, 1, None, (), reason, root=job.root, size=job.size)
+        algbw = job.units * in_series(search.optimum.rate for search in self.searches.values())
+        bound = Bound.of(topology, job, algbw, self.bottleneck)
+        in_turn = ("a reduce-scatter followed by an allgather",) * (len(self.searches) > 1)
         return replace(bound, assumptions=in_turn + bound.assumptions)
-
-
-def has_two_way_links(topology: Topology) -> bool:
-    """Whether every link has its like in the other direction."""
-    speeds = topology.bandwidths
-    return all(speeds.get((target, source)) == speed for (source, target), speed in speeds.items())

@@ -1,4 +1,4 @@
-"""Linear programmes that grow as they are solved, and the way from their floats to fractions."""
+"""Linear programs that grow as they are solved, and the way from their floats to fractions."""
 
 from fractions import Fraction
 from math import lcm
@@ -29,11 +29,11 @@ class Entries(NamedTuple):
     values: Floats
 
 
-class Programme:
+class LinearProgram:
     """Minimises over variables of 0 or more with HiGHS, starting each time from the last basis."""
 
     def __init__(self, grows_by_columns: bool = False) -> None:
-        import highspy
+        import highspy  # Slow to load, and most jobs need no linear program.
 
         self._highs: Any = highspy.Highs()  # type: ignore[no-untyped-call]
         self._optimal = highspy.HighsModelStatus.kOptimal
@@ -66,13 +66,13 @@ class Programme:
         bounds = np.zeros(count), np.full(count, np.inf)
         self._highs.addCols(count, costs, *bounds, *_compressed(entries, count))
 
-    def hold(self, column: int, lower: float, upper: float) -> None:
+    def set_bounds(self, column: int, lower: float, upper: float) -> None:
         self._highs.changeColBounds(column, lower, upper)
 
     def minimise(self, costs: Floats) -> None:
         self._highs.changeColsCost(len(costs), np.arange(len(costs), dtype=np.int32), costs)
 
-    def aim_for_the_centre(self) -> None:
+    def use_interior_point(self) -> None:
         """From now on, give the middle of all the best solutions instead of a corner."""
         for name, value in {"solver": "ipm", "run_crossover": "off", "presolve": "off"}.items():
             self._highs.setOptionValue(name, value)
@@ -82,11 +82,11 @@ class Programme:
         highs = self._highs
         highs.run()
         if highs.getModelStatus() != self._optimal:
-            highs.clearSolver()  # A basis can go bad numerically; a fresh start mends that.
+            highs.clearSolver()  # A basis can go bad numerically; a fresh start repairs that.
             highs.run()
         if (status := highs.getModelStatus()) != self._optimal:
             raise InfeasibleError(
-                f"the linear programme failed ({highs.modelStatusToString(status)}); "
+                f"the linear program failed ({highs.modelStatusToString(status)}); "
                 "bandwidths or sizes that differ by many orders of magnitude can cause this"
             )
         info = highs.getInfo()
@@ -101,7 +101,7 @@ def check_range(topology: Topology) -> None:
     speeds = topology.bandwidths.values()
     if max(speeds) > _WIDEST_RANGE * min(speeds):
         raise InfeasibleError(
-            f"this takes a linear programme, which needs all bandwidths to be within a factor of "
+            f"this takes a linear program, which needs all bandwidths to be within a factor of "
             f"{_WIDEST_RANGE:,}; leave out the slowest links, or lower the fastest"
         )
 

@@ -54,7 +54,7 @@ class Network:
         )
         return [Violation(*cut) for cut in cuts]
 
-    def overdrawn_switches(self) -> dict[int, Fraction]:
+    def unbalanced_switches(self) -> dict[int, Fraction]:
         """The switches that can send more than they receive, with the ratio of in to out."""
         inflow, outflow = [0] * self.node_count, [0] * self.node_count
         for tail, head, capacity in zip(self.tails, self.heads, self.capacities, strict=True):
@@ -77,5 +77,5 @@ class Network:
 
 @cache
 def _shuffled(count: int) -> list[int]:
-    """Scattered runs of neighbours: whatever the graph, each sink has earlier ones nearby."""
+    """The ranks in shuffled runs of 16, so that in any graph a sink has earlier ones nearby."""
     return sorted(range(count), key=lambda rank: blake2b((rank // 16).to_bytes(4)).digest())

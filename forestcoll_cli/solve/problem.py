@@ -1,4 +1,4 @@
-"""One front for the solvers of all collectives."""
+"""The interface that the solver of every collective has."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -56,9 +56,9 @@ class Problem(ABC):
         return self.bound.reachable
 
     def granularity(self, trees: int) -> str | None:
-        """What makes `algbw_with` fall short, in words, unless no schedule could do better."""
+        """A phrase for why `algbw_with` is below the bound. None if no schedule could do better."""
         return None
 
     def obstacle(self, trees: int) -> str:
-        """What can keep a forest below `algbw_with`, in words that "costs" can follow."""
+        """A phrase for why a forest can be below `algbw_with`, which "costs 5%" can follow."""
         return "A runtime takes only the shortest routes, and in a box only its links. That"

@@ -1,6 +1,5 @@
 """The shapes that trees can take, and the levels of a cluster at which they take them."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from enum import StrEnum
 from math import isqrt
@@ -22,7 +21,7 @@ class Pattern(StrEnum):
     DIRECT = "direct"
 
     def strides(self, parts: int) -> list[int]:
-        """The lengths of hop. Data arrives over the longest that is not longer than its journey."""
+        """The lengths of hop. Data arrives over the longest that is within the distance left."""
         if self is Pattern.RING:
             return [1]
         wide = min(isqrt(parts - 1) + 1, _LARGEST_RADIX)
@@ -43,15 +42,15 @@ class Shape(NamedTuple):
         return Pattern.DIRECT if star else self.cross_box
 
 
-def scarce_groups(group: Group, network: Network, shape: Shape) -> Group:
-    """The hierarchy without the groups whose uplinks are so wide that they need no care."""
+def constrained_groups(group: Group, network: Network, shape: Shape) -> Group:
+    """The hierarchy without the groups whose uplinks are too wide to limit anything."""
     supplies = network.supplies
     total = sum(supplies)
     arcs_into: list[list[int]] = [[] for _ in range(network.node_count)]
     for arc, head in enumerate(network.heads):
         arcs_into[head].append(arc)
 
-    def is_scarce(part: Group) -> bool:
+    def is_constrained(part: Group) -> bool:
         if part.wired or (shape.cross_box is Pattern.RING and part.height == 1):
             return True
         entering = (arc for node in part.nodes for arc in arcs_into[node])
@@ -64,7 +63,7 @@ def scarce_groups(group: Group, network: Network, shape: Shape) -> Group:
         parts: list[Group] = []
         for part in map(simplified, whole.parts):
             too_deep = shape.levels is not None and part.height >= shape.levels
-            parts += part.parts if part.parts and (too_deep or not is_scarce(part)) else [part]
+            parts += part.parts if part.parts and (too_deep or not is_constrained(part)) else [part]
         return replace(whole, parts=tuple(parts))
 
     return simplified(group)
@@ -73,15 +72,14 @@ def scarce_groups(group: Group, network: Network, shape: Shape) -> Group:
 def box_numbers(everyone: Group) -> list[int]:
     """For each rank, the number of the innermost group that holds it."""
     numbers = [0] * len(everyone.ranks)
-    for number, box in enumerate(_innermost(everyone)):
+    for number, box in enumerate(groups_up_to(everyone, 1)):
         for rank in box.ranks:
             numbers[rank] = number
     return numbers
 
 
-def _innermost(group: Group) -> Iterator[Group]:
-    if group.height <= 1:
-        yield group
-    else:
-        for part in group.parts:
-            yield from _innermost(part)
+def groups_up_to(group: Group, height: int) -> list[Group]:
+    """The largest groups inside `group` that are no higher than `height`."""
+    if group.height <= height:
+        return [group]
+    return [found for part in group.parts for found in groups_up_to(part, height)]

@@ -16,13 +16,19 @@ from forestcoll_cli.topology.model import Topology
 
 
 def solver_for(topology: Topology, job: Job, runtime_routes: bool = False) -> Problem:
+    """With `runtime_routes`, its forests send data only as a runtime would."""
     collective = job.collective
     if not collective.moves_data:
         return BarrierSolver(topology, job, runtime_routes)
     if collective.is_personal and job.gpus > 1:
         return PathSolver(topology, job, runtime_routes)
-    if len(collective.flows) > 1 and job.gpus > 1:
+    if job.has_free_roots and job.gpus > 1:
         return AllreduceSolver(Passes(topology, job), runtime_routes)
+    return tree_solver(topology, job, runtime_routes)
+
+
+def tree_solver(topology: Topology, job: Job, runtime_routes: bool = False) -> Problem:
+    """Spanning trees on the job's own shards. An allreduce is one pass after the other."""
     return Solver(Passes(topology, job), runtime_routes)
 
 

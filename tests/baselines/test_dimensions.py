@@ -16,7 +16,7 @@ from clusters import both_ways, graph, preset, torus, without_nic
 
 from forestcoll_cli import InfeasibleError, parse_topology
 from forestcoll_cli.baselines import hierarchical
-from forestcoll_cli.baselines.request import Job
+from forestcoll_cli.baselines.request import Request
 from forestcoll_cli.ir.collectives import Collective, Flow
 from forestcoll_cli.topology.routing import Routing
 
@@ -51,7 +51,7 @@ def test_one_slice():
 
 
 def test_four_slices_in_fixed_order():
-    schedule = hierarchical.build(Job(EXAMPLE, Collective.ALLREDUCE, 0, None, 2048), slices=4)
+    schedule = hierarchical.build(Request(EXAMPLE, Collective.ALLREDUCE, 0, None, 2048), slices=4)
     assert schedule.chunks == 4 * CHUNKS_PER_SLICE
     assert microseconds(schedule) == pytest.approx(960)
 

@@ -16,7 +16,7 @@ from baselines.judges import (
 from clusters import both_ways, graph, leaf_spine, preset, random_graph, torus, without_nic
 
 from forestcoll_cli import InfeasibleError, parse_topology
-from forestcoll_cli.baselines.request import Job
+from forestcoll_cli.baselines.request import Request
 from forestcoll_cli.baselines.ring import pipelined
 from forestcoll_cli.baselines.rings.search import find_rings
 from forestcoll_cli.ir.collectives import Collective
@@ -36,8 +36,8 @@ def hops(ring):
 @pytest.mark.parametrize("collective", [Collective.BROADCAST, Collective.REDUCE])
 def test_the_pipelined_ring_takes_its_closed_form(collective, pieces, ms):
     topology = one_switch(4)
-    job = Job(topology, collective, 0, None, pieces)
-    schedule = pipelined(job, find_rings(topology).rings, pieces)
+    request = Request(topology, collective, 0, None, pieces)
+    schedule = pipelined(request, find_rings(topology).rings, pieces)
     assert_right(schedule)
     assert in_lockstep(schedule, topology, GB) == pytest.approx(ms / 1e3)
     assert in_lockstep(schedule, topology, 0, alpha=1) == pieces + 4 - 2

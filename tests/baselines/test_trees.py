@@ -18,7 +18,7 @@ from clusters import preset, torus, without_nic
 from schedules import stars_of
 
 from forestcoll_cli import InfeasibleError
-from forestcoll_cli.baselines.request import Edge, Job
+from forestcoll_cli.baselines.request import Edge, Request
 from forestcoll_cli.baselines.tree import binary_trees, chained_trees, pipelined
 from forestcoll_cli.ir.collectives import Collective, Flow
 from forestcoll_cli.ir.schedule import Medium
@@ -52,13 +52,13 @@ def test_the_two_trees_of_eight_gpus():
 
 def test_a_finely_pipelined_tree_tends_to_twice_the_buffer_over_the_bandwidth():
     topology = one_switch(8)
-    job = Job(topology, Collective.ALLREDUCE, 0, None, 2048)
+    request = Request(topology, Collective.ALLREDUCE, 0, None, 2048)
     coarse = schedule_of("tree", topology, most_chunks=2)
     trees = [[], []]
     for each in stars_of(coarse):
         if each.flow is Flow.BROADCAST:
             trees[each.chunk] += [Edge(each.step - 3, each.hub, spoke) for spoke in each.spokes]
-    times = [in_lockstep(pipelined(job, trees, n), topology, GB) for n in (2, 16, 512)]
+    times = [in_lockstep(pipelined(request, trees, n), topology, GB) for n in (2, 16, 512)]
     assert times[0] > times[1] > times[2] >= 2 / 100
     assert times[2] == pytest.approx(2 / 100, rel=0.02)
 
@@ -100,7 +100,7 @@ def test_chains_follow_the_links_that_there_are(topology, expected):
 def test_a_tree_needs_routes_both_ways():
     one_way = replace(torus(4), links=torus(4).links[::2])
     with pytest.raises(InfeasibleError, match="no route"):
-        chained_trees(Job(one_way, Collective.ALLREDUCE, 0, None, 8))
+        chained_trees(Request(one_way, Collective.ALLREDUCE, 0, None, 8))
 
 
 def test_hiccl_with_factors_two_and_three():

@@ -10,19 +10,18 @@ import pytest
 from clusters import both_ways, graph, preset, random_graph, torus, without_nic
 from deliveries import Oracle, blocks_of, brute_force_cut, shares_of, solved, written
 
-from forestcoll_cli import InfeasibleError, find_bound, verify_file
+from forestcoll_cli import InfeasibleError, compile_collective, find_bound, verify_file
 from forestcoll_cli.ir.collectives import Collective
 from forestcoll_cli.ir.forest.certificate import cheapest_arborescences
 from forestcoll_cli.ir.job import make_job
-from forestcoll_cli.solve.bound import Passes
-from forestcoll_cli.solve.collectives.spanning import Solver
-from forestcoll_cli.solve.paths import flow, symmetry
+from forestcoll_cli.solve.paths import flow, solver, symmetry
 from forestcoll_cli.solve.shapes import Pattern, Shape
-from forestcoll_cli.solve.solvers import solver_for
+from forestcoll_cli.solve.solvers import solver_for, tree_solver
 from forestcoll_cli.solve.splitting.relays import plan_relays
 from forestcoll_cli.topology.edit import job_of
 from forestcoll_cli.topology.routing import Routing
 from forestcoll_cli.topology.traffic import Traffic
+from forestcoll_cli.verify.forests.file import check_forest
 
 RING = graph(8, 0, both_ways({(rank, (rank + 1) % 8): 1 for rank in range(8)}))
 BOXES = preset("dgx-a100", 2)
@@ -106,7 +105,7 @@ def test_unequal_shards_meet_the_tightest_cut(seed, tmp_path):
 
 @pytest.mark.parametrize("seed", range(15))
 @pytest.mark.parametrize("collective", ["scatter", "gather"])
-def test_scatter_and_gather_meet_the_flow_programme(collective, seed, tmp_path):
+def test_scatter_and_gather_meet_the_flow_program(collective, seed, tmp_path):
     topology = small_graph(seed, unbalanced=3)
     shards = some_sizes(random.Random(seed), topology.gpu_count) if seed % 2 else None
     flags = {"root": seed % topology.gpu_count, "shards": shards}
@@ -116,7 +115,7 @@ def test_scatter_and_gather_meet_the_flow_programme(collective, seed, tmp_path):
 
 
 @pytest.mark.parametrize("seed", range(24))
-def test_all_to_all_meets_the_flow_programme(seed, tmp_path):
+def test_all_to_all_meets_the_flow_program(seed, tmp_path):
     topology, rng = small_graph(seed, unbalanced=3), random.Random(seed)
     gpus = topology.gpu_count
     matrix = [some_sizes(rng, gpus) for _ in range(gpus)] if seed % 2 else None
@@ -166,7 +165,7 @@ def test_a_skewed_matrix_is_limited_by_its_busiest_box(tmp_path):
     assert bound.algbw == algbw == Fraction(200 * max(map(sum, matrix)), max(crossing))
 
 
-def test_a_programme_that_is_stopped_early_keeps_its_bound_sound(tmp_path, monkeypatch):
+def test_a_program_that_is_stopped_early_keeps_its_bound_sound(tmp_path, monkeypatch):
     topology = without_nic(RAILS, 3)
     best = find_bound(topology, "alltoall").algbw
     monkeypatch.setattr(flow, "_MOST_WORK", 0)
@@ -198,13 +197,36 @@ def test_a_depth_limit_on_paths(tmp_path):
         solved(RAILS, tmp_path, "alltoall", {"max_depth": 1}, **send)
 
 
+def test_a_gather_compiles_on_as_many_gpus_as_a_scatter():
+    compiled = compile_collective(preset("dgx-h100", 67), "gather")
+    assert compiled.algbw == pytest.approx(compiled.bound.algbw)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_gather_as_a_reversed_scatter_is_as_fast(seed, monkeypatch):
+    topology = random_graph(seed, gpus=6, switches=2, unbalanced=3)
+    job = make_job(6, "gather", root=seed % 6, shards=some_sizes(random.Random(seed), 6))
+
+    def within(depth):
+        try:
+            forest = solver_for(topology, job).solve_within(depth, None, Shape(Pattern.DIRECT))[0]
+        except InfeasibleError as error:
+            return str(error)
+        assert not list(check_forest(forest, [node.id for node in topology.nodes]))
+        return forest.algbw(topology), forest.depth <= depth
+
+    forwards = [within(depth) for depth in (1, 2, 5)]
+    monkeypatch.setattr(solver, "is_too_large", lambda *_: True)
+    assert [within(depth) for depth in (1, 2, 5)] == forwards
+
+
 def test_a_gigabyte_between_two_boxes_is_striped_over_all_rails(tmp_path):
     bound, algbw, report, _ = solved(BOXES, tmp_path, "alltoall", sends=[(0, 8, 10**9)])
     assert (bound.seconds, algbw, bound.busbw) == (Fraction(5, 1000), 200, 200) and report.optimal
 
 
 @pytest.mark.parametrize("seed", range(24))
-def test_allreduce_meets_the_tree_programme(seed, tmp_path):
+def test_allreduce_meets_the_tree_program(seed, tmp_path):
     topology = two_way_graph(seed) if seed % 2 else small_graph(seed)
     bound, algbw, report, _ = solved(topology, tmp_path, "allreduce")
     assert bound.tree_algbw == algbw == pytest.approx(Oracle(topology).add("allreduce").best())
@@ -228,7 +250,7 @@ def test_two_spare_gpus_do_not_halve_allreduce(tmp_path):
 
 def test_allreduce_keeps_the_simple_forest_where_it_is_as_good():
     shapes = [Shape(Pattern.RING)]
-    simple = Solver(Passes(RAILS, make_job(24, "allreduce"))).solve(1, shapes).forest
+    simple = tree_solver(RAILS, make_job(24, "allreduce")).solve(1, shapes).forest
     forest = solver_for(RAILS, make_job(24, "allreduce")).solve(1, shapes).forest
     assert forest.routes == simple.routes and forest.link_loads() == simple.link_loads()
 

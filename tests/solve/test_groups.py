@@ -41,7 +41,7 @@ def test_the_same_group_twice_gets_half():
 
 
 @pytest.mark.parametrize("seed", range(16))
-def test_random_groups_meet_the_programme(seed, tmp_path):
+def test_random_groups_meet_the_program(seed, tmp_path):
     rng = random.Random(seed)
     links = {(gpu, 6 + gpu % 2): rng.choice([2, 3, 8]) for gpu in range(6)} | {(6, 7): 4}
     links |= {tuple(sorted(rng.sample(range(8), 2))): rng.choice([1, 5]) for _ in range(4)}

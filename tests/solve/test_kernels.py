@@ -1,4 +1,4 @@
-"""The cut check against networkx, and the native module against its twin."""
+"""The cut check against networkx, and the native module against its reference implementation."""
 
 import networkx as nx
 import pytest
@@ -6,8 +6,8 @@ from clusters import forest_document, leaf_spine, preset, random_graph, torus, w
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from forestcoll_cli.solve.collectives import broadcast
 from forestcoll_cli.solve.kernels import dispatch as kernels
+from forestcoll_cli.solve.packing import forests
 
 needs_native = pytest.mark.skipif(not kernels.NATIVE, reason="the native module was not built")
 
@@ -33,7 +33,7 @@ def test_the_worst_cut_is_networkxs_minimum_cut(problem):
     network.add_weighted_edges_from((("source", *each) for each in enumerate(supplies)), "capacity")
     least = min(nx.maximum_flow_value(network, "source", sink) for sink in sinks)
 
-    cuts = kernels.TWINS.violated_cuts(*problem)
+    cuts = kernels.REFERENCE.violated_cuts(*problem)
     assert (cuts[0][0] if cuts else 0) == demand - least
     for deficit, nodes in cuts:
         entering = sum(size for tail, head, size in arcs if head in nodes and tail not in nodes)
@@ -54,9 +54,9 @@ TOPOLOGIES = {
 @needs_native
 @pytest.mark.parametrize("in_layers", [True, False])
 @pytest.mark.parametrize("topology", TOPOLOGIES.values(), ids=TOPOLOGIES)
-def test_twins_give_the_same_forest(topology, in_layers, tmp_path, monkeypatch):
+def test_native_and_reference_give_the_same_forest(topology, in_layers, tmp_path, monkeypatch):
     if not in_layers:
-        monkeypatch.setattr(broadcast, "layered_trees", lambda *_: [])
+        monkeypatch.setattr(forests, "layered_trees", lambda *_: [])
     _, native = forest_document(topology, tmp_path, trees=3)
     monkeypatch.setattr(kernels, "NATIVE", None)
     assert forest_document(topology, tmp_path, trees=3)[1] == native

@@ -16,7 +16,7 @@ from clusters import (
 from deliveries import solved
 
 from forestcoll_cli import find_bound
-from forestcoll_cli.solve.collectives import broadcast
+from forestcoll_cli.solve.packing import forests
 
 
 def small_graph(seed, **flags):
@@ -35,7 +35,7 @@ def test_forest_meets_the_bound(seed, tmp_path):
 @pytest.mark.usefixtures("either_kernels")
 @pytest.mark.parametrize("seed", range(20))
 def test_tree_by_tree_packing_needs_no_help_from_layers(seed, tmp_path, monkeypatch):
-    monkeypatch.setattr(broadcast, "layered_trees", lambda *_: [])
+    monkeypatch.setattr(forests, "layered_trees", lambda *_: [])
     topology = small_graph(seed)
     assert judged(topology, tmp_path)[1] == brute_force_algbw(topology)
 

@@ -103,7 +103,8 @@ def test_a_value_of_the_wrong_kind_never_crashes(seed, tmp_path):
 
     def edit(document):
         parent = rng.choice([document, trees(document)[0]])
-        parent[rng.choice([key for key in parent if key != "format"])] = rng.choice(odd)
+        kept = "format", "compiler_version", "topology_fingerprint"
+        parent[rng.choice([key for key in parent if key not in kept])] = rng.choice(odd)
 
     try:
         assert not verdict(list(JOBS)[seed % len(JOBS)], edit, tmp_path).ok

@@ -90,6 +90,26 @@ def test_a_value_of_the_wrong_kind_never_passes_or_crashes(seed, document, tmp_p
         assert "edited.json" in str(error)
 
 
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda d: d.update(version=2, phases=1), "version: this is version 2"),
+        (lambda d: d.pop("routes"), "routes: Field required"),
+        (lambda d: d["ranks"].append("box0/gpu0"), "ranks: name one or more GPUs, each once"),
+        (lambda d: d["phases"].append(3), "phases[2]: Input should be an object"),
+        (lambda d: tree(d).update(share="1/0"), "phases[1].trees[0].share: write a fraction"),
+        (lambda d: tree(d).update(edges=[-1]), "phases[1].trees[0].edges: write a list"),
+        (lambda d: d.update(shards=[1] * 24), "shards applies to allgather"),
+        (lambda d: d.update(collective="gather"), "a gather needs 'root'"),
+    ],
+)
+def test_a_malformed_file_is_refused_with_the_place(edit, message, document, tmp_path):
+    edit(document)
+    with pytest.raises(InputError) as refusal:
+        verdict(document, tmp_path)
+    assert f"edited.json: {message}" in str(refusal.value)
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_forest_saved_on_windows_reads_the_same(encoding, document, tmp_path):
     text = json.dumps(document, indent=1, sort_keys=True).replace("\n", "\r\n")

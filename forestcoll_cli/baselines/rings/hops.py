@@ -1,12 +1,16 @@
 """Hops from GPU to GPU, numbered, with what each puts on the links."""
 
+from collections import defaultdict
+from collections.abc import Iterable
+
 import numpy as np
 from numpy.typing import NDArray
 
+from forestcoll_cli.solve.linear import Floats
+from forestcoll_cli.solve.paths.graph import Graph
 from forestcoll_cli.topology.routing import Routing
 from forestcoll_cli.topology.traffic import Traffic
 
-Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
 
 NO_ROUTE = 0
@@ -19,19 +23,23 @@ def has_route(routing: Routing, sender: int, receiver: int) -> bool:
     return (sender, receiver) in routing.topology.bandwidths or bool(routing.ways(sender, receiver))
 
 
+def algbw_of_hops(routing: Routing, hops: Iterable[tuple[tuple[int, int], float]]) -> float:
+    """What the links allow, given a sender and a receiver and a part of the buffer for each hop."""
+    pairs: dict[tuple[int, int], float] = defaultdict(float)
+    for pair, share in hops:
+        pairs[pair] += share
+    return routing.algbw(routing.loads(Traffic(pairs)))
+
+
 class Hops:
     def __init__(self, routing: Routing, pairs: list[tuple[int, int]]) -> None:
-        links = {ends: number for number, ends in enumerate(routing.topology.bandwidths)}
         self.bandwidths = np.array(list(map(float, routing.topology.bandwidths.values())))
-        routed = [pair for pair in dict.fromkeys(pairs) if has_route(routing, *pair)]
-        self._numbers = {pair: number for number, pair in enumerate(routed, 1)}
-        uses = [
-            (number, links[ends], share)
-            for pair, number in self._numbers.items()
-            for ends, share in routing.loads(Traffic({pair: 1.0})).items()
-        ]
-        hop, link, self.shares = np.array(uses, float).reshape(-1, 3).T
-        self._hop, self.links = hop.astype(np.intp), link.astype(np.intp)
+        graph = Graph.of_hops(
+            routing, (pair for pair in dict.fromkeys(pairs) if pair[0] != pair[1])
+        )
+        self._numbers = {(route[0], route[-1]): at for at, route in enumerate(graph.routes, 1)}
+        arcs, self.links, self.shares = graph.usage
+        self._hop = arcs + 1
 
     def numbers(self, pairs: list[tuple[int, int]]) -> Indices:
         return np.array([self._numbers.get(pair, NO_ROUTE) for pair in pairs], np.intp)

@@ -1,8 +1,8 @@
 """Finds parallel rings on the routes that a runtime takes.
 
 Like NCCL, it tries one ring speed after another, and at each packs as many rings as the links
-hold. Where NCCL backtracks, the rings here negotiate: one that overloads a link is laid again, and
-links that stay overloaded get dearer.
+hold. Where NCCL backtracks, this uses negotiated congestion (PathFinder; McMurchie and Ebeling,
+1995): a ring that overloads a link is routed again, and links that stay overloaded cost more.
 """
 
 from collections import defaultdict
@@ -14,15 +14,15 @@ from typing import NamedTuple
 import numpy as np
 
 from forestcoll_cli.baselines.rings.box_paths import paths_through
-from forestcoll_cli.baselines.rings.hops import Floats
+from forestcoll_cli.baselines.rings.hops import algbw_of_hops
 from forestcoll_cli.baselines.rings.torus import torus_rings
 from forestcoll_cli.baselines.rings.tours import Ring, Tours, hops_of
 from forestcoll_cli.baselines.torus_shape import find_axes
+from forestcoll_cli.solve.linear import Floats
 from forestcoll_cli.support.errors import InfeasibleError
 from forestcoll_cli.topology.groups import find_groups
 from forestcoll_cli.topology.model import Topology
 from forestcoll_cli.topology.routing import Routing
-from forestcoll_cli.topology.traffic import Traffic
 
 MOST_RINGS = 32
 _WORTH_MORE_RINGS = 1.02
@@ -116,32 +116,32 @@ class _Packing:
         self.rings: list[Ring] = []
         self._loads: list[Floats] = []
         self._total = np.zeros_like(capacities)
-        self._dearness = np.ones_like(capacities)
+        self._history = np.ones_like(capacities)
         self._reroutes = min(_MOST_REROUTES, _MOST_WORK_PER_SPEED // tours.work + MOST_RINGS)
 
     def grow_to(self, count: int) -> bool:
         """Whether that many rings were made to fit."""
         while len(self.rings) < count:
-            self._lay()
+            self._route_ring()
         while (overloaded := self._total > self._capacities).any():
             # A lone ring has no other to negotiate with.
             if not self._reroutes or count == 1:
                 return False
             self._reroutes -= 1
-            self._dearness += overloaded
+            self._history += overloaded
             oldest = next(n for n, loads in enumerate(self._loads) if loads[overloaded].any())
             del self.rings[oldest]
             self._total -= self._loads.pop(oldest)
-            self._lay()
+            self._route_ring()
         return True
 
-    def _lay(self) -> None:
+    def _route_ring(self) -> None:
         hops = self._tours.hops
         capacities, after = self._capacities[hops.links], self._total[hops.links] + hops.shares
         excess = np.clip(after - capacities, 0, hops.shares)
         # Among rings that fit, the one on short routes and idle links leaves most for the rest.
-        thrift = 0.01 * hops.shares * (1 + after / capacities)
-        ring = self._tours.cheapest(hops.prices(self._dearness[hops.links] * excess + thrift))
+        tie_break = 0.01 * hops.shares * (1 + after / capacities)
+        ring = self._tours.cheapest(hops.prices(self._history[hops.links] * excess + tie_break))
         assert ring, "prices are finite, and there was a first ring"
         self.rings.append(ring)
         self._loads.append(hops.loads(hops_of(ring)))
@@ -149,11 +149,8 @@ class _Packing:
 
 
 def _rated(routing: Routing, rings: list[Ring]) -> Rings:
-    traffic = Traffic(defaultdict(float))
-    for ring in rings:
-        for pair in hops_of(ring):
-            traffic.pairs[pair] += 1 / len(rings)
-    return Rings(tuple(sorted(rings)), routing.algbw(routing.loads(traffic)))
+    hops = ((hop, 1 / len(rings)) for ring in rings for hop in hops_of(ring))
+    return Rings(tuple(sorted(rings)), algbw_of_hops(routing, hops))
 
 
 def _ceiling(topology: Topology) -> float:

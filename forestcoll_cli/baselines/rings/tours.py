@@ -5,7 +5,9 @@ from itertools import pairwise, product
 import numpy as np
 
 from forestcoll_cli.baselines.rings.box_paths import Paths
-from forestcoll_cli.baselines.rings.hops import Floats, Hops
+from forestcoll_cli.baselines.rings.hops import Hops
+from forestcoll_cli.ir.collectives import Flow
+from forestcoll_cli.solve.linear import Floats
 from forestcoll_cli.topology.routing import Routing
 
 Ring = tuple[int, ...]
@@ -14,6 +16,13 @@ Ring = tuple[int, ...]
 
 def hops_of(ring: Ring) -> list[tuple[int, int]]:
     return list(pairwise((*ring, ring[0])))
+
+
+def hops_of_pass(ring: Ring, owner: int, flow: Flow) -> list[tuple[int, int]]:
+    """Those that sum a chunk to `owner`, or spread it from there."""
+    place = ring.index(owner)
+    hops = hops_of(ring[place:] + ring[:place])
+    return hops[1:] if flow is Flow.REDUCE else hops[:-1]
 
 
 class Tours:

@@ -5,13 +5,12 @@ from typing import TYPE_CHECKING
 
 import click
 
-import forestcoll_cli as api
 from forestcoll_cli.cli import common
 from forestcoll_cli.cli.options.job import job_options
 from forestcoll_cli.cli.options.requirement import Requirement, require_option
 from forestcoll_cli.cli.options.topology import ChangeFlags, load_changed, topology_options
-from forestcoll_cli.cli.output import bound as explain
-from forestcoll_cli.tools import json_keys as figures
+from forestcoll_cli.cli.output.bound import analysis_fields, analysis_rows
+from forestcoll_cli.tools import json_keys
 
 if TYPE_CHECKING:
     from forestcoll_cli.ir.job import JobFlags
@@ -21,7 +20,12 @@ if TYPE_CHECKING:
 @common.topology_argument
 @job_options
 @topology_options
-@explain.options
+@click.option(
+    "--upgrades/--no-upgrades",
+    default=None,
+    help="Name the links whose upgrade would raise the bound.  [default: where that is quick]",
+)
+@click.option("--failures", is_flag=True, help="Rank what the loss of each link or NIC would cost.")
 @require_option("Fail if the bound's algbw is below this, such as 300GB/s.")
 @common.json_option
 def bound(
@@ -44,15 +48,27 @@ def bound(
       forestcoll bound topologies/dgx-a100-2.yaml --send 0:8:1GB
       forestcoll bound topologies/dgx-h100-16.yaml --dead box3/nic2 --failures
     """
-    bound_of = partial(api.find_bound, collective=collective, groups=groups, **job)
+    # These load numpy, which `--help` must not wait for.
+    from forestcoll_cli.solve.analysis.failures import rank_failures
+    from forestcoll_cli.solve.analysis.upgrades import find_upgrades, upgrades_are_quick
+    from forestcoll_cli.solve.solvers import find_bound
+
+    bound_of = partial(find_bound, collective=collective, groups=groups, **job)
     with common.progress("finding the bound"):
         topology = load_changed(topology_path, changes)
         found = bound_of(topology)
         required.enforce("the bound is", found.algbw, None)
-        fields, rows = explain.explained(topology, found, bound_of, upgrades, failures)
+        sought = upgrades_are_quick(found) if upgrades is None else upgrades
+        raised = find_upgrades(topology, found, bound_of) if sought else None
+        ranked = rank_failures(topology, found, bound_of) if failures else None
     common.notice_slow_solver()
     if as_json:
-        common.print_json(figures.bound_fields(found) | fields)
+        fields = analysis_fields(found, raised, ranked, topology.notes)
+        common.print_json(json_keys.bound_fields(found) | fields)
     else:
         title = f"{topology.name}: {common.subject(found)}"
-        common.print_rows(title, [*common.bound_rows(found), *rows])
+        rows = list(common.bound_rows(found))
+        if upgrades is None and not sought and found.algbw:
+            rows.append(("Upgrade", "not sought at this size; ask with --upgrades"))
+        rows += analysis_rows(found, raised or [], ranked or [], topology.notes)
+        common.print_rows(title, rows)

@@ -1,9 +1,9 @@
 """The flags that describe a job, which `bound` and `compile` share."""
 
+import os
 import re
 from collections.abc import Callable
 from functools import wraps
-from pathlib import Path
 from typing import Any
 
 import click
@@ -15,13 +15,11 @@ _SEND = re.compile(r"\s*([0-9]{1,9})\s*:\s*([0-9]{1,9})\s*:\s*(\S.*)")
 
 
 def _shards(_: click.Context, __: click.Parameter, text: str | None) -> list[int] | str | None:
-    try:
-        if text is None or "," not in text or Path(text).exists():
-            return text
-    except OSError:
-        pass  # Too long for a file's name, so it is a list.
+    # Unlike Path.exists, this allows a list that is too long to be a file's name.
+    if text is None or "," not in text or os.path.exists(text):  # noqa: PTH110
+        return text
     sizes = []
-    for rank, size in enumerate(str(text).split(",")):
+    for rank, size in enumerate(text.split(",")):
         try:
             sizes.append(parse_amount(size.strip()))
         except ValueError as error:

@@ -1,70 +1,46 @@
 """What `forestcoll bound` says of upgrades and failures."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any
 
-import click
-
-from forestcoll_cli.cli.common import Command, Row
+from forestcoll_cli.cli.common import Row
 from forestcoll_cli.support.units import counted, format_bandwidth
 
 if TYPE_CHECKING:
     from forestcoll_cli.solve.analysis.failures import Failure
     from forestcoll_cli.solve.analysis.upgrades import LinkSet, Upgrade
     from forestcoll_cli.solve.bound import Bound
-    from forestcoll_cli.topology.model import Topology
 
 _MOST_FAILURES = 12
 _MOST_SETS = 3
 _SAME = 1.0001
-_MOST_GPUS_UNASKED = 2048
-_MOST_GPUS_UNASKED_FOR_PROGRAMS = 64
-"""Upgrades take about ten more bounds, and some collectives need a linear program for each."""
 
 
-def options(command: Command) -> Command:
-    failures = click.option(
-        "--failures", is_flag=True, help="Rank what the loss of each link or NIC would cost."
-    )
-    upgrades = click.option(
-        "--upgrades/--no-upgrades",
-        default=None,
-        help="Name the links whose upgrade would raise the bound.  [default: where that is quick]",
-    )
-    return upgrades(failures(command))
-
-
-def explained(
-    topology: "Topology",
+def analysis_fields(
     bound: "Bound",
-    bound_of: Callable[["Topology"], "Bound"],
-    upgrades: bool | None,
-    failures: bool,
-) -> tuple[dict[str, Any], list[Row]]:
-    """The JSON keys and the rows that follow the bound's own."""
-    from forestcoll_cli.solve.analysis.failures import rank_failures
-    from forestcoll_cli.solve.analysis.upgrades import find_upgrades
-
-    fields: dict[str, Any] = {"upgrades": None, "notes": topology.notes}
-    rows: list[Row] = []
+    upgrades: Sequence["Upgrade"] | None,
+    failures: Sequence["Failure"] | None,
+    notes: Sequence[str],
+) -> dict[str, Any]:
+    """The JSON keys that follow the bound's own. None stands for what was not sought."""
+    fields = {"upgrades": upgrades and list(map(_upgrade_fields, upgrades)), "notes": notes}
+    if failures is None:
+        return fields
     algbw = bound.algbw or Fraction(1)
-    if upgrades or (upgrades is None and _is_quick(bound)):
-        found = find_upgrades(topology, bound, bound_of)
-        fields["upgrades"] = list(map(_upgrade_fields, found))
-        rows += _upgrade_rows(found, algbw)
-    elif upgrades is None and bound.algbw:
-        rows.append(("Upgrade", "not sought at this size; ask with --upgrades"))
-    if failures:
-        ranked = rank_failures(topology, bound, bound_of)
-        fields["failures"] = [_failure_fields(failure, algbw) for failure in ranked]
-        rows += _failure_rows(ranked, algbw)
-    return fields, rows + [("Note", note) for note in topology.notes]
+    return fields | {"failures": [_failure_fields(failure, algbw) for failure in failures]}
 
 
-def _is_quick(bound: "Bound") -> bool:
-    needs_program = bound.collective.is_personal or bound.groups or bound.tree_algbw
-    return bound.gpus <= (_MOST_GPUS_UNASKED_FOR_PROGRAMS if needs_program else _MOST_GPUS_UNASKED)
+def analysis_rows(
+    bound: "Bound",
+    upgrades: Sequence["Upgrade"],
+    failures: Sequence["Failure"],
+    notes: Sequence[str],
+) -> Iterator[Row]:
+    if bound.algbw:
+        yield from _upgrade_rows(upgrades, bound.algbw)
+        yield from _failure_rows(failures, bound.algbw)
+    yield from (("Note", note) for note in notes)
 
 
 def _upgrade_fields(upgrade: "Upgrade") -> dict[str, Any]:
@@ -84,7 +60,7 @@ def _upgrade_fields(upgrade: "Upgrade") -> dict[str, Any]:
 
 def _upgrade_rows(upgrades: Sequence["Upgrade"], algbw: Fraction) -> Iterator[Row]:
     for sets, factor, raised, next_limit, ceiling in upgrades:
-        subject = " with ".join(map(_links_in_words, sets[:_MOST_SETS]))
+        subject = " with ".join(map(_describe, sets[:_MOST_SETS]))
         if len(sets) > _MOST_SETS:
             subject += f" and {sum(len(links.names) for links in sets[_MOST_SETS:]):,} more"
         if not factor or not raised:
@@ -131,7 +107,7 @@ def _failure_rows(failures: Sequence["Failure"], algbw: Fraction) -> Iterator[Ro
         yield "Failure", f"{float(1 - rest[0].algbw / algbw):6.1%} or less: {others} (see --json)"
 
 
-def _links_in_words(links: "LinkSet") -> str:
+def _describe(links: "LinkSet") -> str:
     kind, bandwidth, names, is_all = links
     speed = f"of {_number(bandwidth)} GB/s"
     if is_all and len(names) > 2:

@@ -89,7 +89,7 @@ class Forest:
     @cached_property
     def depth(self) -> int:
         """The most GPU hops between a root and another GPU; for a barrier, the rounds."""
-        if self.collective is Collective.BARRIER:
+        if not self.collective.moves_data:
             return len(self.phases)
         depths = (
             int(hops_to_root(self.edges(phase.flow, tree), tree.root, self.gpu_count).max())

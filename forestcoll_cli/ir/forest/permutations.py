@@ -1,6 +1,6 @@
 """Groups of commuting permutations, which let a few trees stand for a whole forest."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -49,3 +49,21 @@ def induced_on_pairs(permutation: Indices, ends: Indices) -> Indices:
     if (keys[found] != moved).any():
         raise LookupError("the permutation is not a symmetry")
     return np.asarray(found, np.int32)
+
+
+def digit_shifts(gpus: int, is_symmetry: Callable[[Indices], bool]) -> tuple[Indices, ...]:
+    """Permutations that add one, cyclically, to a digit of the ranks, and pass a test.
+
+    Ranks are read as numbers of mixed radix, like (box, rail) or a torus's (x, y, z).
+    """
+    ranks = np.arange(gpus, dtype=np.int32)
+    divisors = [size for size in range(1, gpus + 1) if gpus % size == 0]
+    translations, covered = [], 1
+    for stride in divisors:
+        for span in reversed(divisors):
+            if covered <= stride < span and span % stride == 0:
+                shift = ranks - ranks % span + (ranks + stride) % span
+                if is_symmetry(shift):
+                    translations.append(shift)
+                    covered = span
+    return tuple(translations)

@@ -7,7 +7,7 @@ from fractions import Fraction
 from functools import partial
 from typing import NamedTuple
 
-from forestcoll_cli.solve.analysis.automorphisms import Likeness, Site
+from forestcoll_cli.solve.analysis.automorphisms import Automorphisms, Edge
 from forestcoll_cli.solve.bound import Bound
 from forestcoll_cli.support.errors import InfeasibleError
 from forestcoll_cli.support.parallel import ordered_map
@@ -41,7 +41,7 @@ class Failure(NamedTuple):
 
 
 class _Case(NamedTuple):
-    site: Site
+    edge: Edge
     nic: int | None
     left: dict[Ends, Fraction]
 
@@ -52,20 +52,20 @@ def rank_failures(
     """The worst first. Raises InfeasibleError if more than MOST_CASES are unlike."""
     if bound.algbw is None:
         return []
-    alike: dict[Site, list[_Case]] = defaultdict(list)
+    alike: dict[Edge, list[_Case]] = defaultdict(list)
     for case in _cases(topology):
-        alike[case.site].append(case)
-    sites = list(alike)
-    classes = Likeness(topology, bound).classes(sites, MOST_CASES)
-    if classes is None:
+        alike[case.edge].append(case)
+    edges = list(alike)
+    orbits = Automorphisms(topology, bound).orbits(edges, MOST_CASES)
+    if orbits is None:
         raise InfeasibleError(
-            f"more than {MOST_CASES:,} of these {len(sites):,} links and NICs are unlike, and each "
+            f"more than {MOST_CASES:,} of these {len(edges):,} links and NICs are unlike, and each "
             "may need a bound of its own; rank those of a part of the cluster, with --only"
         )
 
     # Scattered, since failures that are tried together should not meet at one node.
-    classes.sort(key=lambda members: members[0] * _GOLDEN % 1)
-    cases = [alike[sites[members[0]]][0] for members in classes]
+    orbits.sort(key=lambda members: members[0] * _GOLDEN % 1)
+    cases = [alike[edges[members[0]]][0] for members in orbits]
     batches = [cases[start : start + _BATCH] for start in range(0, len(cases), _BATCH)]
     in_parallel = len(batches) > 1 and len(cases) * len(topology.links) > _WORTH_PROCESSES
     outcomes: list[_Outcome] = []
@@ -73,14 +73,14 @@ def rank_failures(
         outcomes += batch
         _log.info("tried %d of %d failures", len(outcomes), len(cases))
     found: dict[Failure, tuple[list[int], str | None]] = {}
-    for members, (algbw, stranded) in sorted(zip(classes, outcomes, strict=True)):
+    for members, (algbw, stranded) in sorted(zip(orbits, outcomes, strict=True)):
         for position in members:
-            failure = _failure(topology, alike[sites[position]][0], algbw)
+            failure = _failure(topology, alike[edges[position]][0], algbw)
             found.setdefault(failure, ([], stranded))[0].append(position)
     failures = [
         failure._replace(
             names=tuple(
-                _name(topology, case) for at in sorted(places) for case in alike[sites[at]]
+                _name(topology, case) for at in sorted(places) for case in alike[edges[at]]
             ),
             stranded=stranded,
         )
@@ -113,7 +113,7 @@ def _cases(topology: Topology) -> Iterator[_Case]:
     for number, nic in enumerate(topology.nics):
         low, high = sorted((nic.node, nic.switch))
         of_nics.add((low, high))
-        yield _Case(Site(low, high, ("NIC", nic.bandwidth)), number, {})
+        yield _Case(Edge(low, high, ("NIC", nic.bandwidth)), number, {})
     speeds, nodes = topology.bandwidths, topology.nodes
     for low, high in dict.fromkeys((min(ends), max(ends)) for ends in speeds):
         if (low, high) not in of_nics and Role.NIC not in (nodes[low].role, nodes[high].role):
@@ -122,18 +122,18 @@ def _cases(topology: Topology) -> Iterator[_Case]:
             # A symmetry may turn a link round, so one with unlike directions is tried alone.
             label = lost[ways[0]] if len(set(lost.values())) == 1 else (low, high)
             left = {ends: speeds[ends] - lost[ends] for ends in ways}
-            yield _Case(Site(low, high, label), None, left)
+            yield _Case(Edge(low, high, label), None, left)
 
 
 def _failure(topology: Topology, case: _Case, algbw: Fraction) -> Failure:
     if case.nic is not None:
         return Failure("NIC", topology.nics[case.nic].bandwidth, False, (), algbw, None)
     lost = max(topology.bandwidths[ends] - left for ends, left in case.left.items())
-    kind = link_kind(topology, case.site.low, case.site.high)
+    kind = link_kind(topology, case.edge.low, case.edge.high)
     return Failure(kind, lost, any(case.left.values()), (), algbw, None)
 
 
 def _name(topology: Topology, case: _Case) -> str:
     if case.nic is not None:
         return topology.nics[case.nic].id
-    return link_name(topology, case.site.low, case.site.high)
+    return link_name(topology, case.edge.low, case.edge.high)

@@ -1,7 +1,6 @@
 """The links whose upgrade would raise the bound, and up to where."""
 
 import logging
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -9,7 +8,7 @@ from fractions import Fraction
 from math import ceil, inf
 from typing import NamedTuple
 
-from forestcoll_cli.solve.analysis.automorphisms import Likeness
+from forestcoll_cli.solve.analysis.automorphisms import Automorphisms
 from forestcoll_cli.solve.bound import Bound
 from forestcoll_cli.topology.edit import Ends
 from forestcoll_cli.topology.model import Role, Topology
@@ -18,12 +17,12 @@ from forestcoll_cli.topology.summary import link_kind, link_name
 
 _MOST_KINDS = 4
 _MOST_STEPS = 12
-_FAR = Fraction(1024)
-"""The largest speed-up that is tried."""
-_NUDGE = Fraction(1, 256)
+_LARGEST_FACTOR = Fraction(1024)
+_SMALL_STEP = Fraction(1, 256)
 _FINEST = 10_000
 _TOLERANCE = Fraction(1, 10**6)
 """Some bounds come from linear programs, and carry their rounding."""
+_MOST_GPUS_QUICK, _MOST_GPUS_QUICK_WITH_PROGRAMS = 2048, 64
 _log = logging.getLogger(__name__)
 
 
@@ -45,7 +44,7 @@ class Upgrade(NamedTuple):
     algbw: Fraction | None = None
     """The bound there."""
     next_limit: str | None = None
-    """That other bottleneck, in words."""
+    """The links of that other bottleneck."""
     ceiling: Fraction | None = None
     """The most that further speed-up gives. None if these links alone join all GPUs."""
 
@@ -53,6 +52,12 @@ class Upgrade(NamedTuple):
 class _Kind(NamedTuple):
     name: str
     bandwidth: Fraction
+
+
+def upgrades_are_quick(bound: Bound) -> bool:
+    """They take about ten more bounds, and some collectives need a linear program for each."""
+    needs_program = bound.collective.is_personal or bound.groups or bound.tree_algbw
+    return bound.gpus <= (_MOST_GPUS_QUICK_WITH_PROGRAMS if needs_program else _MOST_GPUS_QUICK)
 
 
 def find_upgrades(
@@ -70,7 +75,7 @@ class _Trials:
         self, topology: Topology, bound: Bound, bound_of: Callable[[Topology], Bound]
     ) -> None:
         self._topology, self._bound, self._bound_of = topology, bound, bound_of
-        self._colours = Likeness(topology, bound).colours.tolist()
+        self._colours = Automorphisms(topology, bound).colours.tolist()
         self._kind_of = {
             ends: _Kind(link_kind(topology, *ends), speed)
             for ends, speed in topology.bandwidths.items()
@@ -101,12 +106,12 @@ class _Trials:
     def _try(self, links: frozenset[Ends]) -> tuple[Upgrade | None, Bound]:
         """The upgrade of `links` if it helps, and the bound that then holds."""
         _log.info("trying an upgrade of %d links", len(links))
-        nudged = self._with(links, 1 + _NUDGE)
+        stepped = self._with(links, 1 + _SMALL_STEP)
         # The bound is concave in the speed-up, so if a little gains nothing, no amount does.
-        if _rate(nudged) <= _rate(self._bound) * (1 + _TOLERANCE):
-            return None, nudged
-        far = self._with(links, _FAR)
-        upgrade = self._up_to_knee(links, (_rate(nudged) - _rate(self._bound)) / _NUDGE, far)
+        if _rate(stepped) <= _rate(self._bound) * (1 + _TOLERANCE):
+            return None, stepped
+        far = self._with(links, _LARGEST_FACTOR)
+        upgrade = self._up_to_knee(links, (_rate(stepped) - _rate(self._bound)) / _SMALL_STEP, far)
         alone = tuple(link for link in self._topology.links if link[:2] in links)
         if upgrade.factor and find_stranded_gpu(replace(self._topology, links=alone)):
             upgrade = upgrade._replace(ceiling=far.algbw)
@@ -118,9 +123,9 @@ class _Trials:
         def shortfall(factor: Fraction, bound: Bound) -> Fraction:
             return _rate(self._bound) + slope * (factor - 1) - _rate(bound)
 
-        if shortfall(_FAR, beyond) <= _rate(beyond) * _TOLERANCE / _NUDGE:
+        if shortfall(_LARGEST_FACTOR, beyond) <= _rate(beyond) * _TOLERANCE / _SMALL_STEP:
             return Upgrade(self._described(links))
-        last, factor = _FAR, _FAR / 2
+        last, factor = _LARGEST_FACTOR, _LARGEST_FACTOR / 2
         bound = self._with(links, factor)
         for _ in range(_MOST_STEPS):
             short, before = shortfall(factor, bound), shortfall(last, beyond)
@@ -130,7 +135,7 @@ class _Trials:
             if not 1 < nearer < factor:
                 break
             last, beyond, factor, bound = factor, bound, nearer, self._with(links, nearer)
-        return Upgrade(self._described(links), factor, bound.algbw, _in_words(beyond))
+        return Upgrade(self._described(links), factor, bound.algbw, beyond.bottleneck_links)
 
     def _with(self, links: frozenset[Ends], factor: Fraction) -> Bound:
         faster = {speed: speed * factor for _, speed in self._of_kind}
@@ -196,8 +201,3 @@ def _rate(bound: Bound) -> Fraction:
 def _rounded_up(factor: Fraction) -> Fraction:
     """Short fractions keep the solver's integers small."""
     return factor if factor.denominator <= _FINEST else Fraction(ceil(factor * _FINEST), _FINEST)
-
-
-def _in_words(trial: Bound) -> str:
-    """Without the cut's bandwidth, which is only that of the trial."""
-    return re.sub(r" \([^()]* GB/s\)", "", trial.explanation)

@@ -11,12 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from forestcoll_cli.ir.collectives import Flow
-from forestcoll_cli.ir.forest.certificate import Certificate, least_journey, partition_algbw, volume
-from forestcoll_cli.solve.analysis.bottlenecks import partition_in_words
+from forestcoll_cli.ir.forest.certificate import Certificate, partition_algbw, routing_cost, volume
 from forestcoll_cli.solve.bound import Bound, Passes
 from forestcoll_cli.solve.collectives.spanning import Solver
 from forestcoll_cli.solve.linear import Floats, denominator
-from forestcoll_cli.solve.optimality.link_sharing import Claim, LinkSharing, Slices
+from forestcoll_cli.solve.optimality.bottlenecks import partition_bottleneck
+from forestcoll_cli.solve.optimality.link_sharing import LinkSharing, Participant, Slices
 from forestcoll_cli.solve.optimality.partitions import (
     narrowest_cuts,
     natural_partitions,
@@ -27,10 +27,10 @@ from forestcoll_cli.solve.problem import Solution
 from forestcoll_cli.solve.shapes import Shape
 from forestcoll_cli.support.errors import InfeasibleError
 
-_MOST_GPUS_PROGRAMMED = 2048
+_MOST_GPUS_IN_PROGRAM = 2048
 _MOST_EDGES = 1 << 21
 """In a phase. Past this, exactness is given up for a smaller forest."""
-_WORTH_A_FILE = Fraction(101, 100)
+_LEAST_GAIN_FOR_RUNTIME = Fraction(101, 100)
 
 
 class _Limits(NamedTuple):
@@ -51,13 +51,10 @@ class AllreduceSolver(Solver):
     @cached_property
     def bound(self) -> Bound:
         simple, limits = self._passes.bound, self._limits
-        partition, cut, words = limits.certificate.partition, (), simple.explanation
-        bound = Bound.of(self.topology, self.job, limits.any_schedule, cut, words)
-        if bound.algbw == simple.algbw:
-            bound = replace(bound, bottleneck=simple.bottleneck)
-        else:
-            words = partition_in_words(self.topology, partition)
-            bound = Bound.of(self.topology, self.job, bound.algbw, min(partition, key=len), words)
+        bottleneck = self._passes.bottleneck
+        if limits.any_schedule != simple.algbw:
+            bottleneck = partition_bottleneck(self.topology, limits.certificate.partition)
+        bound = Bound.of(self.topology, self.job, limits.any_schedule, bottleneck)
         return replace(bound, tree_algbw=limits.trees, simple_algbw=simple.algbw)
 
     def algbw_with(self, trees: int) -> Fraction:
@@ -78,7 +75,7 @@ class AllreduceSolver(Solver):
     def granularity(self, trees: int) -> str | None:
         if self._limits.slices or self.bound.simple_algbw == self.bound.tree_algbw:
             return f"Rounding to whole trees, each 1/{self.job.gpus * trees} of the buffer,"
-        return "Keeping to equal shards, on a cluster beyond the linear programme's limits,"
+        return "Keeping to equal shards, on a cluster beyond the linear program's limits,"
 
     def obstacle(self, trees: int) -> str:
         if self._limits.slices and not self.runtime_routes:
@@ -104,16 +101,14 @@ class AllreduceSolver(Solver):
         if limits.slices:
             algbw = simple.forest.algbw(self.topology) or Fraction()
             # A file for a runtime is better off with the simple shape, unless it gains.
-            to_beat = algbw * _WORTH_A_FILE if self.runtime_routes else algbw
+            to_beat = algbw * _LEAST_GAIN_FOR_RUNTIME if self.runtime_routes else algbw
             trees = trees or self._exact_trees
             if self.algbw_with(trees) > to_beat:
                 passes, count = self._sliced(trees)
                 try:
                     forest = solve(Solver(passes, self.runtime_routes), count).forest
                 except InfeasibleError:
-                    forest = (
-                        simple.forest
-                    )  # The slices rely on routes or depths that are ruled out.
+                    forest = simple.forest  # The slices need routes or depths that are ruled out.
                 if (forest.algbw(self.topology) or 0) > to_beat:
                     phases = tuple(replace(phase, cut=frozenset()) for phase in forest.phases)
                     best = Solution(replace(forest, phases=phases), trees)
@@ -127,15 +122,15 @@ class AllreduceSolver(Solver):
         if allows(best) != simple:
             best = min(best, *narrowest_cuts(topology), key=allows)
         sharing = None
-        if allows(best) != simple and topology.gpu_count <= _MOST_GPUS_PROGRAMMED:
-            claim = Claim(topology, self.job, np.arange(len(topology.links)))
+        if allows(best) != simple and topology.gpu_count <= _MOST_GPUS_IN_PROGRAM:
+            participant = Participant(topology, self.job, np.arange(len(topology.links)))
             with suppress(InfeasibleError):  # The partition is a sound bound for trees too.
-                sharing = LinkSharing(topology, [claim])
+                sharing = LinkSharing(topology, [participant])
         if not sharing:
             return _Limits(Certificate(best), allows(best), allows(best))
         best = min([best, *partitions_by_length(topology, sharing.lengths)], key=allows)
-        journey = least_journey(topology, self.job, sharing.lengths)
-        trees = min(volume(topology, sharing.lengths) / journey, allows(best))
+        cost = routing_cost(topology, self.job, sharing.lengths)
+        trees = min(volume(topology, sharing.lengths) / cost, allows(best))
         lengths = Certificate.of(topology, sharing.lengths).lengths if trees < allows(best) else ()
         slices = None if trees == simple else sharing.slices()[0]
         return _Limits(Certificate(best, lengths), allows(best), trees, slices)

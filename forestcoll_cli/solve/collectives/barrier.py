@@ -35,16 +35,14 @@ class BarrierSolver(Problem):
         """Those who have heard from a GPU at most double in a round, and news goes one hop."""
         gpus, arcs = self.job.gpus, self._arcs
         rounds = (gpus - 1).bit_length()
-        words = "those who have heard from a GPU at most double in each round"
+        reason = "those who have heard from a GPU at most double in each round"
         if gpus > 1:
             hops = arcs.distances((arcs.tails < gpus).astype(np.int64), [0])[0, :gpus]
             if hops.max() > rounds:
-                rounds, words = (
-                    int(hops.max()),
-                    f"rank {hops.argmax()} is that many hops from rank 0",
-                )
+                rounds = int(hops.max())
+                reason = f"rank {hops.argmax()} is that many hops from rank 0"
         assumes = ("each GPU sends one signal a round",)
-        return Bound(self.job.collective, gpus, None, (), words, assumes, rounds=rounds)
+        return Bound(self.job.collective, gpus, None, (), reason, assumes, rounds=rounds)
 
     def solve(self, trees: int | None, shapes: Sequence[Shape]) -> Solution:
         routes: dict[Route, int] = {}
@@ -113,26 +111,28 @@ class BarrierSolver(Problem):
         near = np.flatnonzero(np.roll(hops[0, :gpus] == 0, -rank))[1:]
         if sampled and len(near) > _MOST_TRIED:
             powers = np.searchsorted(near, 1 << np.arange((gpus - 1).bit_length())) % len(near)
-            mates = np.array(self.topology.boxes[self.topology.gpus[rank].box]) - rank
-            sample = near[:: len(near) // _MOST_TRIED + 1], near[powers], mates[:_MOST_TRIED] % gpus
+            in_box = np.array(self.topology.boxes[self.topology.gpus[rank].box]) - rank
+            sample = (
+                near[:: len(near) // _MOST_TRIED + 1],
+                near[powers],
+                in_box[:_MOST_TRIED] % gpus,
+            )
             near = np.unique(np.concatenate(sample))
         others = ((near + rank) % gpus).tolist()
         return [other for other in others if other != rank and self._route(rank, other)]
 
     def _find_route(self, sender: int, receiver: int) -> Route | None:
         route = runtime_route(self._routing, sender, receiver)
-        return (
-            route
-            if route or self.runtime_routes
-            else runtime_route(self._unboxed, sender, receiver)
-        )
+        if route or self.runtime_routes:
+            return route
+        return runtime_route(self._unboxed, sender, receiver)
 
 
-def _disseminate(teams: Sequence[Sequence[int]]) -> list[Round]:
+def _disseminate(groups: Sequence[Sequence[int]]) -> list[Round]:
     """In round j each signals the one 2^j places on."""
-    size = len(teams[0])
+    size = len(groups[0])
     return [
-        [(team[at], team[(at + (1 << turn)) % size]) for team in teams for at in range(size)]
+        [(group[at], group[(at + (1 << turn)) % size]) for group in groups for at in range(size)]
         for turn in range((size - 1).bit_length())
     ]
 

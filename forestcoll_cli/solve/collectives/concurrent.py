@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from forestcoll_cli.ir.forest.certificate import least_journey, volume
+from forestcoll_cli.ir.forest.certificate import routing_cost, volume
 from forestcoll_cli.ir.job import Job
 from forestcoll_cli.ir.process_groups import ProcessGroup
-from forestcoll_cli.solve.analysis.bottlenecks import lengths_in_words
 from forestcoll_cli.solve.bound import Bound
-from forestcoll_cli.solve.optimality.link_sharing import Claim, LinkSharing
+from forestcoll_cli.solve.optimality.bottlenecks import lengths_bottleneck
+from forestcoll_cli.solve.optimality.link_sharing import LinkSharing, Participant
 from forestcoll_cli.solve.optimality.search import with_bandwidths
 from forestcoll_cli.support.errors import InfeasibleError
 from forestcoll_cli.topology.edit import job_of
@@ -54,29 +54,29 @@ def share_links(
     topology: Topology, groups: Sequence[ProcessGroup], runtime_routes: bool = False
 ) -> Sharing:
     """With `runtime_routes`, slices are even rather than least, to suit a few whole trees."""
-    claims = [_claim(topology, group) for group in groups]
-    sharing = LinkSharing(topology, claims)
-    if not sharing.is_settled:
+    participants = [_participant(topology, group) for group in groups]
+    sharing = LinkSharing(topology, participants)
+    if not sharing.is_feasible:
         raise InfeasibleError("found no way to share the links in time; describe fewer groups")
     if runtime_routes:
         sharing.centre()
     slices = [each.in_all() for each in sharing.slices()]
     parts = []
-    for group, claim, bandwidths in zip(groups, claims, slices, strict=True):
+    for group, participant, bandwidths in zip(groups, participants, slices, strict=True):
         if runtime_routes:
-            speeds = zip(bandwidths, claim.topology.bandwidths.values(), strict=True)
+            speeds = zip(bandwidths, participant.topology.bandwidths.values(), strict=True)
             bandwidths = [
                 max(round(own / whole * _PARTS), 1) * whole / _PARTS for own, whole in speeds
             ]
-        sliced = with_bandwidths(claim.topology, bandwidths)
+        sliced = with_bandwidths(participant.topology, bandwidths)
         if not all(bandwidths):
             links = tuple(link for link in sliced.links if link.bandwidth)
             sliced = replace(sliced, links=links, nics=())
         parts.append(Part(*group, replace(sliced, name=f"{topology.name}-{group.name}")))
 
-    journeys = (least_journey(own, job, sharing.lengths[links]) for own, job, links in claims)
-    algbw = volume(topology, sharing.lengths) / sum(journeys)
-    bound = Bound.of(topology, groups[0].job, algbw, *lengths_in_words(topology, sharing.lengths))
+    costs = (routing_cost(own, job, sharing.lengths[links]) for own, job, links in participants)
+    algbw = volume(topology, sharing.lengths) / sum(costs)
+    bound = Bound.of(topology, groups[0].job, algbw, lengths_bottleneck(topology, sharing.lengths))
     bound = replace(
         bound,
         gpus=topology.gpu_count,
@@ -90,7 +90,7 @@ def share_links(
     return Sharing(topology, bound, tuple(parts))
 
 
-def _claim(topology: Topology, group: ProcessGroup) -> Claim:
+def _participant(topology: Topology, group: ProcessGroup) -> Participant:
     own = job_of(topology, group.ranks, ())
     if stranded := find_stranded_gpu(own):
         raise InfeasibleError(
@@ -99,4 +99,6 @@ def _claim(topology: Topology, group: ProcessGroup) -> Claim:
     number = {node.id: position for position, node in enumerate(topology.nodes)}
     nodes = [number[node.id] for node in own.nodes]
     link = {ends: position for position, ends in enumerate(topology.bandwidths)}
-    return Claim(own, group.job, np.array([link[nodes[a], nodes[b]] for a, b in own.bandwidths]))
+    return Participant(
+        own, group.job, np.array([link[nodes[a], nodes[b]] for a, b in own.bandwidths])
+    )

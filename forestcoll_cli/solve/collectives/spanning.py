@@ -8,14 +8,17 @@ import numpy as np
 
 from forestcoll_cli.ir.collectives import Flow
 from forestcoll_cli.ir.forest.model import Forest, Phase, Tree, joined
-from forestcoll_cli.solve.bound import Bound, Passes, has_two_way_links
-from forestcoll_cli.solve.collectives.broadcast import Broadcast, BroadcastSolver
-from forestcoll_cli.solve.optimality.search import Search
+from forestcoll_cli.solve.bound import Bound, Passes
+from forestcoll_cli.solve.collectives.broadcast import BroadcastSolver
+from forestcoll_cli.solve.optimality.search import Search, has_two_way_links
+from forestcoll_cli.solve.packing.forests import Packing
 from forestcoll_cli.solve.problem import Problem, Solution
 from forestcoll_cli.solve.shapes import Shape
 
 
 class Solver(Problem):
+    """Allgather, broadcast, and their reverses; also an allreduce as one pass after the other."""
+
     def __init__(self, passes: Passes, runtime_routes: bool = False) -> None:
         super().__init__(passes.topology, passes.job, runtime_routes)
         self._passes = passes
@@ -38,12 +41,12 @@ class Solver(Problem):
         return self._passes.algbw_with(trees) if self.job.gpus > 1 else None
 
     def obstacle(self, trees: int) -> str:
-        if self._passes.has_overdrawn_switch(trees):
+        if self._passes.has_unbalanced_switch(trees):
             return "A switch can send more than it receives, so the bound may be out of reach. That"
         return super().obstacle(trees)
 
     def solve(self, trees: int | None, shapes: Sequence[Shape]) -> Solution:
-        if self._passes.topology.gpu_count == 1:
+        if self.job.gpus == 1:
             return self._lone_gpu()
         return self._assemble(
             {search: solver.solve(trees, shapes) for search, solver in self._solvers.items()}
@@ -57,24 +60,24 @@ class Solver(Problem):
             }
         )
 
-    def _assemble(self, broadcasts: dict[Search, Broadcast]) -> Solution:
+    def _assemble(self, packings: dict[Search, Packing]) -> Solution:
         halves = [
-            self._one_phase(flow, broadcasts[search])
+            self._one_phase(flow, packings[search])
             for flow, search in self._passes.searches.items()
         ]
-        trees = lcm(*(each.trees_per_root for each in broadcasts.values()))
+        trees = lcm(*(each.trees_per_root for each in packings.values()))
         return Solution(joined(halves), trees)
 
-    def _one_phase(self, flow: Flow, broadcast: Broadcast) -> Forest:
+    def _one_phase(self, flow: Flow, packing: Packing) -> Forest:
         direction = 1 if flow is Flow.BROADCAST else -1
-        routes = tuple(route[::direction] for route in broadcast.routed.routes)
-        unit = Fraction(1, sum(broadcast.routed.network.supplies))
-        trees = tuple(Tree(root, weight * unit, arcs) for root, weight, arcs in broadcast.trees)
-        phase = Phase(flow, trees, self._passes.cut(flow), broadcast.symmetries)
-        return Forest(self._passes.job, routes, (phase,))
+        routes = tuple(route[::direction] for route in packing.routed.routes)
+        unit = Fraction(1, sum(packing.routed.network.supplies))
+        trees = tuple(Tree(root, weight * unit, arcs) for root, weight, arcs in packing.trees)
+        phase = Phase(flow, trees, self._passes.searches[flow].source_side, packing.symmetries)
+        return Forest(self.job, routes, (phase,))
 
     def _lone_gpu(self) -> Solution:
         tree = Tree(0, Fraction(1), np.empty(0, np.int32))
         trees = () if self.job.collective.is_personal else (tree,)
         phases = tuple(Phase(flow, trees) for flow in self.job.collective.flows)
-        return Solution(Forest(self._passes.job, (), phases), 1)
+        return Solution(Forest(self.job, (), phases), 1)

@@ -1,5 +1,5 @@
-// The solver's inner loops. Each has a twin of the same name in ../twins/, which documents the
-// algorithm and must give the same result, bit for bit.
+// The solver's inner loops. Each has a reference implementation in ../kernels/reference/, which
+// documents the algorithm and must give the same result, bit for bit.
 #pragma once
 
 #include <cstdint>

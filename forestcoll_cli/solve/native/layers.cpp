@@ -65,7 +65,7 @@ class Layers {
 
   void repair(int depth_limit) {
     for (int limit = deepest_; limit <= std::min(2 * deepest_ + 1, depth_limit); ++limit)
-      while (missing_ && mend(limit)) deepest_ = limit;
+      while (missing_ && repair_within(limit)) deepest_ = limit;
   }
 
   Indices arcs() && { return std::move(arc_); }
@@ -88,7 +88,7 @@ class Layers {
     const auto roomiest = std::max_element(options_.begin(), options_.end(),
                                            [&](int a, int b) { return spare[a] < spare[b]; });
     if (roomiest != options_.end() && spare[*roomiest]) {
-      seat(member, *roomiest);
+      assign(member, *roomiest);
       return true;
     }
     return make_room(member, [&](Member m, int from, int to) {
@@ -97,7 +97,7 @@ class Layers {
     });
   }
 
-  bool mend(int limit) {
+  bool repair_within(int limit) {
     const std::size_t missing_before = missing_;
     measure_heights();
     closed_.assign(spare_.size(), false);
@@ -164,7 +164,7 @@ class Layers {
       moves_[slot] = move;
       queue.push_back(slot);
       if (!spare_[first + slot]) return false;
-      for (; slot >= 0; slot = moves_[slot].from) seat(moves_[slot].member, slot);
+      for (; slot >= 0; slot = moves_[slot].from) assign(moves_[slot].member, slot);
       for (const int seen : queue) closed_[first + seen] = false;
       return true;
     };
@@ -186,7 +186,7 @@ class Layers {
     return false;
   }
 
-  void seat(Member member, int slot) {
+  void assign(Member member, int slot) {
     const int first = first_pool_[member.node];
     int& arc = arc_[at(member.tree, member.node)];
     if (arc == kMissing) --missing_;

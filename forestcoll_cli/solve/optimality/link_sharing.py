@@ -1,4 +1,4 @@
-"""The best way to split each link among passes that run at once, by linear programme.
+"""The best way to split each link among passes that run at once, by linear program.
 
 A pass over spanning trees fits its slice of the links exactly when the slice meets the cut
 condition and no switch sends more than it receives. There are too many cuts to list, so the cut
@@ -14,21 +14,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from forestcoll_cli.ir.collectives import Collective, Flow
+from forestcoll_cli.ir.collectives import Flow
 from forestcoll_cli.ir.forest.distances import Arcs, Lengths
 from forestcoll_cli.ir.job import Job
-from forestcoll_cli.solve.bound import has_two_way_links
 from forestcoll_cli.solve.linear import (
     Entries,
     Floats,
+    LinearProgram,
     Positions,
-    Programme,
     check_range,
     denominator,
     whole_lengths,
 )
 from forestcoll_cli.solve.network import Network
 from forestcoll_cli.solve.optimality.partitions import likely_cuts
+from forestcoll_cli.solve.optimality.search import has_two_way_links
 from forestcoll_cli.support.errors import InfeasibleError
 from forestcoll_cli.topology.model import Topology
 
@@ -43,7 +43,7 @@ _TIE_BREAK = 1e-4
 _CHECK_SCALE = 2.0**40
 
 
-class Claim(NamedTuple):
+class Participant(NamedTuple):
     """A job on part of a cluster, and the cluster's link that each link of that part is."""
 
     topology: Topology
@@ -57,7 +57,7 @@ class Slices(NamedTuple):
     bandwidths: dict[Flow, list[Fraction]]
     """For each pass, on each of the job's links."""
     shares: Floats | None
-    """Each root's part of the buffer, where the programme chose it."""
+    """Each root's part of the buffer, where the program chose it."""
 
     def in_all(self) -> list[Fraction]:
         return [sum(each, Fraction()) for each in zip(*self.bandwidths.values(), strict=True)]
@@ -76,22 +76,22 @@ class _Pass(NamedTuple):
 class LinkSharing:
     """Between a lone job's two passes, ties go to an even split; else to the smallest slices."""
 
-    def __init__(self, topology: Topology, claims: Sequence[Claim]) -> None:
+    def __init__(self, topology: Topology, participants: Sequence[Participant]) -> None:
         check_range(topology)
         speeds = [link.bandwidth for link in topology.links]
         self._unit = _unit(speeds)
         self._widths = np.array([float(speed / self._unit) for speed in speeds])
-        self._programme, self._alone = Programme(), len(claims) == 1
-        self._evenly = self._alone and len(claims[0].job.collective.flows) > 1
+        self._program, self._alone = LinearProgram(), len(participants) == 1
+        self._evenly = self._alone and len(participants[0].job.collective.flows) > 1
         self._back: Positions | None = None
-        self._programme.add_rows(-np.inf, self._widths)
-        self._programme.add_columns([-1])
+        self._program.add_rows(-np.inf, self._widths)
+        self._program.add_columns([-1])
         self._passes: list[_Pass] = []
-        self._columns = [self._admit(claim) for claim in claims]
-        self._values, self.is_settled = self._solve()
+        self._columns = [self._add_participant(participant) for participant in participants]
+        self._values, self.is_feasible = self._solve()
         """Whether the slices are known to meet the cut condition."""
-        self._programme.minimise(-np.eye(1, self._programme.columns)[0])
-        duals = self._programme.solve()[1][: len(speeds)]
+        self._program.minimise(-np.eye(1, self._program.columns)[0])
+        duals = self._program.solve()[1][: len(speeds)]
         if self._back is not None:
             duals[self._back[0]] += duals[self._back[1]]
         self.lengths: Lengths = whole_lengths(duals)
@@ -99,14 +99,14 @@ class LinkSharing:
 
     def centre(self) -> None:
         """Move to slices that are as good, but spread evenly, with a part of what is spare."""
-        self._programme.aim_for_the_centre()
+        self._program.use_interior_point()
         with suppress(InfeasibleError):
-            values, is_settled = self._solve()
-            if is_settled:
+            values, is_feasible = self._solve()
+            if is_feasible:
                 self._values = values
 
     def slices(self) -> list[Slices]:
-        """For each claim. Floats that stand for no simple fraction are rounded to a fine grid."""
+        """For each participant. Floats that are near no simple fraction go to a fine grid."""
         found = []
         for passes, shares in self._columns:
             amounts = {flow: self._values[columns].sum(axis=0) for flow, columns in passes.items()}
@@ -121,14 +121,16 @@ class LinkSharing:
             found.append(Slices(bandwidths, chosen))
         return found
 
-    def _admit(self, claim: Claim) -> tuple[dict[Flow, Positions], Positions | None]:
+    def _add_participant(
+        self, participant: Participant
+    ) -> tuple[dict[Flow, Positions], Positions | None]:
         """The columns that add up to each pass's slice, in rows, and those of the roots' shares."""
-        topology, job, links = claim
+        topology, job, links = participant
         if job.collective.is_personal:
-            flows = [self._add_flow(claim, sender) for sender in job.senders]
+            flows = [self._add_flow(participant, sender) for sender in job.senders]
             return {Flow.BROADCAST: np.array(flows)}, None
         shares = None
-        if job.collective is Collective.ALLREDUCE:
+        if job.has_free_roots:
             if self._alone and has_two_way_links(topology):
                 # Summing along a tree and broadcasting back along it is then as good as anything,
                 # and loads the links alike wherever its root is. So the shares may be equal.
@@ -139,7 +141,7 @@ class LinkSharing:
                 return {Flow.REDUCE: columns[None, back], Flow.BROADCAST: columns[None]}, None
             shares = self._add_columns(np.zeros(job.gpus))
             signs = np.append(np.ones(job.gpus), -1)
-            self._programme.add_rows(
+            self._program.add_rows(
                 [0], 0, Entries(0 * signs.astype(int), np.append(shares, _RATE), signs)
             )
         turned = {Flow.BROADCAST: topology, Flow.REDUCE: topology.reversed()}
@@ -147,7 +149,7 @@ class LinkSharing:
         return {f: self._add_pass(turned[f], job, [links], shares)[None] for f in flows_of}, shares
 
     def _add_columns(self, costs: Floats, uses: Sequence[Positions] = ()) -> Positions:
-        first, count = self._programme.columns, len(costs)
+        first, count = self._program.columns, len(costs)
         if first + count > _MOST_COLUMNS:
             raise InfeasibleError(
                 f"sharing the links takes more than {_MOST_COLUMNS:,} variables; "
@@ -155,7 +157,7 @@ class LinkSharing:
             )
         own = np.tile(np.arange(count), len(uses))
         entries = Entries(own, np.concatenate(uses), np.ones(len(own))) if uses else None
-        self._programme.add_columns(costs, entries)
+        self._program.add_columns(costs, entries)
         return first + np.arange(count)
 
     def _add_slice(self, uses: Sequence[Positions]) -> Positions:
@@ -165,7 +167,7 @@ class LinkSharing:
         if self._evenly:
             own = np.tile(np.arange(len(widths)), 2)
             both = np.concatenate([columns, self._add_columns(costs)])
-            self._programme.add_rows(widths / 2, np.inf, Entries(own, both, np.ones(len(own))))
+            self._program.add_rows(widths / 2, np.inf, Entries(own, both, np.ones(len(own))))
         return columns
 
     def _conserve(self, arcs: Arcs, columns: Positions, first: int, kept: Floats) -> None:
@@ -175,13 +177,13 @@ class LinkSharing:
         signs = np.concatenate([np.repeat([1.0, -1.0], len(columns)), -kept])
         ruled = nodes >= first
         entries = Entries(nodes[ruled] - first, others[ruled], signs[ruled])
-        self._programme.add_rows(np.zeros(arcs.node_count - first), 0, entries)
+        self._program.add_rows(np.zeros(arcs.node_count - first), 0, entries)
 
-    def _add_flow(self, claim: Claim, sender: int) -> Positions:
-        kept = claim.job.due(sender) / claim.job.units
+    def _add_flow(self, participant: Participant, sender: int) -> Positions:
+        kept = participant.job.due(sender) / participant.job.units
         kept[sender] = -kept.sum()
-        columns = self._add_slice([claim.links])
-        self._conserve(Arcs.of(claim.topology), columns, 0, kept)
+        columns = self._add_slice([participant.links])
+        self._conserve(Arcs.of(participant.topology), columns, 0, kept)
         return columns
 
     def _add_pass(
@@ -200,9 +202,8 @@ class LinkSharing:
             if cut in each.known_cuts:
                 continue
             each.known_cuts.add(cut)
-            inside = np.zeros(each.arcs.node_count, bool)
-            inside[list(cut)] = True
-            columns = each.columns[inside[each.arcs.heads] & ~inside[each.arcs.tails]]
+            inside = each.arcs.mask(cut)
+            columns = each.columns[each.arcs.leaving(~inside)]
             held = inside[: len(each.weights)]
             need = each.weights[~held].sum()
             if each.share_columns is not None:
@@ -211,15 +212,15 @@ class LinkSharing:
             rows.append(Entries(np.full(len(values), len(rows)), np.append(columns, _RATE), values))
         if rows:
             entries = Entries(*map(np.concatenate, zip(*rows, strict=True)))
-            self._programme.add_rows(np.zeros(len(rows)), np.inf, entries)
+            self._program.add_rows(np.zeros(len(rows)), np.inf, entries)
         return len(rows)
 
     def _solve(self) -> tuple[Floats, bool]:
         while True:
-            values = self._programme.solve()[0]
+            values = self._program.solve()[0]
             _log.info("sharing the links: at most %.2f GB/s", values[_RATE] * self._unit)
             added = sum(self._add_cuts(each, _broken_cuts(each, values)) for each in self._passes)
-            if not added or self._programme.work > _MOST_WORK:
+            if not added or self._program.work > _MOST_WORK:
                 return values, not added
 
 

@@ -6,8 +6,10 @@ from fractions import Fraction
 
 from forestcoll_cli.ir.forest.distances import Lengths
 from forestcoll_cli.solve.optimality.search import Search
-from forestcoll_cli.topology.groups import Group, find_groups
+from forestcoll_cli.solve.shapes import groups_up_to
+from forestcoll_cli.topology.groups import find_groups
 from forestcoll_cli.topology.model import Topology
+from forestcoll_cli.topology.reach import gpu_components
 
 Partition = tuple[frozenset[int], ...]
 _MOST_THRESHOLDS = 8
@@ -26,15 +28,15 @@ def natural_partitions(topology: Topology) -> Iterator[Partition]:
     """Into GPUs, boxes, racks and so on."""
     everyone = find_groups(topology)
     for height in range(everyone.height):
-        groups = _no_higher(everyone, height)
+        groups = groups_up_to(everyone, height)
         yield _with_switches(topology, [group.nodes | set(group.ranks) for group in groups])
 
 
 def narrowest_cuts(topology: Topology) -> Iterator[Partition]:
     """The sets with GPUs on both sides that have the least way out, with rank 0 and without it."""
     first = [1] + [0] * (topology.gpu_count - 1)
-    yield (frozenset(range(len(topology.nodes))) - Search(topology, first).optimum.starved,)
-    yield (Search(topology.reversed(), first).optimum.starved,)
+    yield (Search(topology, first).source_side,)
+    yield (Search(topology.reversed(), first).optimum.sink_side,)
 
 
 def partitions_by_length(topology: Topology, lengths: Lengths) -> Iterator[Partition]:
@@ -44,21 +46,14 @@ def partitions_by_length(topology: Topology, lengths: Lengths) -> Iterator[Parti
         spans[min(tail, head), max(tail, head)] += length
     levels = sorted({0, *spans.values()})[:-1]
     for level in levels[:: len(levels) // _MOST_THRESHOLDS + 1]:
-        sets = {node: {node} for node in range(len(topology.nodes))}
-        for ends, span in spans.items():
-            small, large = sorted(map(sets.__getitem__, ends), key=len)
-            if span <= level and small is not large:
-                large |= small
-                sets.update(dict.fromkeys(small, large))
-        held = list({id(sets[rank]): sets[rank] for rank in range(topology.gpu_count)}.values())
+        neighbours: list[list[int]] = [[] for _ in topology.nodes]
+        for (low, high), span in spans.items():
+            if span <= level:
+                neighbours[low].append(high)
+                neighbours[high].append(low)
+        held = gpu_components(topology.gpu_count, neighbours, lambda _: True)
         if len(held) > 1:
             yield _with_switches(topology, held)
-
-
-def _no_higher(group: Group, height: int) -> list[Group]:
-    if group.height <= height:
-        return [group]
-    return [found for part in group.parts for found in _no_higher(part, height)]
 
 
 def _with_switches(topology: Topology, sets: Sequence[Iterable[int]]) -> Partition:

@@ -1,4 +1,4 @@
-"""Stage 1, the optimality search: how fast can every GPU broadcast at once?"""
+"""Finds the best rate at which all GPUs can broadcast at once, and the cut that limits it."""
 
 import heapq
 from collections import Counter
@@ -18,7 +18,7 @@ _MULTIPLES_TRIED = 4096
 class Optimum(NamedTuple):
     rate: Fraction
     """The GB/s at which each GPU broadcasts its shard, or each unit of unequal shards."""
-    starved: frozenset[int]
+    sink_side: frozenset[int]
     """The nodes beyond the bottleneck, whose in-links are just wide enough."""
 
 
@@ -50,6 +50,12 @@ def with_bandwidths(topology: Topology, bandwidths: Iterable[Fraction]) -> Topol
     """A slice of each link. A search allows some of them to be zero."""
     pairs = zip(topology.links, bandwidths, strict=True)
     return replace(topology, links=tuple(link._replace(bandwidth=speed) for link, speed in pairs))
+
+
+def has_two_way_links(topology: Topology) -> bool:
+    """Whether every link has one of the same bandwidth in the other direction."""
+    speeds = topology.bandwidths
+    return all(speeds.get((target, source)) == speed for (source, target), speed in speeds.items())
 
 
 class Search:
@@ -93,14 +99,19 @@ class Search:
             ingress[head] += width
         needs = {rank: self._total - weight for rank, weight in enumerate(self.weights)}
         sinks = filter(needs.get, needs) if self._sink is None else [self._sink]
-        starved = [min(sinks, key=lambda rank: Fraction(ingress[rank], needs[rank]))]
+        sink_side = [min(sinks, key=lambda rank: Fraction(ingress[rank], needs[rank]))]
         while True:
-            cut = self._cut(starved)
+            cut = self._cut(sink_side)
             rate = Fraction(cut.capacity(Fraction(1)), cut.senders)
             violations = self.network(rate.numerator, Fraction(rate.denominator)).violations()
             if not violations:
-                return Optimum(rate / self._unit, frozenset(starved))
-            starved = violations[0].nodes
+                return Optimum(rate / self._unit, frozenset(sink_side))
+            sink_side = violations[0].nodes
+
+    @property
+    def source_side(self) -> frozenset[int]:
+        """The nodes before the bottleneck."""
+        return frozenset(range(len(self.topology.nodes))) - self.optimum.sink_side
 
     def optimal_scale(self, trees: int) -> Fraction:
         """The scale at which `trees` per GPU would meet the bound, if they fit."""
@@ -115,23 +126,23 @@ class Search:
             self._least_scales[trees] = scale
         return self._least_scales[trees]
 
-    def boundless_scale(self, trees: int) -> Fraction:
+    def unconstrained_scale(self, trees: int) -> Fraction:
         """A scale at which even the narrowest link could carry every edge of every tree."""
         return Fraction(
             trees * self._total * len(self.topology.nodes) ** 2, min(filter(None, self._widths))
         )
 
     @cached_property
-    def ample_trees(self) -> int:
+    def exact_trees(self) -> int:
         """The fewest trees per GPU that fill every link exactly, and so meet the bound."""
         return self._trees_that_fill(set(self._widths))
 
     @cached_property
     def fewest_trees(self) -> int:
         """The fewest trees per GPU that meet the bound (or a few more, if that is thousands)."""
-        cuts = [self._cut(list(self.optimum.starved))]
+        cuts = [self._cut(list(self.optimum.sink_side))]
         trees = step = self._trees_that_fill(set(cuts[0].widths))
-        while trees < self.ample_trees:
+        while trees < self.exact_trees:
             scale = self.optimal_scale(trees)
             if all(cut.capacity(scale) >= trees * cut.senders for cut in cuts):
                 violations = self.network(trees, scale).violations()
@@ -139,7 +150,7 @@ class Search:
                     return trees
                 cuts += [self._cut(cut.nodes) for cut in violations[:4]]
             trees += step * ceil(trees / (step * _MULTIPLES_TRIED))
-        return self.ample_trees
+        return self.exact_trees
 
     def _trees_that_fill(self, widths: set[int]) -> int:
         scale = self.optimal_scale(1)

@@ -1,4 +1,4 @@
-"""The first proposal for stage 3: a whole forest at once, with every tree as shallow as can be."""
+"""Grows a whole forest at once, layer by layer, so that every tree is as shallow as can be."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -86,30 +86,30 @@ class _Pools:
     ) -> None:
         gpus = network.gpu_count
         ends = np.array([network.tails, network.heads], np.int32)
-        leader = orbits(gpus, symmetries)
-        self.leaders = np.flatnonzero(leader == np.arange(gpus))
+        representative = orbits(gpus, symmetries)
+        self.representatives = np.flatnonzero(representative == np.arange(gpus))
         self._groups, self._depth_limit = groups, min(depth_limit or gpus, gpus)
         self._pool = orbits(len(network.tails), [induced_on_pairs(s, ends) for s in symmetries])
         # Every GPU of an orbit lists its in-arcs in the same order, so a position names a pool.
         self._arcs = np.lexsort((self._pool, ends[1])).astype(np.int32)
         self._tails, heads = ends[:, self._arcs]
         self._first_arc = np.searchsorted(heads, np.arange(gpus + 1))
-        self._into_leaders = self._arcs[leader[heads] == heads]
-        self._first_pool = np.searchsorted(ends[1, self._into_leaders], leader)
+        self._into_representatives = self._arcs[representative[heads] == heads]
+        self._first_pool = np.searchsorted(ends[1, self._into_representatives], representative)
 
     def supplies(self, network: Network) -> list[int]:
-        """The trees that start at each leader."""
-        return list(map(network.supplies.__getitem__, self.leaders.tolist()))
+        """The trees that start at each representative."""
+        return list(map(network.supplies.__getitem__, self.representatives.tolist()))
 
     def grow(self, network: Network) -> list[PackedTree]:
         """The whole trees, with identical ones merged."""
         demand = sum(network.supplies)
-        roots = np.repeat(self.leaders, self.supplies(network)).tolist()
+        roots = np.repeat(self.representatives, self.supplies(network)).tolist()
         chosen = kernels_for(demand).grow_in_layers(
             self._first_arc.tolist(),
             self._tails.tolist(),
             self._first_pool.tolist(),
-            [min(network.capacities[arc], demand) for arc in self._into_leaders.tolist()],
+            [min(network.capacities[arc], demand) for arc in self._into_representatives.tolist()],
             roots,
             self._groups,
             self._depth_limit,

@@ -1,4 +1,4 @@
-"""Stage 3, tree packing: propose whole trees, check them in batches, and learn from each failure.
+"""Packs trees one at a time: proposes a batch, checks it, and learns the cuts that it breaks.
 
 A switch-free network that meets the cut condition holds its spanning trees (Edmonds, "Edge-disjoint
 branchings", 1973), and a part of a tree that keeps the condition can always be finished (Lovász,
@@ -17,7 +17,7 @@ from forestcoll_cli.solve.packing.layering import PackedTree
 
 _log = logging.getLogger(__name__)
 _LARGEST_BATCH = 64
-_FAILURES_BEFORE_CARE = 6
+_FAILURES_BEFORE_ONE_BY_ONE = 6
 
 
 def pack_trees(network: Network, proposed: list[PackedTree]) -> list[PackedTree]:
@@ -55,7 +55,9 @@ class _Packer:
             _log.info("packing trees: %d%%", 100 * packed)
             checked = len(self.trees)
             stuck = (
-                self._grow_batch(batch) if failures < _FAILURES_BEFORE_CARE else self._grow_one()
+                self._grow_batch(batch)
+                if failures < _FAILURES_BEFORE_ONE_BY_ONE
+                else self._grow_one()
             )
             if self._rejects(keeping=checked) or stuck:
                 batch, failures = 1, failures + 1

@@ -1,11 +1,10 @@
 """Finding the symmetries that a cluster numbered in the natural way has."""
 
-from collections.abc import Callable
 from itertools import pairwise
 
 import numpy as np
 
-from forestcoll_cli.ir.forest.permutations import Indices, induced_on_pairs
+from forestcoll_cli.ir.forest.permutations import Indices, digit_shifts, induced_on_pairs
 from forestcoll_cli.solve.network import Network
 
 
@@ -31,21 +30,3 @@ def find_translations(network: Network) -> tuple[Indices, ...]:
             return False
 
     return digit_shifts(gpus, is_symmetry)
-
-
-def digit_shifts(gpus: int, is_symmetry: Callable[[Indices], bool]) -> tuple[Indices, ...]:
-    """Permutations that add one, cyclically, to a digit of the ranks, and pass a test.
-
-    Ranks are read as numbers of mixed radix, like (box, rail) or a torus's (x, y, z).
-    """
-    ranks = np.arange(gpus, dtype=np.int32)
-    divisors = [size for size in range(1, gpus + 1) if gpus % size == 0]
-    translations, covered = [], 1
-    for stride in divisors:
-        for span in reversed(divisors):
-            if covered <= stride < span and span % stride == 0:
-                shift = ranks - ranks % span + (ranks + stride) % span
-                if is_symmetry(shift):
-                    translations.append(shift)
-                    covered = span
-    return tuple(translations)

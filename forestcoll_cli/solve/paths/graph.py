@@ -28,6 +28,8 @@ class Graph:
     is_gpu: Positions
     first_target: int = 0
     """Paths start at a rank's own node, and end at this one plus a rank."""
+    is_reversed: bool = False
+    """Whether the arcs run against their routes, so that paths are sought from the receiver."""
 
     @classmethod
     def of_links(cls, topology: Topology) -> "Graph":
@@ -54,8 +56,13 @@ class Graph:
         gpus = topology.gpu_count
         return cls(Arcs(gpus, ends[0], ends[1]), routes, usage, np.ones(gpus, bool))
 
-    def within(self, depth: int) -> "Graph":
+    def reversed(self) -> "Graph":
+        return replace(self, arcs=self.arcs.reversed(), is_reversed=not self.is_reversed)
+
+    def within(self, depth: int | None) -> "Graph":
         """Copies of the graph in layers, so that no path makes more than `depth` hops."""
+        if not depth:
+            return self
         size, count, gpus = self.arcs.node_count, len(self.routes), np.flatnonzero(self.is_gpu)
         tails = np.concatenate([self.arcs.tails, gpus])
         heads = np.concatenate([self.arcs.heads + size * self.is_gpu[self.arcs.heads], gpus + size])
@@ -101,7 +108,8 @@ class Graph:
 
     def nodes_of(self, path: list[int]) -> Route:
         """The nodes of the cluster along a path, from its sender on."""
-        routes = [self.routes[arc] for arc in reversed(path) if arc != NO_ARC and self.routes[arc]]
+        arcs = path if self.is_reversed else path[::-1]
+        routes = [self.routes[arc] for arc in arcs if arc != NO_ARC and self.routes[arc]]
         return sum((route[1:] for route in routes), routes[0][:1])
 
     def trace(

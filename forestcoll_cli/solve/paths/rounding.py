@@ -56,9 +56,9 @@ class Rounding:
 
     def paths(self) -> Iterator[Path]:
         graph, units = self._flow.graph, self._flow.demand.units.tolist()
-        for pair, usual in enumerate(self._flow.usual):
+        for pair, initial in enumerate(self._flow.initial):
             if pair not in self._options:
-                yield Path(graph.nodes_of(usual.tolist()), units[pair] * self._per_unit)
+                yield Path(graph.nodes_of(initial.tolist()), units[pair] * self._per_unit)
                 continue
             for option, chunks in zip(self._options[pair], self._chunks[pair], strict=True):
                 if chunks:
@@ -72,7 +72,7 @@ class Rounding:
                 options[pair].append(self._option(arcs, part))
         for pair, found in options.items():
             rest = 1 - sum(option.part for option in found)
-            found.insert(0, self._option(flow.usual[pair], max(rest, 0)))
+            found.insert(0, self._option(flow.initial[pair], max(rest, 0)))
         return dict(sorted(options.items()))
 
     def _option(self, arcs: Indices, part: float) -> _Option:

@@ -23,7 +23,7 @@ class SingleFlow:
         else:
             topology, weights = topology.reversed(), job.due(hub).tolist()
         self.search = Search(topology, weights, hub)
-        self._hub, self._units, self._moved = hub, job.units, sum(weights)
+        self.hub, self._units, self._moved = hub, job.units, sum(weights)
 
     @classmethod
     def of(cls, topology: Topology, job: Job) -> "SingleFlow | None":
@@ -40,9 +40,7 @@ class SingleFlow:
     @property
     def cut(self) -> frozenset[int]:
         """The senders' side."""
-        starved = self.search.optimum.starved
-        everything = frozenset(range(len(self.search.topology.nodes)))
-        return everything - starved if self.gathers else starved
+        return self.search.source_side if self.gathers else self.search.optimum.sink_side
 
     def algbw_with(self, chunks_per_unit: int) -> Fraction:
         moved = self.search.algbw(chunks_per_unit, self.search.least_scale(chunks_per_unit))
@@ -50,7 +48,7 @@ class SingleFlow:
 
     def paths(self, chunks_per_unit: int) -> Iterator[Path]:
         network = self.search.network(chunks_per_unit, self.search.least_scale(chunks_per_unit))
-        for nodes, chunks in _decomposed(network, self._hub).items():
+        for nodes, chunks in _decomposed(network, self.hub).items():
             yield Path(nodes if self.gathers else nodes[::-1], chunks)
 
 
@@ -76,7 +74,7 @@ def _decomposed(network: Network, sink: int) -> Counter[Route]:
                 paths[tuple(nodes)] += amount
                 supply -= amount
             else:
-                del arcs[: nodes.index(node)]  # What is left is a cycle, which helps no one.
+                del arcs[: nodes.index(node)]  # What is left is a cycle, which is cancelled.
                 amount = min(flows[arc] for arc in arcs)
             for arc in arcs:
                 flows[arc] -= amount

@@ -22,7 +22,7 @@ class Path(NamedTuple):
     chunks: int
 
 
-class _Draft(NamedTuple):
+class _PartialTree(NamedTuple):
     route_into: dict[int, int]
     chunks: dict[int, int]
     """For each target."""
@@ -38,36 +38,36 @@ def trees_of(
     numbers: dict[Route, int] = defaultdict(count().__next__)
     trees = []
     for sender, own in groupby(paths, key=lambda path: path.nodes[0]):
-        for route_into, chunks in _drafts(own, job.due(sender).tolist(), numbers):
+        for route_into, chunks in _partial_trees(own, job.due(sender).tolist(), numbers):
             share = Fraction(sum(chunks.values()), job.units * chunks_per_unit)
             edges, targets = list(route_into.values()), sorted(chunks)
             trees.append(
                 Tree(sender, share, np.array(edges, np.int32), np.array(targets, np.int32))
             )
-    return (
-        _with_images(list(numbers), trees, symmetries)
-        if symmetries
-        else (tuple(numbers), (*trees,))
-    )
+    if symmetries:
+        return _with_images(list(numbers), trees, symmetries)
+    return tuple(numbers), tuple(trees)
 
 
-def _drafts(paths: Iterable[Path], due: list[int], numbers: dict[Route, int]) -> list[_Draft]:
+def _partial_trees(
+    paths: Iterable[Path], due: list[int], numbers: dict[Route, int]
+) -> list[_PartialTree]:
     """A tree takes the same part of each target's block, and enters each GPU by one route."""
-    drafts: dict[tuple[int, int], list[_Draft]] = defaultdict(list)
+    trees: dict[tuple[int, int], list[_PartialTree]] = defaultdict(list)
     for nodes, chunks in paths:
         target = nodes[-1]
         hops = {route[-1]: numbers[route] for route in _hops(nodes, len(due))}
         common = gcd(chunks, due[target])
-        alike = drafts[chunks // common, due[target] // common]
-        for draft in alike[:_TREES_TRIED] + alike[_TREES_TRIED:][-_TREES_TRIED:]:
-            known = draft.route_into.get
-            if target not in draft.chunks and all(known(g, r) == r for g, r in hops.items()):
+        alike = trees[chunks // common, due[target] // common]
+        for tree in alike[:_TREES_TRIED] + alike[_TREES_TRIED:][-_TREES_TRIED:]:
+            known = tree.route_into.get
+            if target not in tree.chunks and all(known(g, r) == r for g, r in hops.items()):
                 break
         else:
-            alike.append(draft := _Draft({}, {}))
-        draft.route_into.update(hops)
-        draft.chunks[target] = chunks
-    return [draft for alike in drafts.values() for draft in alike]
+            alike.append(tree := _PartialTree({}, {}))
+        tree.route_into.update(hops)
+        tree.chunks[target] = chunks
+    return [tree for alike in trees.values() for tree in alike]
 
 
 def _hops(nodes: Route, gpus: int) -> Iterator[Route]:

@@ -2,7 +2,7 @@
 
 From the outermost group inwards, each part of a group is to pass what it holds (its own shards and
 those that entered the group there) to all the other parts. These are only proposals: the cut check
-has the last word, and the packer finds the trees.
+accepts or rejects them, and the packer finds the trees.
 """
 
 from collections import Counter, defaultdict, deque
@@ -22,14 +22,14 @@ from forestcoll_cli.topology.routing import Routing, Way
 Pair = tuple[int, int]
 Path = tuple[int, ...]
 _LONGEST_BYPASS = 4
-_HELPERS = 8
+_SUPPLIERS = 8
 _LOPSIDED = 2
 """How many times the mean a part may hold and still send it to others by itself."""
 _LARGEST_BOX = 72
 _MOST_ACROSS_RAILS = 16
 
 
-class _Passage(NamedTuple):
+class _Connection(NamedTuple):
     """A way between two GPUs, with the arcs by which it leaves the one and enters the other."""
 
     exit: int
@@ -37,13 +37,13 @@ class _Passage(NamedTuple):
     entrance: int
 
 
-def _takes_a_shape(group: Group) -> bool:
-    """Not if it has no switches, or is one large tangle with a few GPUs hanging off it."""
+def _follows_a_pattern(group: Group) -> bool:
+    """Not if it has no switches, or is one large irregular part and a few other GPUs."""
     largest = max(len(part.ranks) for part in group.parts)
     return not group.wired and largest <= max(_LARGEST_BOX, len(group.ranks) * 3 // 4)
 
 
-class Planner:
+class SplitPlanner:
     """Lays transfers on the routes a runtime would take, keeping count of what is left."""
 
     def __init__(self, network: Network, routing: Routing) -> None:
@@ -61,7 +61,7 @@ class Planner:
             if max(tail, head) >= self._gpus:
                 self._exits[tail].append(arc)
                 self._entrances[head].append(arc)
-        self._passages = cache(self._find_passages)
+        self._connections = cache(self._find_connections)
 
     def plan(self, everyone: Group, shape: Shape) -> None:
         """Give each level what it needs, then hand out what is spare in the same proportions."""
@@ -69,7 +69,7 @@ class Planner:
         groups = [everyone]
         for group in groups:
             groups += [part for part in group.parts if part.parts]
-        groups = list(filter(_takes_a_shape, groups))
+        groups = list(filter(_follows_a_pattern, groups))
         levels = [self._circulate(group.parts, shape.pattern_in(group), held) for group in groups]
         for amounts in reversed(levels):
             self._share_out(amounts)
@@ -147,14 +147,14 @@ class Planner:
         for position, part in enumerate(parts):
             if not lacking[position]:
                 continue
-            portion = -(-lacking[position] // _HELPERS)
-            helpers = deque(parts[position - stride] for stride in range(1, len(parts)))
-            while lacking[position] and helpers:
-                helper = helpers.pop()
+            portion = -(-lacking[position] // _SUPPLIERS)
+            suppliers = deque(parts[position - stride] for stride in range(1, len(parts)))
+            while lacking[position] and suppliers:
+                supplier = suppliers.pop()
                 wanted = min(portion, lacking[position])
-                lacking[position] -= (placed := self._join(helper, part, wanted, sent))
+                lacking[position] -= (placed := self._join(supplier, part, wanted, sent))
                 if placed == wanted:
-                    helpers.appendleft(helper)
+                    suppliers.appendleft(supplier)
 
     def _join(self, senders: Group, receivers: Group, amount: int, sent: dict[Pair, int]) -> int:
         """Send along the rails, and across them only what does not fit."""
@@ -209,19 +209,19 @@ class Planner:
 
     def _rooms(self, pair: Pair) -> tuple[int, int]:
         """What is left on the sender's and on the receiver's ports towards each other."""
-        passages, left = self._passages(pair), self._left
-        if len(passages) == 1:
-            return left[passages[0].exit], left[passages[0].entrance]
+        connections, left = self._connections(pair), self._left
+        if len(connections) == 1:
+            return left[connections[0].exit], left[connections[0].entrance]
         return (
-            sum(left[arc] for arc in {passage.exit for passage in passages}),
-            sum(left[arc] for arc in {passage.entrance for passage in passages}),
+            sum(left[arc] for arc in {connection.exit for connection in connections}),
+            sum(left[arc] for arc in {connection.entrance for connection in connections}),
         )
 
     def _send(self, pair: Pair, amount: int) -> int:
         """Place up to `amount` on the roomiest paths, and return how much found room."""
         lacking = amount
         while lacking:
-            room, path = max(map(self._roomiest_path, self._passages(pair)), default=(0, ()))
+            room, path = max(map(self._roomiest_path, self._connections(pair)), default=(0, ()))
             if not room:
                 break
             placed = min(lacking, room)
@@ -231,8 +231,8 @@ class Planner:
             lacking -= placed
         return amount - lacking
 
-    def _roomiest_path(self, passage: _Passage) -> tuple[int, Path]:
-        exit_arc, way, entrance = passage
+    def _roomiest_path(self, connection: _Connection) -> tuple[int, Path]:
+        exit_arc, way, entrance = connection
         left = self._left
         front: dict[int, tuple[int, Path]] = {way.first: (left[exit_arc], (exit_arc,))}
         while way.last not in front:
@@ -246,9 +246,9 @@ class Planner:
         room, path = front[way.last]
         return min(room, left[entrance]), (*path, entrance)
 
-    def _find_passages(self, pair: Pair) -> list[_Passage]:
+    def _find_connections(self, pair: Pair) -> list[_Connection]:
         sender, receiver = pair
         return [
-            _Passage(self._arc[sender, way.first], way, self._arc[way.last, receiver])
+            _Connection(self._arc[sender, way.first], way, self._arc[way.last, receiver])
             for way in self._routing.ways(sender, receiver)
         ]

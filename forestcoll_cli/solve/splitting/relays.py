@@ -37,9 +37,9 @@ def plan_relays(parts: int, hub: int, stripes: int) -> list[list[Relay]]:
             else:
                 waiting.append((stripe, part, order[: place + 1]))
     for stripe, part, earlier in waiting:
-        if (helper := next(filter(room.__getitem__, earlier), None)) is not None:
-            room[helper] -= 1
-            relays.append(Relay(helper, part, stripe))
+        if (supplier := next(filter(room.__getitem__, earlier), None)) is not None:
+            room[supplier] -= 1
+            relays.append(Relay(supplier, part, stripe))
     return _in_turns(relays, stripes)
 
 

@@ -1,4 +1,4 @@
-"""Stage 2, switch removal: turn paths through switches into arcs from GPU to GPU.
+"""Edge splitting, which turns paths through switches into arcs from GPU to GPU.
 
 Trees cannot branch at a switch, so its arcs are *split off*: joined end to end, as far as the cut
 condition allows. Where no switch can send more than it receives, that never gets stuck
@@ -168,7 +168,7 @@ def _between_gpus(network: Network, arcs: Iterable[tuple[Route, int]]) -> Routed
 
 def balanced(network: Network) -> Network:
     """The network with out-arcs narrowed until no switch can send more than it receives."""
-    while ratios := network.overdrawn_switches():
+    while ratios := network.unbalanced_switches():
         arcs = zip(network.tails, network.capacities, strict=True)
         narrowed = [int(capacity * ratios.get(tail, 1)) for tail, capacity in arcs]
         network = replace(network, capacities=narrowed)

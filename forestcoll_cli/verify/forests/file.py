@@ -9,11 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from forestcoll_cli.ir.collectives import Collective, in_series
-from forestcoll_cli.ir.forest.certificate import cut_algbw, least_journey, partition_algbw, volume
+from forestcoll_cli.ir.collectives import in_series
+from forestcoll_cli.ir.forest.certificate import cut_algbw, partition_algbw, routing_cost, volume
 from forestcoll_cli.ir.forest.model import Forest
 from forestcoll_cli.ir.forest.permutations import Indices, induced_on_pairs, orbits, order
-from forestcoll_cli.ir.forest.read import read_forest
 from forestcoll_cli.targets.findings import Finding, Findings, Kind
 from forestcoll_cli.topology.edit import job_of
 from forestcoll_cli.topology.model import Topology
@@ -38,6 +37,9 @@ class Proof(NamedTuple):
 
 
 def verify_forest_file(path: str | os.PathLike[str], topology: Topology | None) -> ForestVerdict:
+    # It loads pydantic, which the proof of a runtime's file has no use for.
+    from forestcoll_cli.ir.forest.read import read_forest
+
     known = [node.id for node in topology.nodes] if topology else []
     forest, ids, of_group = read_forest(path, known)
     findings = Findings(check_forest(forest, ids))
@@ -46,7 +48,7 @@ def verify_forest_file(path: str | os.PathLike[str], topology: Topology | None) 
         if of_group and set(ranks) <= {gpu.id for gpu in topology.gpus}:
             topology = job_of(topology, list(map(known.index, ranks)), ())
             forest, ids, _ = read_forest(path, [node.id for node in topology.nodes])
-        findings.extend(_misfits(forest, ids, topology))
+        findings.extend(_topology_mismatches(forest, ids, topology))
     return ForestVerdict(forest, tuple(findings), topology, of_group)
 
 
@@ -58,9 +60,9 @@ def proofs(forest: Forest, topology: Topology) -> Iterator[Proof]:
     if listed:
         given = {(tail, head): length for tail, head, length in listed}
         lengths = np.array([given.get(ends, 0) for ends in topology.bandwidths], np.int64)
-        if journey := least_journey(topology, job, lengths):
+        if cost := routing_cost(topology, job, lengths):
             scope = "" if job.collective.is_personal else " among trees"
-            yield Proof("set of link lengths", volume(topology, lengths) / journey, scope)
+            yield Proof("set of link lengths", volume(topology, lengths) / cost, scope)
     cuts = [cut_algbw(topology, job, phase.flow, phase.cut) for phase in forest.phases]
     if all(cuts):
         scope = " among reduce-scatters followed by allgathers" * (len(cuts) > 1)
@@ -87,13 +89,12 @@ def _bad_routes(forest: Forest, ids: list[str]) -> Iterator[Finding]:
 
 def _bad_phases(forest: Forest, ids: list[str]) -> Iterator[Finding]:
     collective, flows = forest.collective, tuple(phase.flow for phase in forest.phases)
-    rounds = len(flows) if collective is Collective.BARRIER else 1
+    rounds = 1 if collective.moves_data else len(flows)
     if flows != collective.flows * rounds:
         wanted = " then ".join(collective.flows)
         yield Finding(Kind.INVALID, f"the phases of {collective} must be {wanted}")
-    spans = collective is not Collective.BARRIER and not collective.is_personal
     for number, phase in enumerate(forest.phases):
-        if phase.symmetries and not spans:
+        if phase.symmetries and not collective.has_trees:
             yield Finding(Kind.INVALID, f"the phases of {collective} cannot have symmetries")
         elif phase.symmetries and (fault := _symmetry_fault(phase.symmetries, forest)):
             yield Finding(Kind.INVALID, f"the symmetries of phase {number} {fault}")
@@ -129,7 +130,7 @@ def _bad_partition(forest: Forest, ids: list[str]) -> Iterator[Finding]:
         return
     ranks = frozenset(range(forest.gpu_count))
     nodes = frozenset().union(*partition)
-    if forest.collective is not Collective.ALLREDUCE:
+    if not forest.job.has_free_roots:
         yield Finding(Kind.INVALID, "only an allreduce can have a partition")
     elif len(nodes) < sum(map(len, partition)) or any(map(ranks.isdisjoint, partition)):
         yield Finding(Kind.INVALID, "the partition's sets must be disjoint, and each hold a GPU")
@@ -138,12 +139,12 @@ def _bad_partition(forest: Forest, ids: list[str]) -> Iterator[Finding]:
         yield Finding(Kind.INVALID, message)
 
 
-def _misfits(forest: Forest, ids: list[str], topology: Topology) -> Iterator[Finding]:
+def _topology_mismatches(forest: Forest, ids: list[str], topology: Topology) -> Iterator[Finding]:
     if ids[: forest.gpu_count] != [gpu.id for gpu in topology.gpus]:
         yield Finding(Kind.ROUTE, f"its ranks are not the {topology.gpu_count} GPUs, in order")
         return
-    for stranger in ids[len(topology.nodes) :]:
-        yield Finding(Kind.ROUTE, f"the topology has no node {stranger}")
+    for unknown in ids[len(topology.nodes) :]:
+        yield Finding(Kind.ROUTE, f"the topology has no node {unknown}")
     for number, route in enumerate(forest.routes):
         for source, target in pairwise(route):
             if (source, target) not in topology.bandwidths:

@@ -9,7 +9,7 @@ from operator import attrgetter
 
 import numpy as np
 
-from forestcoll_cli.ir.collectives import Collective, Flow
+from forestcoll_cli.ir.collectives import Flow
 from forestcoll_cli.ir.forest.model import Forest, Phase, Tree, hops_to_root
 from forestcoll_cli.ir.forest.permutations import orbits
 from forestcoll_cli.targets.findings import Finding, Kind
@@ -25,8 +25,8 @@ def bad_trees(forest: Forest, ids: list[str]) -> Iterator[Finding]:
 
 
 def _tree_fault(forest: Forest, flow: Flow, tree: Tree, ids: list[str]) -> str | None:
-    gpus, signals = forest.gpu_count, forest.collective is Collective.BARRIER
-    spans = not signals and not forest.collective.is_personal
+    gpus = forest.gpu_count
+    signals, spans = not forest.collective.moves_data, forest.collective.has_trees
     if not 0 <= tree.root < gpus:
         return f"has root {tree.root}, which is not a rank"
     if signals and (tree.share or len(tree.edges) != 1):
@@ -49,8 +49,8 @@ def _tree_fault(forest: Forest, flow: Flow, tree: Tree, ids: list[str]) -> str |
     wanted = np.concatenate([targets, edges[1]]).astype(int)
     for lost in (entries == 0, hops < 0):
         if lost[wanted].any():
-            stray = wanted[lost[wanted].argmax()]
-            return f"does not connect GPU {ids[stray]} with its root, {ids[tree.root]}"
+            missing = wanted[lost[wanted].argmax()]
+            return f"does not connect GPU {ids[missing]} with its root, {ids[tree.root]}"
     return f"reaches GPU {ids[entries.argmax()]} twice" if entries.max() > 1 else None
 
 
@@ -72,21 +72,20 @@ def bad_shares(forest: Forest, ids: list[str]) -> Iterator[Finding]:
         if (unit := lcm(unit, denominator)).bit_length() > _FINEST_SHARE_BITS:
             yield Finding(Kind.LIMIT, "the shares have no common denominator of a sensible size")
             return
-    if forest.collective is Collective.BARRIER:
-        yield from _unheard(forest, ids)
+    if not forest.collective.moves_data:
+        yield from _early_exits(forest, ids)
     elif personal:
         yield from _undelivered(forest, ids, lcm(unit, forest.job.units))
     else:
-        yield from _uneven(forest, ids)
+        yield from _wrong_root_shares(forest, ids)
 
 
-def _uneven(forest: Forest, ids: list[str]) -> Iterator[Finding]:
+def _wrong_root_shares(forest: Forest, ids: list[str]) -> Iterator[Finding]:
     job = forest.job
     rooted = [_root_shares(phase, job.gpus) for phase in forest.phases]
     if (total := sum(rooted[0])) != 1:
         yield Finding(Kind.RESULT, f"the shares of phase 0 add up to {total}, not 1")
-    sharded = forest.collective is not Collective.ALLREDUCE
-    due = [Fraction(weight, job.units) for weight in job.weights] if sharded else rooted[0]
+    due = rooted[0] if job.has_free_roots else [Fraction(each, job.units) for each in job.weights]
     for rank, (share, expected) in enumerate(zip(rooted[-1], due, strict=True)):
         if share != expected:
             message = f"the trees of {ids[rank]} carry {share} of the buffer, not {expected}"
@@ -98,7 +97,7 @@ def _root_shares(phase: Phase, gpus: int) -> list[Fraction]:
     shares: dict[int, Fraction] = defaultdict(Fraction)
     for tree in phase.trees:
         shares[orbit[tree.root]] += tree.share
-    return [shares[leader] for leader in orbit]
+    return [shares[representative] for representative in orbit]
 
 
 def _undelivered(forest: Forest, ids: list[str], unit: int) -> Iterator[Finding]:
@@ -118,7 +117,7 @@ def _undelivered(forest: Forest, ids: list[str], unit: int) -> Iterator[Finding]
             yield Finding(Kind.RESULT, f"{message}, not all of it once")
 
 
-def _unheard(forest: Forest, ids: list[str]) -> Iterator[Finding]:
+def _early_exits(forest: Forest, ids: list[str]) -> Iterator[Finding]:
     """A signal tells of every GPU that its sender had heard from before the round."""
     heard = [1 << rank for rank in range(forest.gpu_count)]
     for phase in forest.phases:

@@ -36,7 +36,7 @@ def grow_in_layers(
     Slot `s` of `node` is arc `first_arc[node] + s`, and draws on `spare[first_pool[node] + s]`.
     Nodes may share pools. A tree enters each of the `groups` just once, unless a repair needs more.
     """
-    import numpy as np
+    import numpy as np  # `forestcoll --version` loads the kernels, and must start quickly.
 
     layers = _Layers(first_arc, tails, first_pool, spare, roots, groups)
     layers.grow(depth_limit)
@@ -89,7 +89,7 @@ class _Layers:
         """Fit in what is missing, letting trees grow deeper only when nothing else helps."""
         limit = self._deepest
         while limit <= min(2 * self._deepest + 1, depth_limit):
-            while self._missing and self._mend(limit):
+            while self._missing and self._repair_within(limit):
                 self._deepest = limit
             limit += 1
 
@@ -108,7 +108,7 @@ class _Layers:
         ]
         roomiest = max(options, key=lambda slot: self._spare[first + slot], default=None)
         if roomiest is not None and self._spare[first + roomiest]:
-            self._seat((tree, node), roomiest)
+            self._assign((tree, node), roomiest)
             return True
         return self._make_room((tree, node), options, self._keeps_layer)
 
@@ -119,7 +119,7 @@ class _Layers:
             and self._layer[self._neighbours[node][target]][tree] < self._layer[node][tree]
         )
 
-    def _mend(self, limit: int) -> bool:
+    def _repair_within(self, limit: int) -> bool:
         missing_before = self._missing
         self._closed.clear()
         self._scanned.clear()
@@ -144,7 +144,7 @@ class _Layers:
         return self._parent_depth(member, target) < limit - self._height[node][tree]
 
     def _make_room(self, newcomer: _Member, options: list[int], can_move: _CanMove) -> bool:
-        """Seat a newcomer by the shortest chain of moves. A failed search closes what it saw."""
+        """Assign a newcomer by the shortest chain of moves. A failed search closes what it saw."""
         first, count = self._first_pool[newcomer[1]], len(self._neighbours[newcomer[1]])
         queue: list[int] = []
 
@@ -165,7 +165,7 @@ class _Layers:
             queue.append(slot)
             if self._spare[first + slot]:
                 for target, member in self._chain_to(slot):
-                    self._seat(member, target)
+                    self._assign(member, target)
                 self._closed -= {first + seen for seen in queue}
                 return True
         return False
@@ -189,7 +189,7 @@ class _Layers:
             yield slot, mover
             slot = source
 
-    def _seat(self, member: _Member, slot: int) -> None:
+    def _assign(self, member: _Member, slot: int) -> None:
         tree, node = member
         first = self._first_pool[node]
         if self.arc[node][tree] == _MISSING:

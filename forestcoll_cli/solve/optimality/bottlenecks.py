@@ -1,70 +1,75 @@
-"""Bottlenecks in words."""
+"""Turns a cut, a partition or link lengths into a bottleneck that can be shown to the user."""
 
 from collections.abc import Callable, Collection, Sequence
+from fractions import Fraction
+from typing import NamedTuple
 
+from forestcoll_cli.ir.forest.certificate import links_across, links_leaving
 from forestcoll_cli.ir.forest.distances import Arcs, Lengths
 from forestcoll_cli.topology.model import Link, Topology
 
 _MOST_NAMES = 4
 
 
-def cut_in_words(topology: Topology, nodes: Collection[int], inward: bool) -> str:
-    """Such as "the 8 NICs into box 3 (400 GB/s)", naming the side of the cut with fewer GPUs."""
-    links = [
-        link
-        for link in topology.links
-        if (link.target in nodes) == inward and (link.source in nodes) != inward
-    ]
+class Bottleneck(NamedTuple):
+    nodes: frozenset[int]
+    """Those inside the cut. Empty if no one cut sets the bound."""
+    links: str
+    """Such as "the 8 NICs into box 3"."""
+    bandwidth: Fraction
+
+
+def cut_bottleneck(topology: Topology, nodes: frozenset[int], inward: bool) -> Bottleneck:
+    """The links into `nodes` or out of them, named after the other side if it has fewer GPUs."""
+    links = links_across(topology, nodes, inward)
     ranks = [rank for rank in range(topology.gpu_count) if rank in nodes]
     if 2 * len(ranks) > topology.gpu_count:
         ranks = [rank for rank in range(topology.gpu_count) if rank not in nodes]
         inward = not inward
     where = f"{'into' if inward else 'out of'} {_name(topology, ranks)}"
-    return _links_in_words(topology, links, where)
+    return _bottleneck(topology, nodes, links, where)
 
 
-def partition_in_words(topology: Topology, partition: Sequence[Collection[int]]) -> str:
+def partition_bottleneck(topology: Topology, partition: Sequence[frozenset[int]]) -> Bottleneck:
+    """The links out of all its sets. The smallest set stands for the cut."""
     if len(partition) == 1:
-        return cut_in_words(topology, partition[0], inward=False)
+        return cut_bottleneck(topology, partition[0], inward=False)
     owner = {node: number for number, nodes in enumerate(partition) for node in nodes}
-    links = [
-        link
-        for link in topology.links
-        if link.source in owner and owner[link.source] != owner.get(link.target)
-    ]
     sets = {(owner[rank], gpu.box) for rank, gpu in enumerate(topology.gpus)}
     noun = "boxes" if len(sets) == len(partition) == len(topology.boxes) else "sets of GPUs"
     noun = "GPUs" if len(partition) == topology.gpu_count else noun
-    return _links_in_words(topology, links, f"out of {len(partition):,} {noun}")
+    links, where = links_leaving(topology, partition), f"out of {len(partition):,} {noun}"
+    return _bottleneck(topology, min(partition, key=len), links, where)
 
 
-def lengths_in_words(
+def lengths_bottleneck(
     topology: Topology, lengths: Lengths, is_tight: Callable[[frozenset[int]], bool] | None = None
-) -> tuple[frozenset[int], str]:
-    """The cut that the lengths stand for, or one among them that is tight, and its links.
-
-    Where there is no such cut, the set is empty, and the words are for the links with a length.
-    """
+) -> Bottleneck:
+    """The cut that the lengths stand for, or one that `is_tight`; else the links with a length."""
     links = [link for link, length in zip(topology.links, lengths, strict=True) if length]
-    before = Arcs.of(topology).distances(lengths, [links[0].source])[0] == 0
-    beyond = Arcs.of(topology.reversed()).distances(lengths, [links[0].target])[0] == 0
+    arcs = Arcs.of(topology)
+    before = arcs.distances(lengths, [links[0].source])[0] == 0
+    beyond = arcs.reversed().distances(lengths, [links[0].target])[0] == 0
     for inside in (before, ~beyond):
         cut = frozenset(inside.nonzero()[0].tolist())
         if 0 < inside[: topology.gpu_count].sum() < topology.gpu_count and (
             is_tight(cut) if is_tight else all(a in cut and b not in cut for a, b, *_ in links)
         ):
-            return cut, cut_in_words(topology, cut, inward=False)
+            return cut_bottleneck(topology, cut, inward=False)
     ends = " to ".join(topology.nodes[node].id for node in links[0][:2])
     where = f"of one kind, such as the one from {ends}" if links[1:] else f"from {ends}"
-    return frozenset(), _links_in_words(topology, links, where)
+    return _bottleneck(topology, (), links, where)
 
 
-def _links_in_words(topology: Topology, links: list[Link], where: str) -> str:
+def _bottleneck(
+    topology: Topology, cut: Collection[int], links: list[Link], where: str
+) -> Bottleneck:
     nodes = topology.nodes
     at_box_edge = all((nodes[a].box is None) != (nodes[b].box is None) for a, b, *_ in links)
     noun = "NIC" if at_box_edge and len(topology.boxes) > 1 else "link"
     subject = f"the {noun}" if len(links) == 1 else f"the {len(links)} {noun}s"
-    return f"{subject} {where} ({float(sum(link.bandwidth for link in links)):g} GB/s)"
+    bandwidth = sum((link.bandwidth for link in links), Fraction())
+    return Bottleneck(frozenset(cut), f"{subject} {where}", bandwidth)
 
 
 def _name(topology: Topology, ranks: list[int]) -> str:
