@@ -7,7 +7,9 @@ Then read `collectives/broadcast.py`, which runs the three steps of the ForestCo
 2. `splitting/` removes the switches, and leaves arcs from GPU to GPU (`removal.py`).
 3. `packing/` fills those arcs with spanning trees (`forests.py`, then `packer.py`).
 
-Every step keeps the cut condition of `network.py`, and `shapes.py` says how trees should look.
+The first step alone gives the result in `bound.py`. Every step keeps the cut condition of
+`network.py`, and `shapes.py` says how trees should look.
+
 The rest of `collectives/` builds the other collectives from broadcasts. Scatter, gather and
 all-to-all are flows instead, in `paths/`. `analysis/` tries a bound under upgrades and failures.
 
