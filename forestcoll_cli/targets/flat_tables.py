@@ -25,7 +25,7 @@ Rows = dict[str, Column]
 class Type(IntEnum):
     INTEGER = 0
     STRING = 1
-    """A string, kept as its position among the strings."""
+    """Kept as its position in the table of strings."""
     OBJECT = 2
     LIST = 3
     """These two are kept as their number of rows in another table."""

@@ -22,7 +22,6 @@ from forestcoll_cli.targets.mscclpp.review import review_plan
 from forestcoll_cli.targets.mscclpp.rules import Plan, unwritten_plan
 from forestcoll_cli.targets.review import Request, Review, best
 from forestcoll_cli.targets.runtimes import RUNTIMES, PlanRuntime, Runtime, XmlRuntime
-from forestcoll_cli.targets.sniffing import is_forest as is_forest
 
 R = TypeVar("R", XmlRuntime, PlanRuntime)
 

@@ -47,18 +47,12 @@ class Review:
     wanted: Sizes | None = None
     """Those of `sizes` that the request asks about."""
 
-    @property
-    def shape(self) -> Shape | None:
-        return self.header.shape if self.header else None
-
     def check_request(self, header: Header, blocks: int) -> None:
         """Raises InputError if it is for another number of GPUs, or lacks the root."""
         self.header, shape, request = header, header.shape, self.request
-        if request.box_of is not None and len(request.box_of) != shape.gpus:
-            message = (
-                f"the file is for {shape.gpus} GPUs, but the topology has {len(request.box_of)}"
-            )
-            message += "; for a part of it, add --only" * (shape.gpus < len(request.box_of))
+        if request.box_of is not None and (gpus := len(request.box_of)) != shape.gpus:
+            message = f"the file is for {shape.gpus} GPUs, but the topology has {gpus}"
+            message += "; for a part of it, add --only" * (shape.gpus < gpus)
             raise InputError(message, request.name)
         if not 0 <= (root := request.root_of(shape)) < shape.gpus:
             raise InputError(f"root {root} is not one of its {shape.gpus} ranks", request.name)

@@ -15,7 +15,7 @@ from forestcoll_cli.solve.solvers import solver_for
 from forestcoll_cli.support.errors import InfeasibleError, InputError, did_you_mean
 from forestcoll_cli.targets.findings import STALE_TOPOLOGY, Finding, Kind
 from forestcoll_cli.targets.runtimes import RUNTIMES
-from forestcoll_cli.targets.sniffing import is_forest as is_forest
+from forestcoll_cli.targets.sniffing import is_forest
 from forestcoll_cli.targets.target import target_of
 from forestcoll_cli.topology.fingerprint import fingerprint
 from forestcoll_cli.topology.model import Topology
@@ -87,7 +87,21 @@ def verify_file(
     """
     if target not in (None, "forest", *RUNTIMES):
         raise InputError(f"unknown target '{target}'{did_you_mean(target or '', RUNTIMES)}")
-    report = _report(path, topology, target, size, root, static)
+    if target == "forest" or is_forest(Path(path)):
+        if target not in (None, "forest"):
+            raise InputError(f"this is a forest, which {target} does not read", os.fspath(path))
+        report = _report_forest(path, topology)
+    else:
+        verdict = verify_runtime_file(
+            path,
+            RUNTIMES[target] if target else None,
+            size=size,
+            root=root,
+            box_of=topology.box_numbers if topology else None,
+            max_blocks=topology.multiprocessors if topology else None,
+            execute=not static,
+        )
+        report = _report_runtime_file(verdict, topology, root)
     if not (stamp := read_stamp(path)):
         return report
     version, recorded = stamp
@@ -103,30 +117,6 @@ def require_same_topology(report: Report) -> Report:
         return report
     fault = STALE_TOPOLOGY if report.topology_fingerprint else "it does not record its topology"
     return replace(report, findings=(*report.findings, Finding(Kind.STALE, fault)))
-
-
-def _report(
-    path: str | os.PathLike[str],
-    topology: Topology | None,
-    target: str | None,
-    size: int | None,
-    root: int | None,
-    static: bool,
-) -> Report:
-    if target == "forest" or is_forest(Path(path)):
-        if target not in (None, "forest"):
-            raise InputError(f"this is a forest, which {target} does not read", os.fspath(path))
-        return _report_forest(path, topology)
-    verdict = verify_runtime_file(
-        path,
-        RUNTIMES[target] if target else None,
-        size=size,
-        root=root,
-        box_of=topology.box_numbers if topology else None,
-        max_blocks=topology.multiprocessors if topology else None,
-        execute=not static,
-    )
-    return _report_runtime_file(verdict, topology, root)
 
 
 def _report_forest(path: str | os.PathLike[str], topology: Topology | None) -> Report:

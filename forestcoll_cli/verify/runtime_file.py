@@ -11,7 +11,6 @@ from forestcoll_cli.support.errors import InputError
 from forestcoll_cli.targets.findings import Finding
 from forestcoll_cli.targets.loading import check_rank_file as check_rank_file
 from forestcoll_cli.targets.loading import load, load_unwritten, review_file
-from forestcoll_cli.targets.loading import runtime_files as runtime_files
 from forestcoll_cli.targets.review import Request, Review, best
 from forestcoll_cli.targets.runtimes import Runtime
 from forestcoll_cli.targets.target import target_of

@@ -91,17 +91,9 @@ def build(family, seed=None):
         return blocks
 
     whole = parse(json.dumps(plan(collective, mutated, gpus, **options)).encode(), "plan", RUNTIME)
-    return whole, first_ranks(whole, period)
-
-
-def first_ranks(whole, period):
-    blocks = whole.first_block[period]
-    ops = whole.first_op[blocks]
-    operands = whole.operands[: whole.first_operand[ops]]
-    parts = whole.gpus[:period], whole.blocks[:blocks], whole.ops[:ops], operands
-    listed = type(whole)(whole.header, *parts)
+    listed = whole.first_ranks(period)
     assert listed.expanded() == whole
-    return listed
+    return whole, listed
 
 
 def _mutate(blocks, chance, gpus, period):

@@ -14,7 +14,6 @@ from verify.symmetric import (
     RUNTIME,
     SLOT,
     build,
-    first_ranks,
     packet_reducescatter,
     ring_allreduce,
     two_stage_allgather,
@@ -157,7 +156,7 @@ def test_a_file_is_folded_only_if_every_rank_repeats():
 def test_xml_through_its_period():
     runtime = RUNTIMES["msccl"]
     whole = parse(algorithm("allreduce", fused_ring(6), inplace=1).encode(), "xml", runtime)
-    listed = first_ranks(whole, 2)
+    listed = whole.first_ranks(2)
     assert not prove(listed, runtime=runtime).findings
     for row in np.flatnonzero(listed.operands.role <= Role.TARGET):
         index = listed.operands.index.copy()

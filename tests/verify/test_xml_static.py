@@ -82,6 +82,17 @@ def test_faults_on_every_runtime(fails, old, new, kind, words):
     fails(GOOD.replace(old, new, 1), kind, words)
 
 
+@pytest.mark.parametrize("blank", [0, 70_000])
+@pytest.mark.parametrize(
+    ("old", "new", "line"),
+    [(' chan="0"', "", 3), ("/>", "><why/>\n</step>", 4)],
+    ids=["tb", "step"],
+)
+def test_a_fault_names_its_line_in_a_file_of_any_length(verify, blank, old, new, line):
+    text = GOOD.replace("\n", "\n" * (1 + blank), 1).replace(old, new, 1)
+    assert verify(text).findings[0].message.startswith(f"line {blank + line}:")
+
+
 def copying(*more_blocks, steps=1, **header):
     return algorithm("allreduce", [[block(*[step("cpy")] * steps), *more_blocks]], **header)
 

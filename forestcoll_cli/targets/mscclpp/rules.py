@@ -13,7 +13,13 @@ from forestcoll_cli.targets.findings import Findings, Kind
 from forestcoll_cli.targets.mscclpp import signatures
 from forestcoll_cli.targets.mscclpp.resources import Resources
 from forestcoll_cli.targets.mscclpp.signatures import LOCAL, PACKETS
-from forestcoll_cli.targets.mscclpp.wiring import Wiring, check_peers, implied_wiring, via_name
+from forestcoll_cli.targets.mscclpp.wiring import (
+    Wiring,
+    check_groups,
+    check_peers,
+    implied_wiring,
+    via_name,
+)
 from forestcoll_cli.targets.runtimes import PlanRuntime
 
 EQUAL_OFFSETS = (
@@ -60,6 +66,9 @@ def unwritten_plan(program: Program, limits: PlanRuntime) -> Plan:
     """Checks a Program that was not read, and so also what its file would have to list."""
     plan = Plan(program, Findings(), implied_wiring(program))
     check_peers(plan.wiring, program.shape.gpus, plan.findings)
+    # The writer lists these same groups, so they are not taken on trust. It refuses wider ones.
+    if all(max(group.ranks) < program.period for group in plan.wiring.groups):
+        check_groups(plan.wiring.groups, program.period, plan.findings)
     if not program.gpus.blocks.all():
         message = f"rank {program.gpus.blocks.argmin()}: a kernel cannot be launched without blocks"
         plan.findings.add(Kind.INVALID, message)

@@ -29,7 +29,8 @@ static nb::object scan(nb::bytes text, const Layout& layout, const Names& string
     auto* columns = new std::int64_t[width * rows];
     nb::capsule owner(columns, [](void* p) noexcept { delete[] static_cast<std::int64_t*>(p); });
     for (std::size_t row = 0; row < rows; ++row)
-      for (std::size_t i = 0; i < width; ++i) columns[i * rows + row] = table.cells[row * width + i];
+      for (std::size_t i = 0; i < width; ++i)
+        columns[i * rows + row] = table.cells[row * width + i];
     arrays.append(nb::ndarray<nb::numpy, std::int64_t>(columns, {width, rows}, owner).cast());
   }
   return arrays;

@@ -45,7 +45,8 @@ struct Table {
 // The text must be followed by a zero byte, which no rule accepts.
 class Scanner {
  public:
-  Scanner(std::string_view text, std::vector<Table>& tables, const std::vector<std::string>& strings)
+  Scanner(std::string_view text, std::vector<Table>& tables,
+          const std::vector<std::string>& strings)
       : at_(text.data()), end_(at_ + text.size()), tables_(tables), strings_(strings) {}
 
   // Objects of table 0, with commas between them.
@@ -177,7 +178,8 @@ class Scanner {
       if ((i = key(table, i, '=')) < 0 || !take('"')) return false;
       std::int64_t& value = table.cells[first + i];
       if (value != kAbsent) return false;
-      if (!(table.fields[i].type == kString ? known_string(value) : integer(value) && take('"'))) return false;
+      bool is_string = table.fields[i].type == kString;
+      if (!(is_string ? known_string(value) : integer(value) && take('"'))) return false;
     } while (take(' ') && *at_ != '/' && *at_ != '>');
     return table.is_complete(first);
   }

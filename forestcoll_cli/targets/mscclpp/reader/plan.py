@@ -98,14 +98,16 @@ def read_plan_file(stream: BinaryIO, name: str, limits: PlanRuntime) -> PlanFile
 
 
 def program_of(file: PlanFile) -> Program | None:
-    if not file.header:
-        return None
     contents, entries = file.contents, file.contents.entries
     inputs, outputs, lengths = entries.input_chunks, entries.output_chunks, entries.lengths()
     faults = Faults(file.findings, np.minimum(inputs, outputs) < 1, "rank {}".format)
     message = "input and output have ({}, {}) chunks, but rank {}'s have {}"
     wrong = (inputs != lengths[0]) | (outputs != lengths[1])
-    faults.add(wrong, Kind.INVALID, message, inputs, outputs, entries.is_whole.argmax(), lengths)
+    faults.add(
+        wrong, Kind.INVALID, message, inputs, outputs, lambda _: entries.is_whole.argmax(), lengths
+    )
+    if not file.header:
+        return None
     gpus = Gpus(entries.blocks, entries.scratch_chunks, entries.semaphores)
     credits = tuple(contents.credits)
     return Program(file.header, gpus, contents.blocks, contents.ops, contents.operands, credits)

@@ -1,1 +1,0 @@
-OUT_OF_PLACE = "out of place"
