@@ -14,7 +14,7 @@ install(TARGETS _native LIBRARY DESTINATION forestcoll_cli/solve)
 
 nanobind_add_module(_engine NOMINSIZE forestcoll_cli/simulate/native/bindings.cpp)
 set_target_properties(_engine PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY simulate)
-# A fused multiply-add would round otherwise than the Python twin does.
+# A fused multiply-add would round otherwise than the reference implementation does.
 target_compile_options(_engine PRIVATE $<$<NOT:$<CXX_COMPILER_ID:MSVC>>:-ffp-contract=off>)
 install(TARGETS _engine LIBRARY DESTINATION forestcoll_cli/simulate)
 

@@ -9,7 +9,7 @@ from forestcoll_cli import Options, Topology, compile_collective, parse_topology
 from forestcoll_cli.ir.collectives import Collective
 from forestcoll_cli.simulate.files import FileSimulator
 from forestcoll_cli.simulate.measured.calibration import calibrate
-from forestcoll_cli.simulate.nccl.stock import Stock
+from forestcoll_cli.simulate.nccl.stock import StockNccl
 from forestcoll_cli.support.units import parse_size
 
 CLUSTERS = {
@@ -117,7 +117,7 @@ def fit_parameters() -> dict[str, float]:
     fitted = {}
     for row in (row for row in ROWS if row.fit):
         topology = parse_topology(CLUSTERS[row.cluster])
-        stock = Stock(topology, row.collective, "ring")
+        stock = StockNccl(topology, row.collective, "ring")
         seconds = {parse_size(row.size): row.seconds(topology.gpu_count)}
         fit = calibrate(
             topology, lambda each, ring=stock: ring.on(each).run, seconds, stock.ceiling
@@ -129,7 +129,7 @@ def fit_parameters() -> dict[str, float]:
 def _predict(row: Row, topology: Topology, folder: Path) -> float:
     size = parse_size(row.size)
     if row.simulated != "NVLS plan":
-        return Stock(topology, row.collective, row.simulated).run(size).seconds
+        return StockNccl(topology, row.collective, row.simulated).run(size).seconds
     path = folder / "nvls.json"
     options = Options(nvls="on", zero_copy=True, pipeline_unit=parse_size("16 MiB"))
     compile_collective(topology, row.collective, options).write(path)

@@ -29,7 +29,7 @@ from forestcoll_cli.tools.execute.forecast import predict_seconds
 from forestcoll_cli.tools.execute.probe.patterns import find_groups, group_cases, striping_cases
 from forestcoll_cli.tools.execute.ranks.settings import Settings, Times
 from forestcoll_cli.tools.execute.rounds import pipelined
-from forestcoll_cli.tools.execute.slicing import courses_of, load_forest, streams_of
+from forestcoll_cli.tools.execute.slicing import load_forest, segments_of, streams_of
 from forestcoll_cli.topology.build.changes import Changes, apply_changes
 
 if TYPE_CHECKING:
@@ -81,7 +81,7 @@ def probe(_: Path) -> Iterator[Row]:
         task = partial(run_probes, cases, load_topology(_HEALTHY), _PROBE_SIZE)
         (times, survey), (_, busy) = _measure(task, topology, cluster)
         for case, each in zip(cases, times, strict=True):
-            predicted = case.total / predict_seconds(case.traffic, topology)
+            predicted = case.total / predict_seconds(case.pipeline, topology)
             measured = case.total / each.median
             figures = (
                 _megabytes(predicted),
@@ -171,7 +171,7 @@ def _time_collective(path: Path | None, layout: Layout, world: "World") -> Times
 
 
 def _predict(path: Path, layout: Layout, topology: Topology) -> float:
-    streams = streams_of(courses_of(load_forest(path, topology).forest), layout)
+    streams = streams_of(segments_of(load_forest(path, topology).forest), layout)
     return predict_seconds(pipelined(streams, _FLOAT32, "gloo", None), topology)
 
 

@@ -12,7 +12,7 @@ from forestcoll_cli.compiler.tuning.search import Search
 from forestcoll_cli.compiler.tuning.trials import Trials
 from forestcoll_cli.ir.job import make_job
 from forestcoll_cli.simulate.costs import delivering
-from forestcoll_cli.simulate.nccl.stock import Stock
+from forestcoll_cli.simulate.nccl.stock import StockNccl
 from forestcoll_cli.solve.solvers import solver_for
 from forestcoll_cli.support.units import format_size, parse_sizes
 from forestcoll_cli.targets.runtimes import RUNTIMES
@@ -51,7 +51,7 @@ def reach(_: Path) -> Iterator[tuple[object, ...]]:
                 topology, make_job(topology.gpu_count, collective), runtime_routes=True
             )
             trials = Trials(Backend(problem, RUNTIMES[target], options))
-            ring = Stock(topology, collective, "ring")
+            ring = StockNccl(topology, collective, "ring")
             speedups = []
             for size in sizes:
                 stock = ring.run(size)

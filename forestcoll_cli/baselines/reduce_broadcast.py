@@ -7,7 +7,7 @@ from forestcoll_cli.ir.collectives import Collective
 from forestcoll_cli.ir.job import make_job
 from forestcoll_cli.ir.schedule import Schedule, Transfers
 from forestcoll_cli.lower.chunk import cut_into_chunks, subdivided
-from forestcoll_cli.solve.shapes import Pattern, Shape
+from forestcoll_cli.solve.shapes import Pattern, TreeShape
 from forestcoll_cli.solve.solvers import solver_for
 from forestcoll_cli.support.columns import sort_order
 
@@ -36,5 +36,5 @@ def _optimal(request: Request, collective: Collective) -> Schedule:
     counts = doublings(1, min(_MOST_TREES, request.most_chunks))
     goal = _NEAR_ENOUGH * (problem.bound.reachable or 0)
     enough = (count for count in counts if (problem.algbw_with(count) or 0) >= goal)
-    forest, trees = problem.solve(next(enough, counts[-1]), [Shape(Pattern.DOUBLING)])
+    forest, trees = problem.solve(next(enough, counts[-1]), [TreeShape(Pattern.DOUBLING)])
     return cut_into_chunks(forest, topology, trees, trees)

@@ -21,7 +21,7 @@ from forestcoll_cli.support.units import format_bandwidth
 from forestcoll_cli.targets.hardware import resident_blocks
 from forestcoll_cli.targets.runtimes import PAYLOAD, Runtime
 from forestcoll_cli.targets.target import target_of
-from forestcoll_cli.topology.reach import find_stranded_gpu
+from forestcoll_cli.topology.reach import find_unreachable_gpu
 from forestcoll_cli.topology.routing import Routing
 
 
@@ -47,9 +47,9 @@ class Backend:
         require_support(whole.job, whole.topology, runtime, options)
         self.topology, self.problem = target.usable(whole.topology), whole
         if self.topology is not whole.topology:
-            if stranded := find_stranded_gpu(self.topology):
+            if unreachable := find_unreachable_gpu(self.topology):
                 raise InfeasibleError(
-                    f"{target.describe_limit(whole.topology)}, and then {stranded[1]}; "
+                    f"{target.describe_limit(whole.topology)}, and then {unreachable[1]}; "
                     f"choose --target {target.alternatives}"
                 )
             self.problem = solver_for(self.topology, whole.job, runtime_routes=True)

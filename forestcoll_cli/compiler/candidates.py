@@ -23,7 +23,7 @@ from forestcoll_cli.lower.multicast import use_multicast
 from forestcoll_cli.lower.settings import Limit, require_within
 from forestcoll_cli.lower.streams import least_blocks
 from forestcoll_cli.solve.problem import Problem
-from forestcoll_cli.solve.shapes import Pattern, Shape
+from forestcoll_cli.solve.shapes import Pattern, TreeShape
 from forestcoll_cli.solve.solvers import solver_for
 from forestcoll_cli.support.errors import InfeasibleError
 from forestcoll_cli.support.units import format_exact_size
@@ -180,7 +180,7 @@ class Candidates:
         blocks = min(self._blocks, (limits.elements_per_rank - job.gpus) / limits.ops_per_block)
         return min(int(blocks / self._blocks_per_chunk), MOST_CHUNKS)
 
-    def shapes(self) -> list[Shape]:
+    def shapes(self) -> list[TreeShape]:
         """A ring needs the fewest connections, but its length tells on large or brief jobs."""
         options, topology = self._options, self.problem.topology
         boxes = topology.boxes
@@ -196,13 +196,13 @@ class Candidates:
             patterns = [Pattern.RING, Pattern.DOUBLING]
         else:
             patterns = [Pattern.DOUBLING, Pattern.RING]
-        shapes = [Shape(pattern) for pattern in patterns]
+        shapes = [TreeShape(pattern) for pattern in patterns]
         if len(topology.nodes) == topology.gpu_count:
             return shapes[:1]
         crowded = max(map(len, boxes.values())) > _SMALL_STAR
         return shapes + [shape._replace(widest_star=_SMALL_STAR) for shape in shapes if crowded]
 
-    def _forests(self, shape: Shape) -> Iterator[Candidate]:
+    def _forests(self, shape: TreeShape) -> Iterator[Candidate]:
         """In order of the chunks they need, and without NVLS."""
         problem = self.problem
         for trees in self.tree_counts():
@@ -210,7 +210,7 @@ class Candidates:
             if trees >= 4 and _is_settled(problem.algbw_with(trees), problem.bound.reachable):
                 return
 
-    def cuttings(self, shape: Shape, trees: int) -> Iterator[Candidate]:
+    def cuttings(self, shape: TreeShape, trees: int) -> Iterator[Candidate]:
         """One forest, cut into more and more chunks for as long as that helps."""
         if not self.as_spread:
             return self._cuttings(self.problem, shape, trees)
@@ -218,7 +218,7 @@ class Candidates:
         rivals = [list(self._cuttings(problem, shape, trees)) for problem in problems]
         return iter(max(rivals, key=lambda cuttings: max(each.algbw for each in cuttings)))
 
-    def _cuttings(self, problem: Problem, shape: Shape, trees: int) -> Iterator[Candidate]:
+    def _cuttings(self, problem: Problem, shape: TreeShape, trees: int) -> Iterator[Candidate]:
         topology = problem.topology
         solved = solve(problem, trees, [shape], self._options)
         ceiling = solved.forest.algbw(topology)

@@ -17,12 +17,12 @@ from forestcoll_cli.ir.job import Job
 from forestcoll_cli.ir.schedule import Medium, Schedule, Transfers
 from forestcoll_cli.lower.chunk import cut_into_chunks
 from forestcoll_cli.lower.merge import merge
-from forestcoll_cli.solve.bound import Passes, has_two_way_links
-from forestcoll_cli.solve.collectives.spanning import Solver
-from forestcoll_cli.solve.shapes import Shape
+from forestcoll_cli.solve.optimality.search import has_two_way_links
+from forestcoll_cli.solve.shapes import TreeShape
+from forestcoll_cli.solve.solvers import tree_solver
 from forestcoll_cli.support.columns import Column, sort_order, spread
 from forestcoll_cli.targets.hardware import first_misplaced_rank
-from forestcoll_cli.topology.edit import job_of
+from forestcoll_cli.topology.edit import subtopology
 from forestcoll_cli.topology.model import Topology
 from forestcoll_cli.topology.routing import Routing
 
@@ -47,19 +47,21 @@ def tree_counts(job: Job, topology: Topology, options: Options) -> list[int]:
 
 
 def by_planes(
-    job: Job, topology: Topology, trees: int, shape: Shape, options: Options
+    job: Job, topology: Topology, trees: int, shape: TreeShape, options: Options
 ) -> tuple[Solved, Schedule] | None:
     """Solves for every m-th box, and takes the others to be alike. None unless boxes divide so."""
     box, planes = _box_size(topology), job.gpus // trees
     if not box or trees <= box or trees % box or job.gpus % trees:
         return None
     ranks = np.arange(job.gpus).reshape(-1, planes, box)[:, 0].ravel().tolist()
-    solved, plane = _solved(replace(job, gpus=trees), job_of(topology, ranks, ()), shape, options)
+    solved, plane = _solved(
+        replace(job, gpus=trees), subtopology(topology, ranks, ()), shape, options
+    )
     return solved, merge(_in_every_plane(plane, planes, box))
 
 
 def with_few_roots(
-    job: Job, topology: Topology, trees: int, shape: Shape, options: Options
+    job: Job, topology: Topology, trees: int, shape: TreeShape, options: Options
 ) -> tuple[Solved, Schedule]:
     """Solves for the whole cluster, whatever it is like, with evenly spaced GPUs as the roots."""
     roots = np.bincount(np.arange(trees) * job.gpus // trees, minlength=job.gpus)
@@ -82,9 +84,9 @@ def _is_free(options: Options) -> bool:
 
 
 def _solved(
-    job: Job, topology: Topology, shape: Shape, options: Options
+    job: Job, topology: Topology, shape: TreeShape, options: Options
 ) -> tuple[Solved, Schedule]:
-    solved = solve(Solver(Passes(topology, job), runtime_routes=True), 1, [shape], options)
+    solved = solve(tree_solver(topology, job, runtime_routes=True), 1, [shape], options)
     return solved, cut_into_chunks(solved.forest, topology, 1, job.units)
 
 

@@ -7,8 +7,9 @@ import numpy as np
 
 from forestcoll_cli.ir.collectives import Collective
 from forestcoll_cli.ir.program import Opcode, Program
+from forestcoll_cli.targets.interface import Call
 from forestcoll_cli.targets.runtimes import GIB, RUNTIMES, Runtime
-from forestcoll_cli.targets.target import Call, target_of
+from forestcoll_cli.targets.target import target_of
 from forestcoll_cli.topology.model import Topology
 
 

@@ -23,7 +23,7 @@ from forestcoll_cli.support.errors import InfeasibleError
 from forestcoll_cli.targets.hardware import resident_blocks
 from forestcoll_cli.targets.runtimes import PAYLOAD, Runtime
 from forestcoll_cli.targets.target import target_of
-from forestcoll_cli.topology.edit import job_of
+from forestcoll_cli.topology.edit import subtopology
 from forestcoll_cli.topology.model import Topology
 from forestcoll_cli.topology.reach import neighbours_of
 from forestcoll_cli.topology.routing import Routing
@@ -115,7 +115,7 @@ def _for_runtime(
     problem = solver_for(part.topology, part.job, runtime_routes=True)
     compilation, build = compile_for_runtime(problem, replace(options, max_blocks=blocks))
     # The fabric spreads traffic by its links' real speeds, and knows nothing of slices.
-    unsliced = job_of(topology, part.ranks, ())
+    unsliced = subtopology(topology, part.ranks, ())
     routing = Routing(target_of(runtime).usable(unsliced))
     schedule, payload = build.candidate.schedule, PAYLOAD[build.settings.protocol]
     loads = routing.loads(schedule.traffic)

@@ -20,9 +20,10 @@ from forestcoll_cli.lower.settings import DoesNotFitError
 from forestcoll_cli.solve.problem import Problem
 from forestcoll_cli.solve.solvers import solver_for
 from forestcoll_cli.support.errors import InfeasibleError
-from forestcoll_cli.targets.target import Target
+from forestcoll_cli.targets.interface import Target
+from forestcoll_cli.targets.loading import check_rank_file
 from forestcoll_cli.topology.model import Topology
-from forestcoll_cli.verify.runtime_file import check_rank_file, verify_program, verify_runtime_file
+from forestcoll_cli.verify.runtime_file import verify_program, verify_runtime_file
 from forestcoll_cli.verify.stamp import Stamp
 
 _LARGEST_KNOWN_BOX = 72
@@ -38,10 +39,10 @@ class RuntimeFile(Artifact):
 
     def content(self, rank: int | None) -> Iterable[bytes]:
         if rank is None:
-            return self.target.spell(self.program)
+            return self.target.emit(self.program)
         if not self.target.has_rank_files:
             raise no_rank_files()
-        return self.target.spell_rank(self.program, rank)
+        return self.target.emit_rank(self.program, rank)
 
     def approve(self, draft: Path) -> bool:
         """From what was written alone: the proof is told nothing of the Program."""

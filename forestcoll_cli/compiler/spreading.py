@@ -3,7 +3,7 @@
 from collections import defaultdict
 from fractions import Fraction
 
-from forestcoll_cli.topology.edit import rewired
+from forestcoll_cli.topology.edit import change_bandwidths
 from forestcoll_cli.topology.model import Topology
 from forestcoll_cli.topology.reach import neighbours_of
 
@@ -36,7 +36,9 @@ def as_spread(topology: Topology) -> list[Topology]:
                     usable[link] = speeds[link] * max(parts, 1) / _PARTS
     upwards = {link[::-1]: speed for link, speed in usable.items() if link[::-1] in speeds}
     both = {link: min(speed, speeds[link]) for link, speed in upwards.items()} | usable
-    return [rewired(topology, usable), rewired(topology, both)] if usable else []
+    return (
+        [change_bandwidths(topology, usable), change_bandwidths(topology, both)] if usable else []
+    )
 
 
 def _tiers(topology: Topology) -> list[tuple[list[int], frozenset[int]]]:

@@ -190,11 +190,6 @@ class Shape:
     root: int | None = None
     """The one that the file says it was written for."""
 
-    def __repr__(self) -> str:
-        """With the collective as a plain string, since a plan's name is a digest of this."""
-        fields = vars(self) | {"collective": str(self.collective)}
-        return f"Shape({', '.join(f'{name}={value!r}' for name, value in fields.items())})"
-
     @property
     def chunks(self) -> int:
         """The length of the full buffer, which in an all-to-all is the input."""

@@ -9,8 +9,8 @@ from forestcoll_cli.lower.buffers import shape_for
 from forestcoll_cli.lower.code import Code
 from forestcoll_cli.lower.settings import DoesNotFitError, Settings, power_of_two_below
 from forestcoll_cli.support.units import format_exact_size
+from forestcoll_cli.targets.interface import Target
 from forestcoll_cli.targets.runtimes import GIB, MIB
-from forestcoll_cli.targets.target import Target
 from forestcoll_cli.version import __version__
 
 _LARGEST_MESSAGE = 64 * GIB

@@ -22,8 +22,8 @@ from forestcoll_cli.lower.settings import PIPELINE_UNIT, Settings, power_of_two_
 from forestcoll_cli.lower.streams import require_room, streams_of
 from forestcoll_cli.lower.synchronise import synchronise
 from forestcoll_cli.lower.thread_blocks import assign_thread_blocks
+from forestcoll_cli.targets.interface import Target
 from forestcoll_cli.targets.runtimes import Limits
-from forestcoll_cli.targets.target import Target
 
 MOST_SUBDIVIDED_CHUNKS = 512
 MOST_SUBDIVIDED_TRANSFERS = 1 << 16

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from forestcoll_cli.ir.forest.model import Forest
 from forestcoll_cli.ir.job import Job
 from forestcoll_cli.solve.bound import Bound
-from forestcoll_cli.solve.shapes import Shape
+from forestcoll_cli.solve.shapes import TreeShape
 from forestcoll_cli.topology.model import Topology
 
 NOT_CONNECTED = (
@@ -34,11 +34,11 @@ class Problem(ABC):
     def bound(self) -> Bound: ...
 
     @abstractmethod
-    def solve(self, trees: int | None, shapes: Sequence[Shape]) -> Solution:
+    def solve(self, trees: int | None, shapes: Sequence[TreeShape]) -> Solution:
         """The fastest forest found with `trees` per unit, or with as many as the optimum needs."""
 
     @abstractmethod
-    def solve_within(self, depth: int, trees: int | None, shape: Shape) -> Solution:
+    def solve_within(self, depth: int, trees: int | None, shape: TreeShape) -> Solution:
         """The fastest forest found that is no deeper than `depth`."""
 
     @property

@@ -30,7 +30,7 @@ class Pattern(StrEnum):
         return [stride for step in powers for stride in range(step, min(radix * step, parts), step)]
 
 
-class Shape(NamedTuple):
+class TreeShape(NamedTuple):
     cross_box: Pattern
     widest_star: int = 72
     """GPUs on one switch send to each other directly, unless they are more than this."""
@@ -42,7 +42,7 @@ class Shape(NamedTuple):
         return Pattern.DIRECT if star else self.cross_box
 
 
-def constrained_groups(group: Group, network: Network, shape: Shape) -> Group:
+def constrained_groups(group: Group, network: Network, shape: TreeShape) -> Group:
     """The hierarchy without the groups whose uplinks are too wide to limit anything."""
     supplies = network.supplies
     total = sum(supplies)

@@ -9,7 +9,7 @@ from forestcoll_cli.solve.bound import Bound, Passes
 from forestcoll_cli.solve.collectives.allreduce import AllreduceSolver
 from forestcoll_cli.solve.collectives.barrier import BarrierSolver
 from forestcoll_cli.solve.collectives.concurrent import share_links
-from forestcoll_cli.solve.collectives.spanning import Solver
+from forestcoll_cli.solve.collectives.spanning import TreeSolver
 from forestcoll_cli.solve.paths.solver import PathSolver
 from forestcoll_cli.solve.problem import Problem
 from forestcoll_cli.topology.model import Topology
@@ -29,7 +29,7 @@ def solver_for(topology: Topology, job: Job, runtime_routes: bool = False) -> Pr
 
 def tree_solver(topology: Topology, job: Job, runtime_routes: bool = False) -> Problem:
     """Spanning trees on the job's own shards. An allreduce is one pass after the other."""
-    return Solver(Passes(topology, job), runtime_routes)
+    return TreeSolver(Passes(topology, job), runtime_routes)
 
 
 def find_bound(

@@ -6,10 +6,10 @@ from fractions import Fraction
 
 from forestcoll_cli.support.errors import InfeasibleError
 from forestcoll_cli.targets.runtimes import Runtime
-from forestcoll_cli.topology.edit import rewired
+from forestcoll_cli.topology.edit import change_bandwidths
 from forestcoll_cli.topology.exits import without_idle_nics
 from forestcoll_cli.topology.model import Topology
-from forestcoll_cli.topology.reach import find_islands
+from forestcoll_cli.topology.reach import nvlink_components
 
 NVLINK_BETWEEN_HOSTS = ("mscclpp", "msccl-azure")
 """The runtimes that can address the memory of a GPU in another host."""
@@ -51,6 +51,6 @@ def first_misplaced_rank(box_of: Sequence[int]) -> int | None:
 def _without_idle_pcie(topology: Topology) -> Topology:
     nodes = topology.nodes
     pcie = [ends for ends in topology.bandwidths if any(nodes[node].role for node in ends)]
-    if not pcie or any(find_islands(topology)[: topology.gpu_count]):
+    if not pcie or any(nvlink_components(topology)[: topology.gpu_count]):
         return topology
-    return rewired(topology, dict.fromkeys(pcie, Fraction()))
+    return change_bandwidths(topology, dict.fromkeys(pcie, Fraction()))

@@ -61,11 +61,11 @@ class Target(ABC):
         """The payload of one FIFO slot. Zero if the runtime has no FIFOs."""
 
     @abstractmethod
-    def spell(self, program: "Program") -> Iterable[bytes]: ...
+    def emit(self, program: "Program") -> Iterable[bytes]: ...
 
-    def spell_rank(self, program: "Program", rank: int) -> Iterable[bytes]:
+    def emit_rank(self, program: "Program", rank: int) -> Iterable[bytes]:
         """The file that one rank loads."""
-        return self.spell(program)
+        return self.emit(program)
 
     @abstractmethod
     def usable(self, topology: "Topology") -> "Topology":

@@ -1,7 +1,6 @@
 """Finds the Target of a runtime."""
 
-from forestcoll_cli.targets.interface import Call as Call
-from forestcoll_cli.targets.interface import Target as Target
+from forestcoll_cli.targets.interface import Target
 from forestcoll_cli.targets.runtimes import Runtime, XmlRuntime
 
 

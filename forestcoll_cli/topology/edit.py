@@ -11,7 +11,7 @@ from forestcoll_cli.topology.reach import hop_counts, neighbours_of
 Ends = tuple[int, int]
 
 
-def rewired(
+def change_bandwidths(
     topology: Topology,
     links: Mapping[Ends, Fraction] | None = None,
     nics: Mapping[int, Fraction] | None = None,
@@ -57,10 +57,12 @@ def rewired(
     )
 
 
-def job_of(topology: Topology, ranks: Sequence[int], dead: Collection[int]) -> Topology:
+def subtopology(topology: Topology, ranks: Sequence[int], dead: Collection[int]) -> Topology:
     """The GPUs `ranks`, in that order, and the live switches that they can use."""
     if len({topology.nodes[rank].box for rank in ranks}) == 1:
-        topology = rewired(topology, nics=dict.fromkeys(range(len(topology.nics)), Fraction()))
+        topology = change_bandwidths(
+            topology, nics=dict.fromkeys(range(len(topology.nics)), Fraction())
+        )
     order = [*ranks, *sorted(_usable_switches(topology, ranks, dead))]
     new = {node: number for number, node in enumerate(order)}
     return replace(

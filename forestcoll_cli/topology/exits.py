@@ -6,7 +6,7 @@ from fractions import Fraction
 from functools import cache
 from typing import NamedTuple
 
-from forestcoll_cli.topology.edit import rewired
+from forestcoll_cli.topology.edit import change_bandwidths
 from forestcoll_cli.topology.model import Nic, Role, Topology
 
 Path = tuple[int, ...]
@@ -108,4 +108,6 @@ def without_idle_nics(topology: Topology) -> Topology:
             # Renumbered, so that it picks the same NIC from the fewer that are left.
             device = [other for other in nearest if other not in idle].index(nic)
             nodes[rank] = nodes[rank]._replace(device=device)
-    return rewired(replace(topology, nodes=tuple(nodes)), nics=dict.fromkeys(idle, Fraction()))
+    return change_bandwidths(
+        replace(topology, nodes=tuple(nodes)), nics=dict.fromkeys(idle, Fraction())
+    )

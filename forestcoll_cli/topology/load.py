@@ -15,7 +15,7 @@ from forestcoll_cli.topology.language.document import Place, Value, parse_yaml
 from forestcoll_cli.topology.language.graph_spec import BoxFile, GraphFile
 from forestcoll_cli.topology.language.values import keys_of, suggest, validate
 from forestcoll_cli.topology.model import Topology
-from forestcoll_cli.topology.reach import find_stranded_gpu
+from forestcoll_cli.topology.reach import find_unreachable_gpu
 
 
 def load_topology(path: str | os.PathLike[str]) -> Topology:
@@ -41,7 +41,7 @@ def build_topology(data: Value, place: Place) -> Topology:
     topology = builder.finish(spec.name or Path(place.file).stem)
     if changes := Changes(spec.dead, spec.slow, spec.only, spec.order):
         return _changed(topology, changes, place)
-    if unreachable := find_stranded_gpu(topology):
+    if unreachable := find_unreachable_gpu(topology):
         raise report_unreachable(*unreachable)
     return topology
 

@@ -45,7 +45,7 @@ def neighbours_of(topology: Topology) -> list[set[int]]:
     return neighbours
 
 
-def find_stranded_gpu(topology: Topology) -> tuple[int, str] | None:
+def find_unreachable_gpu(topology: Topology) -> tuple[int, str] | None:
     """The rank of a GPU that is disconnected from another, and a sentence that says so."""
     forward: list[list[int]] = [[] for _ in topology.nodes]
     backward: list[list[int]] = [[] for _ in topology.nodes]
@@ -67,7 +67,7 @@ def find_stranded_gpu(topology: Topology) -> tuple[int, str] | None:
     return None
 
 
-def find_islands(topology: Topology) -> list[int]:
+def nvlink_components(topology: Topology) -> list[int]:
     """For each GPU, the lowest rank in its box that it is connected to without PCIe."""
     nodes = topology.nodes
     in_box = [

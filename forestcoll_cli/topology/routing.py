@@ -12,7 +12,7 @@ from typing import NamedTuple
 from forestcoll_cli.support.errors import InfeasibleError
 from forestcoll_cli.topology.exits import Exits, Path
 from forestcoll_cli.topology.model import Role, Topology
-from forestcoll_cli.topology.reach import find_islands, hop_counts
+from forestcoll_cli.topology.reach import hop_counts, nvlink_components
 from forestcoll_cli.topology.traffic import Traffic
 
 Loads = dict[tuple[int, int], float]
@@ -54,7 +54,10 @@ class Routing:
         if (box := nodes[sender].box) == nodes[receiver].box:
             ends = self._switches_after[sender], self._switches_before[receiver]
             shortest = self._inside(*ends, box, False)
-            if not shortest and self._islands[sender] != self._islands[receiver]:
+            if (
+                not shortest
+                and self._nvlink_components[sender] != self._nvlink_components[receiver]
+            ):
                 shortest = self._inside(*ends, box, True)
         else:
             exit_of = self.exits.of
@@ -174,8 +177,8 @@ class Routing:
         return hop_counts([last], self._switches_before, allowed)
 
     @cached_property
-    def _islands(self) -> list[int]:
-        return find_islands(self.topology)
+    def _nvlink_components(self) -> list[int]:
+        return nvlink_components(self.topology)
 
     def _width(self, sender: int, way: Way, receiver: int) -> float:
         return min(self.bandwidths[sender, way.first], self.bandwidths[way.last, receiver])

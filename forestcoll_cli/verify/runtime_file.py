@@ -9,7 +9,6 @@ from pathlib import Path
 from forestcoll_cli.ir.program import Header, Program, Sizes
 from forestcoll_cli.support.errors import InputError
 from forestcoll_cli.targets.findings import Finding
-from forestcoll_cli.targets.loading import check_rank_file as check_rank_file
 from forestcoll_cli.targets.loading import load, load_unwritten, review_file
 from forestcoll_cli.targets.review import Request, Review, best
 from forestcoll_cli.targets.runtimes import Runtime

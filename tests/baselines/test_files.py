@@ -34,7 +34,7 @@ def test_the_file_is_proved(name, collective, target, in_place, topology, tmp_pa
     protocol = "Simple" if target == "mscclpp" else "LL128"
     writer = target_of(RUNTIMES[target])
     lowered = lower(schedule, writer, Settings(in_place, protocol, 108, 10, duplex=True))
-    (tmp_path / "file").write_bytes(b"".join(writer.spell(lowered.program)))
+    (tmp_path / "file").write_bytes(b"".join(writer.emit(lowered.program)))
     report = verify_file(tmp_path / "file", topology, target=target, root=root)
     assert report.ok, report.findings
     assert report.algbw == pytest.approx(algbw(schedule, topology) * PAYLOAD[protocol])

@@ -20,7 +20,7 @@ from forestcoll_cli import (
 )
 from forestcoll_cli.compiler.compilation import compile_bands
 from forestcoll_cli.simulate.files import FileSimulator
-from forestcoll_cli.topology.edit import job_of
+from forestcoll_cli.topology.edit import subtopology
 
 ROOTED = ["broadcast", "reduce", "gather", "scatter"]
 KIB, MIB = 1 << 10, 1 << 20
@@ -264,7 +264,7 @@ def test_reduce_then_broadcast_reaches_the_least_max_flow_each_way(tmp_path):
 
 def test_a_spare_gpu_does_not_halve_an_allreduce_file(tmp_path, monkeypatch):
     monkeypatch.setattr("forestcoll_cli.lower.pipeline.MOST_SUBDIVIDED_CHUNKS", 16)
-    topology = job_of(small_boxes(3, 4, fabric="rail-only"), range(9), ())
+    topology = subtopology(small_boxes(3, 4, fabric="rail-only"), range(9), ())
     result = written(topology, tmp_path / "file", "allreduce", target="rccl")
     # The spare sends and receives the buffer once, through its one NIC.
     assert result.bound.simple_algbw < 3 and result.algbw == pytest.approx(5)

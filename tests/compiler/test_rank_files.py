@@ -97,15 +97,15 @@ def test_the_library_refuses_the_same():
 
 @pytest.mark.parametrize("ranks", ["2", "all"])
 def test_a_misspelt_rank_file_never_appears(ranks, monkeypatch, capsys):
-    spell = PlanTarget.spell_rank
+    emit = PlanTarget.emit_rank
 
-    def misspell(self, program, rank):
-        text = b"".join(spell(self, program, rank))
+    def faulty(self, program, rank):
+        text = b"".join(emit(self, program, rank))
         return [
             text.replace(b'"type":"o","index":0,', b'"type":"o","index":1,') if rank == 2 else text
         ]
 
-    monkeypatch.setattr(PlanTarget, "spell_rank", misspell)
+    monkeypatch.setattr(PlanTarget, "emit_rank", faulty)
     assert run(["compile", "c.yaml", "--ranks", ranks, "-o", "out"]) == 1
     assert "failed verification" in capsys.readouterr().err and not Path("out").exists()
 

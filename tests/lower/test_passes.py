@@ -30,7 +30,7 @@ from forestcoll_cli.lower.settings import LimitError, Settings
 from forestcoll_cli.lower.streams import least_blocks
 from forestcoll_cli.lower.synchronise import synchronise
 from forestcoll_cli.lower.thread_blocks import assign_thread_blocks
-from forestcoll_cli.solve.shapes import Pattern, Shape
+from forestcoll_cli.solve.shapes import Pattern, TreeShape
 from forestcoll_cli.solve.solvers import solver_for
 from forestcoll_cli.targets.runtimes import RUNTIMES
 from forestcoll_cli.targets.target import target_of
@@ -38,7 +38,7 @@ from forestcoll_cli.topology.routing import Routing
 from forestcoll_cli.verify.runtime_file import verify_program
 
 COLLECTIVES = ["allgather", "reducescatter", "allreduce"]
-DOUBLING = Shape(Pattern.DOUBLING)
+DOUBLING = TreeShape(Pattern.DOUBLING)
 CLUSTERS = {
     "alike": preset("dgx-h100", 4),
     "damaged": without_nic(preset("dgx-h100", 3), 1),

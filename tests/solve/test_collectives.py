@@ -15,10 +15,10 @@ from forestcoll_cli.ir.collectives import Collective
 from forestcoll_cli.ir.forest.certificate import cheapest_arborescences
 from forestcoll_cli.ir.job import make_job
 from forestcoll_cli.solve.paths import flow, solver, symmetry
-from forestcoll_cli.solve.shapes import Pattern, Shape
+from forestcoll_cli.solve.shapes import Pattern, TreeShape
 from forestcoll_cli.solve.solvers import solver_for, tree_solver
 from forestcoll_cli.solve.splitting.relays import plan_relays
-from forestcoll_cli.topology.edit import job_of
+from forestcoll_cli.topology.edit import subtopology
 from forestcoll_cli.topology.routing import Routing
 from forestcoll_cli.topology.traffic import Traffic
 from forestcoll_cli.verify.forests.file import check_forest
@@ -77,7 +77,7 @@ def test_broadcast_and_reduce_meet_the_least_max_flow(seed, tmp_path):
 def test_a_broadcast_at_full_rate_is_much_shallower_than_a_ring(boxes, depth):
     topology = preset("dgx-h100", boxes, "{kind: rail-only}")
     problem = solver_for(topology, make_job(8 * boxes, "broadcast", root=11))
-    forest = problem.solve(None, [Shape(Pattern.DOUBLING)]).forest
+    forest = problem.solve(None, [TreeShape(Pattern.DOUBLING)]).forest
     assert forest.algbw(topology) == 400 and forest.depth <= depth
 
 
@@ -209,7 +209,9 @@ def test_a_gather_as_a_reversed_scatter_is_as_fast(seed, monkeypatch):
 
     def within(depth):
         try:
-            forest = solver_for(topology, job).solve_within(depth, None, Shape(Pattern.DIRECT))[0]
+            forest = solver_for(topology, job).solve_within(depth, None, TreeShape(Pattern.DIRECT))[
+                0
+            ]
         except InfeasibleError as error:
             return str(error)
         assert not list(check_forest(forest, [node.id for node in topology.nodes]))
@@ -243,13 +245,13 @@ def test_allreduce_on_a_path_beats_its_two_passes(tmp_path):
 
 
 def test_two_spare_gpus_do_not_halve_allreduce(tmp_path):
-    topology = job_of(preset("dgx-h100", 9, "{kind: rail-only}"), [*range(62), 64, 65], ())
+    topology = subtopology(preset("dgx-h100", 9, "{kind: rail-only}"), [*range(62), 64, 65], ())
     bound, algbw, *_ = solved(topology, tmp_path, "allreduce")
     assert (bound.simple_algbw, bound.algbw, algbw) == (Fraction(1600, 31), 100, 100)
 
 
 def test_allreduce_keeps_the_simple_forest_where_it_is_as_good():
-    shapes = [Shape(Pattern.RING)]
+    shapes = [TreeShape(Pattern.RING)]
     simple = tree_solver(RAILS, make_job(24, "allreduce")).solve(1, shapes).forest
     forest = solver_for(RAILS, make_job(24, "allreduce")).solve(1, shapes).forest
     assert forest.routes == simple.routes and forest.link_loads() == simple.link_loads()
@@ -316,7 +318,7 @@ def test_one_gpu_has_nothing_to_do(collective, tmp_path):
 def test_forests_for_a_runtime_keep_to_its_routes(topology, collective, trees, flags, pattern):
     job = make_job(topology.gpu_count, collective, **flags)
     problem, routing = solver_for(topology, job, runtime_routes=True), Routing(topology)
-    forest, count = problem.solve(trees, [Shape(pattern)])
+    forest, count = problem.solve(trees, [TreeShape(pattern)])
     forest, traffic = forest.expanded(), Traffic()
     if job.collective.is_personal:
         moves = [(piece.share, pairwise(piece.ranks)) for piece in forest.pieces()]

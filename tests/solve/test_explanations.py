@@ -67,7 +67,7 @@ def test_each_failure_costs_what_removing_its_link_costs(topology):
 def test_a_bridge_is_not_taken_for_the_links_that_look_like_it():
     worst = rank_failures(BRIDGED, find_bound(BRIDGED), find_bound)[0]
     assert (worst.names, worst.algbw) == (("g0--g5",), 0)
-    assert "cannot" in worst.stranded
+    assert "cannot" in worst.unreachable
 
 
 @pytest.mark.parametrize(

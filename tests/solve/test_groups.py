@@ -11,7 +11,7 @@ from deliveries import Oracle, algbw_of, judge, written
 from forestcoll_cli import InfeasibleError, InputError, find_bound, verify_file
 from forestcoll_cli.ir.process_groups import parse_groups
 from forestcoll_cli.solve.collectives.concurrent import share_links
-from forestcoll_cli.solve.shapes import Pattern, Shape
+from forestcoll_cli.solve.shapes import Pattern, TreeShape
 from forestcoll_cli.solve.solvers import solver_for
 
 BOXES = preset("dgx-a100", 2)
@@ -60,7 +60,7 @@ def test_random_groups_meet_the_program(seed, tmp_path):
 def test_slices_for_a_runtime_suit_a_few_trees(specs):
     sharing = share_links(BOXES, parse_groups(BOXES, "allgather", specs), runtime_routes=True)
     problems = (solver_for(part.topology, part.job, runtime_routes=True) for part in sharing.parts)
-    loads = [each.solve(8, [Shape(Pattern.RING)]).forest.link_loads() for each in problems]
+    loads = [each.solve(8, [TreeShape(Pattern.RING)]).forest.link_loads() for each in problems]
     assert 0.9 * sharing.bound.algbw <= sharing.algbw(loads) <= sharing.bound.algbw
 
 

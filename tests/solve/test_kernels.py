@@ -6,10 +6,10 @@ from clusters import forest_document, leaf_spine, preset, random_graph, torus, w
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from forestcoll_cli.solve.kernels import dispatch as kernels
+from forestcoll_cli.solve.kernels import dispatch
 from forestcoll_cli.solve.packing import forests
 
-needs_native = pytest.mark.skipif(not kernels.NATIVE, reason="the native module was not built")
+needs_native = pytest.mark.skipif(not dispatch.NATIVE, reason="the native module was not built")
 
 
 @st.composite
@@ -33,13 +33,13 @@ def test_the_worst_cut_is_networkxs_minimum_cut(problem):
     network.add_weighted_edges_from((("source", *each) for each in enumerate(supplies)), "capacity")
     least = min(nx.maximum_flow_value(network, "source", sink) for sink in sinks)
 
-    cuts = kernels.REFERENCE.violated_cuts(*problem)
+    cuts = dispatch.REFERENCE.violated_cuts(*problem)
     assert (cuts[0][0] if cuts else 0) == demand - least
     for deficit, nodes in cuts:
         entering = sum(size for tail, head, size in arcs if head in nodes and tail not in nodes)
         assert entering + sum(supplies[node] for node in nodes) == demand - deficit
-    if kernels.NATIVE:
-        assert kernels.NATIVE.violated_cuts(*problem) == cuts
+    if dispatch.NATIVE:
+        assert dispatch.NATIVE.violated_cuts(*problem) == cuts
 
 
 TOPOLOGIES = {
@@ -58,5 +58,5 @@ def test_native_and_reference_give_the_same_forest(topology, in_layers, tmp_path
     if not in_layers:
         monkeypatch.setattr(forests, "layered_trees", lambda *_: [])
     _, native = forest_document(topology, tmp_path, trees=3)
-    monkeypatch.setattr(kernels, "NATIVE", None)
+    monkeypatch.setattr(dispatch, "NATIVE", None)
     assert forest_document(topology, tmp_path, trees=3)[1] == native

@@ -17,8 +17,7 @@ from clusters import (
 
 from forestcoll_cli import InfeasibleError, Options, compile_collective, parse_topology, verify_file
 from forestcoll_cli.compiler import forest_target
-from forestcoll_cli.solve.packing import forests
-from forestcoll_cli.solve.packing import packer as packing
+from forestcoll_cli.solve.packing import forests, packer
 from forestcoll_cli.topology.groups import find_groups
 
 
@@ -115,7 +114,7 @@ def test_a_large_forest_is_one_tree_for_each_orbit(collective, tmp_path, monkeyp
 @pytest.mark.parametrize("topology", [torus(4, 4), random_graph(3, 12, 3)], ids=["torus", "random"])
 def test_the_one_by_one_packer_is_complete_on_its_own(topology, tmp_path, monkeypatch):
     monkeypatch.setattr(forests, "layered_trees", lambda *_: [])
-    monkeypatch.setattr(packing, "_FAILURES_BEFORE_ONE_BY_ONE", 0)
+    monkeypatch.setattr(packer, "_FAILURES_BEFORE_ONE_BY_ONE", 0)
     result, algbw = judged(topology, tmp_path)
     assert algbw == result.bound.algbw
 

@@ -30,7 +30,7 @@ def random_graph(chance, turns):
 
 
 @pytest.mark.parametrize(
-    "search", [happens_before.search, happens_before.search_in_python], ids=["chosen", "twin"]
+    "search", [happens_before.search, happens_before.search_in_python], ids=["chosen", "reference"]
 )
 @pytest.mark.parametrize("turns", [1, 3])
 @pytest.mark.parametrize("seed", range(4))

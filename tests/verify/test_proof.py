@@ -23,8 +23,7 @@ from forestcoll_cli.ir.program import Role, Sizes
 from forestcoll_cli.support.errors import InputError
 from forestcoll_cli.support.native import load_native
 from forestcoll_cli.targets.runtimes import RUNTIMES
-from forestcoll_cli.verify.proof import execution
-from forestcoll_cli.verify.proof import prover as proof
+from forestcoll_cli.verify.proof import execution, prover
 from forestcoll_cli.verify.proof.interpreter import interpret_in_python
 from forestcoll_cli.verify.proof.period import folded
 from forestcoll_cli.verify.proof.values import Dataflow
@@ -43,7 +42,7 @@ def prove(program, least=16, most=16 * SLOT, runtime=RUNTIME):
     chunks = program.shape.chunks
     sizes = Sizes(least * chunks, most * chunks, 16 * chunks)
     semantics = execution.Semantics.of(runtime, program)
-    return proof.prove(program, semantics, sizes, in_place=program.header.in_place, root=0)
+    return prover.prove(program, semantics, sizes, in_place=program.header.in_place, root=0)
 
 
 @cache
@@ -65,7 +64,7 @@ def faulty_sizes(monkeypatch):
 
     def run(program, least=16):
         with monkeypatch.context() as patch:
-            patch.setattr(proof, "induction_for", lambda *_: None)
+            patch.setattr(prover, "induction_for", lambda *_: None)
             chunks = range(least, 5 * SLOT, 16)
             return [chunk for chunk in chunks if prove(program, chunk, chunk).findings]
 

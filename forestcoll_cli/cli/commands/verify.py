@@ -12,7 +12,7 @@ from forestcoll_cli.cli.stdin import check_one_reader, seekable
 from forestcoll_cli.compiler.options import TARGETS
 from forestcoll_cli.support.units import counted, format_bandwidth, format_size
 from forestcoll_cli.targets.findings import STALE_TOPOLOGY, Kind
-from forestcoll_cli.tools import json_keys as figures
+from forestcoll_cli.tools.json_keys import bound_fields
 
 _BUSIEST_LINKS = 3
 
@@ -90,7 +90,7 @@ def verify(
 
 
 def _fields(report: "api.Report") -> dict[str, Any]:
-    return (figures.bound_fields(report.bound) if report.bound else {}) | {
+    return (bound_fields(report.bound) if report.bound else {}) | {
         "ok": report.ok,
         "format": report.format,
         "collective": report.collective,

@@ -24,7 +24,8 @@ def analysis_fields(
     notes: Sequence[str],
 ) -> dict[str, Any]:
     """The JSON keys that follow the bound's own. None stands for what was not sought."""
-    fields = {"upgrades": upgrades and list(map(_upgrade_fields, upgrades)), "notes": notes}
+    found = None if upgrades is None else list(map(_upgrade_fields, upgrades))
+    fields = {"upgrades": found, "notes": notes}
     if failures is None:
         return fields
     algbw = bound.algbw or Fraction(1)
@@ -89,7 +90,7 @@ def _failure_fields(failure: "Failure", algbw: Fraction) -> dict[str, Any]:
         "bound": float(failure.algbw),
         "bound_exact": str(failure.algbw),
         "loss": float(1 - failure.algbw / algbw),
-        "disconnects": failure.stranded,
+        "disconnects": failure.unreachable,
     }
 
 
@@ -100,8 +101,8 @@ def _failure_rows(failures: Sequence["Failure"], algbw: Fraction) -> Iterator[Ro
         what = f"a cable of {speed} in {some}" if failure.is_partial else f"{some} of {speed}"
         cost = f"{float(1 - failure.algbw / algbw):6.1%} to {format_bandwidth(failure.algbw)}"
         yield "Failure", f"{cost}: {what} ({_examples(names)})"
-        if failure.stranded:
-            yield "Failure", f"{'':7}then {failure.stranded}"
+        if failure.unreachable:
+            yield "Failure", f"{'':7}then {failure.unreachable}"
     if rest := failures[_MOST_FAILURES:]:
         others = counted(sum(len(failure.names) for failure in rest), "other")
         yield "Failure", f"{float(1 - rest[0].algbw / algbw):6.1%} or less: {others} (see --json)"

@@ -21,7 +21,7 @@ _BATCH = 2
 _GOOD_ENOUGH = 0.955
 """The share of the bound at which the search stops."""
 _A_GAIN = 0.997
-_CONTENDER = 1.3
+_WORTH_REFINING = 1.3
 """A start that is within this of the best so far is climbed from as well."""
 
 
@@ -49,7 +49,7 @@ class Search:
             source, protocol = result.choice[:2]
             starts.setdefault((protocol, source.algorithm, source.nvls), result)
         for start in starts.values():
-            if self._best and _seconds(start) <= _CONTENDER * _seconds(self._best):
+            if self._best and _seconds(start) <= _WORTH_REFINING * _seconds(self._best):
                 self._climb(start)
         return self._best
 

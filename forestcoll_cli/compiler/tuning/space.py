@@ -8,7 +8,7 @@ from forestcoll_cli.compiler.candidates import MOST_CHUNKS, NEAR_ENOUGH
 from forestcoll_cli.compiler.tuning.trials import Choice, Result, Source, Trials
 from forestcoll_cli.ir.collectives import Flow
 from forestcoll_cli.lower.pipeline import MOST_SUBDIVIDED_TRANSFERS, nearest_dividing
-from forestcoll_cli.solve.shapes import Pattern, Shape
+from forestcoll_cli.solve.shapes import Pattern, TreeShape
 from forestcoll_cli.targets.runtimes import KIB, MIB
 
 Number = TypeVar("Number", int, float)
@@ -141,7 +141,7 @@ class Space:
             if protocol == "Simple" or source.nvls == "none":
                 yield Choice(source, protocol, lanes, effort, self._is_plan, staged, slack)
 
-    def _shapes(self) -> list[Shape]:
+    def _shapes(self) -> list[TreeShape]:
         shapes = self._trials.candidates.shapes()
         if self._options.cross_box != "auto" or self._job.collective.is_personal:
             return shapes
@@ -155,9 +155,9 @@ class Space:
             Pattern.DOUBLING,
             Pattern.DIRECT,
         ]
-        return list(dict.fromkeys([*map(Shape, patterns), *shapes]))
+        return list(dict.fromkeys([*map(TreeShape, patterns), *shapes]))
 
-    def _enough_trees(self, shape: Shape) -> int:
+    def _enough_trees(self, shape: TreeShape) -> int:
         """The fewest that come near the bound, or else the most that divide the size."""
         candidates = self._trials.candidates
         counts = candidates.tree_counts()

@@ -20,7 +20,7 @@ from forestcoll_cli.lower.regrowth import regrown
 from forestcoll_cli.lower.settings import DoesNotFitError, Settings
 from forestcoll_cli.simulate.prediction import Prediction
 from forestcoll_cli.simulate.simulator import Simulator
-from forestcoll_cli.solve.shapes import Shape
+from forestcoll_cli.solve.shapes import TreeShape
 from forestcoll_cli.solve.solvers import solver_for
 from forestcoll_cli.support.errors import InfeasibleError
 from forestcoll_cli.targets.runtimes import KIB, PAYLOAD
@@ -35,7 +35,7 @@ class Source(NamedTuple):
     """Where a schedule comes from."""
 
     algorithm: str
-    shape: Shape | None = None
+    shape: TreeShape | None = None
     trees: int = 0
     """For a baseline, how many times its chunks are halved."""
     nvls: str = "none"

@@ -8,7 +8,7 @@ from pathlib import Path
 from forestcoll_cli.ir.collectives import Collective
 from forestcoll_cli.simulate.file_set import FileSet
 from forestcoll_cli.simulate.files import FileSimulator
-from forestcoll_cli.simulate.nccl.stock import Stock
+from forestcoll_cli.simulate.nccl.stock import StockNccl
 from forestcoll_cli.simulate.prediction import Prediction
 from forestcoll_cli.support.errors import InfeasibleError
 from forestcoll_cli.targets.runtimes import RUNTIMES
@@ -28,12 +28,12 @@ class StockPredictor:
     """The ring; but across boxes, NCCL takes the tree for an allreduce that is short."""
 
     def __init__(self, topology: Topology, collective: Collective, root: int) -> None:
-        self._ring = Stock(topology, collective, "ring", root)
+        self._ring = StockNccl(topology, collective, "ring", root)
         self.ceiling = self._ring.ceiling
         self._tree = None
         if len(topology.boxes) > 1:
             with suppress(InfeasibleError):  # The tree does only allreduce, and needs its routes.
-                self._tree = Stock(topology, collective, "tree")
+                self._tree = StockNccl(topology, collective, "tree")
 
     def serves(self, size: int) -> bool:
         return True

@@ -35,7 +35,7 @@ _LEAST_PER_CHANNEL = {"Simple": 512 * 64, "LL128": 640 * 8, "LL": 512 * 8}
 """Threads times bytes for each: NCCL leaves channels idle rather than give them less."""
 
 
-class Stock:
+class StockNccl:
     """Predicts any number of sizes, each under the fastest of LL, LL128 and Simple.
 
     Raises InfeasibleError where the algorithm does not apply, or past MOST_GPUS.
@@ -75,7 +75,7 @@ class Stock:
         """The most that any size uses."""
         self._set_topology(topology)
 
-    def on(self, topology: Topology) -> "Stock":
+    def on(self, topology: Topology) -> "StockNccl":
         """The same channels on a cluster that differs only in its Timing."""
         other = copy(self)
         other._set_topology(topology)

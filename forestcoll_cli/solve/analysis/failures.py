@@ -11,9 +11,9 @@ from forestcoll_cli.solve.analysis.automorphisms import Automorphisms, Edge
 from forestcoll_cli.solve.bound import Bound
 from forestcoll_cli.support.errors import InfeasibleError
 from forestcoll_cli.support.parallel import ordered_map
-from forestcoll_cli.topology.edit import Ends, rewired
+from forestcoll_cli.topology.edit import Ends, change_bandwidths
 from forestcoll_cli.topology.model import Role, Topology
-from forestcoll_cli.topology.reach import find_stranded_gpu
+from forestcoll_cli.topology.reach import find_unreachable_gpu
 from forestcoll_cli.topology.summary import link_kind, link_name
 
 MOST_CASES = 4096
@@ -36,7 +36,7 @@ class Failure(NamedTuple):
     names: tuple[str, ...]
     algbw: Fraction
     """Zero if some GPU is cut off."""
-    stranded: str | None
+    unreachable: str | None
     """Which GPU that is, for the first of `names`."""
 
 
@@ -73,18 +73,18 @@ def rank_failures(
         outcomes += batch
         _log.info("tried %d of %d failures", len(outcomes), len(cases))
     found: dict[Failure, tuple[list[int], str | None]] = {}
-    for members, (algbw, stranded) in sorted(zip(orbits, outcomes, strict=True)):
+    for members, (algbw, unreachable) in sorted(zip(orbits, outcomes, strict=True)):
         for position in members:
             failure = _failure(topology, alike[edges[position]][0], algbw)
-            found.setdefault(failure, ([], stranded))[0].append(position)
+            found.setdefault(failure, ([], unreachable))[0].append(position)
     failures = [
         failure._replace(
             names=tuple(
                 _name(topology, case) for at in sorted(places) for case in alike[edges[at]]
             ),
-            stranded=stranded,
+            unreachable=unreachable,
         )
-        for failure, (places, stranded) in found.items()
+        for failure, (places, unreachable) in found.items()
     ]
     return sorted(failures, key=lambda failure: (failure.algbw, -failure.bandwidth))
 
@@ -98,11 +98,11 @@ def _try_all(
     while together := cases[len(outcomes) : len(outcomes) + size]:
         left = {ends: speed for case in together for ends, speed in case.left.items()}
         nics = {case.nic: Fraction() for case in together if case.nic is not None}
-        damaged = rewired(topology, left, nics)
-        stranded = find_stranded_gpu(damaged)
-        algbw = Fraction() if stranded else bound_of(damaged).algbw or Fraction()
+        damaged = change_bandwidths(topology, left, nics)
+        unreachable = find_unreachable_gpu(damaged)
+        algbw = Fraction() if unreachable else bound_of(damaged).algbw or Fraction()
         if algbw == bound.algbw or len(together) == 1:
-            outcomes += [(algbw, stranded[1] if stranded else None)] * len(together)
+            outcomes += [(algbw, unreachable[1] if unreachable else None)] * len(together)
         size = 2 * size if algbw == bound.algbw else max(len(together) // 2, 1)
     return outcomes
 

@@ -12,7 +12,7 @@ from forestcoll_cli.solve.analysis.automorphisms import Automorphisms
 from forestcoll_cli.solve.bound import Bound
 from forestcoll_cli.topology.edit import Ends
 from forestcoll_cli.topology.model import Role, Topology
-from forestcoll_cli.topology.reach import find_stranded_gpu
+from forestcoll_cli.topology.reach import find_unreachable_gpu
 from forestcoll_cli.topology.summary import link_kind, link_name
 
 _MOST_KINDS = 4
@@ -113,7 +113,7 @@ class _Trials:
         far = self._with(links, _LARGEST_FACTOR)
         upgrade = self._up_to_knee(links, (_rate(stepped) - _rate(self._bound)) / _SMALL_STEP, far)
         alone = tuple(link for link in self._topology.links if link[:2] in links)
-        if upgrade.factor and find_stranded_gpu(replace(self._topology, links=alone)):
+        if upgrade.factor and find_unreachable_gpu(replace(self._topology, links=alone)):
             upgrade = upgrade._replace(ceiling=far.algbw)
         return upgrade, far
 

@@ -13,7 +13,7 @@ import numpy as np
 from forestcoll_cli.ir.collectives import Flow
 from forestcoll_cli.ir.forest.certificate import Certificate, partition_algbw, routing_cost, volume
 from forestcoll_cli.solve.bound import Bound, Passes
-from forestcoll_cli.solve.collectives.spanning import Solver
+from forestcoll_cli.solve.collectives.spanning import TreeSolver
 from forestcoll_cli.solve.linear import Floats, denominator
 from forestcoll_cli.solve.optimality.bottlenecks import partition_bottleneck
 from forestcoll_cli.solve.optimality.link_sharing import LinkSharing, Participant, Slices
@@ -24,7 +24,7 @@ from forestcoll_cli.solve.optimality.partitions import (
 )
 from forestcoll_cli.solve.optimality.search import Search, with_bandwidths
 from forestcoll_cli.solve.problem import Solution
-from forestcoll_cli.solve.shapes import Shape
+from forestcoll_cli.solve.shapes import TreeShape
 from forestcoll_cli.support.errors import InfeasibleError
 
 _MOST_GPUS_IN_PROGRAM = 2048
@@ -41,7 +41,7 @@ class _Limits(NamedTuple):
     """How to reach `trees`, if that is above the simple schedule."""
 
 
-class AllreduceSolver(Solver):
+class AllreduceSolver(TreeSolver):
     """The simple schedule is a reduce-scatter and an allgather, each as fast as it can be alone."""
 
     def __init__(self, passes: Passes, runtime_routes: bool) -> None:
@@ -69,8 +69,8 @@ class AllreduceSolver(Solver):
         return self._exact_trees if self._limits.slices else super().fewest_trees
 
     @cached_property
-    def simpler(self) -> Solver | None:
-        return Solver(self._passes, self.runtime_routes) if self._limits.slices else None
+    def simpler(self) -> TreeSolver | None:
+        return TreeSolver(self._passes, self.runtime_routes) if self._limits.slices else None
 
     def granularity(self, trees: int) -> str | None:
         if self._limits.slices or self.bound.simple_algbw == self.bound.tree_algbw:
@@ -82,11 +82,11 @@ class AllreduceSolver(Solver):
             return "Whole trees must also leave each switch as they enter it. That"
         return super().obstacle(trees)
 
-    def solve(self, trees: int | None, shapes: Sequence[Shape]) -> Solution:
+    def solve(self, trees: int | None, shapes: Sequence[TreeShape]) -> Solution:
         simple = super().solve(trees, shapes)
         return self._better(simple, trees, lambda solver, count: solver.solve(count, shapes))
 
-    def solve_within(self, depth: int, trees: int | None, shape: Shape) -> Solution:
+    def solve_within(self, depth: int, trees: int | None, shape: TreeShape) -> Solution:
         simple = super().solve_within(depth, trees, shape)
         return self._better(
             simple,
@@ -95,7 +95,7 @@ class AllreduceSolver(Solver):
         )
 
     def _better(
-        self, simple: Solution, trees: int | None, solve: Callable[[Solver, int], Solution]
+        self, simple: Solution, trees: int | None, solve: Callable[[TreeSolver, int], Solution]
     ) -> Solution:
         best, limits = simple, self._limits
         if limits.slices:
@@ -106,7 +106,7 @@ class AllreduceSolver(Solver):
             if self.algbw_with(trees) > to_beat:
                 passes, count = self._sliced(trees)
                 try:
-                    forest = solve(Solver(passes, self.runtime_routes), count).forest
+                    forest = solve(TreeSolver(passes, self.runtime_routes), count).forest
                 except InfeasibleError:
                     forest = simple.forest  # The slices need routes or depths that are ruled out.
                 if (forest.algbw(self.topology) or 0) > to_beat:

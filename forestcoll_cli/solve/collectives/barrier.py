@@ -14,7 +14,7 @@ from forestcoll_cli.ir.job import Job
 from forestcoll_cli.solve.bound import Bound
 from forestcoll_cli.solve.paths.graph import runtime_route
 from forestcoll_cli.solve.problem import NOT_CONNECTED, Problem, Solution
-from forestcoll_cli.solve.shapes import Shape
+from forestcoll_cli.solve.shapes import TreeShape
 from forestcoll_cli.support.errors import InfeasibleError
 from forestcoll_cli.topology.model import Node, Topology
 from forestcoll_cli.topology.routing import Routing
@@ -44,7 +44,7 @@ class BarrierSolver(Problem):
         assumes = ("each GPU sends one signal a round",)
         return Bound(self.job.collective, gpus, None, (), reason, assumes, rounds=rounds)
 
-    def solve(self, trees: int | None, shapes: Sequence[Shape]) -> Solution:
+    def solve(self, trees: int | None, shapes: Sequence[TreeShape]) -> Solution:
         routes: dict[Route, int] = {}
         phases = []
         for signals in self._rounds:
@@ -59,7 +59,7 @@ class BarrierSolver(Problem):
             phases.append(Phase(Flow.BROADCAST, tuple(found)))
         return Solution(Forest(self.job, tuple(routes), tuple(phases)), 1)
 
-    def solve_within(self, depth: int, trees: int | None, shape: Shape) -> Solution:
+    def solve_within(self, depth: int, trees: int | None, shape: TreeShape) -> Solution:
         if len(self._rounds) > depth:
             raise InfeasibleError(
                 f"the barrier takes {len(self._rounds)} rounds; raise --max-depth"

@@ -12,7 +12,7 @@ from forestcoll_cli.solve.optimality.search import Search
 from forestcoll_cli.solve.packing.forests import Packing, pack_in_layers
 from forestcoll_cli.solve.packing.packer import pack_trees
 from forestcoll_cli.solve.problem import NOT_CONNECTED
-from forestcoll_cli.solve.shapes import Shape, box_numbers, constrained_groups
+from forestcoll_cli.solve.shapes import TreeShape, box_numbers, constrained_groups
 from forestcoll_cli.solve.splitting.removal import SwitchRemover
 from forestcoll_cli.solve.splitting.splitter import RoutedNetwork, balanced
 from forestcoll_cli.support.errors import InfeasibleError
@@ -35,7 +35,7 @@ class BroadcastSolver:
     def __init__(self, topology: Topology, search: Search, runtime_routes: bool) -> None:
         self._search, self._remover = search, SwitchRemover(topology, runtime_routes)
 
-    def solve(self, trees: int | None, shapes: Sequence[Shape]) -> Packing:
+    def solve(self, trees: int | None, shapes: Sequence[TreeShape]) -> Packing:
         """The fastest trees found with `trees` per GPU, or with as many as the optimum needs.
 
         Later shapes are tried only while the earlier ones do not come out shallow.
@@ -55,7 +55,7 @@ class BroadcastSolver:
             return min(found, key=attrgetter("depth"))
         return replace(layered, trees=pack_trees(routed.network, layered.trees))
 
-    def solve_within(self, depth: int, trees: int | None, shape: Shape) -> Packing:
+    def solve_within(self, depth: int, trees: int | None, shape: TreeShape) -> Packing:
         """The fastest trees found that are no deeper than `depth`."""
         count = trees or min(self._search.fewest_trees, _MOST_TREES_FOR_DEPTH)
         if not trees and sum(self._search.weights) == 1:
@@ -74,7 +74,7 @@ class BroadcastSolver:
             "--cross-box keeps them so; raise --max-depth"
         )
 
-    def _remove_switches_at_best(self, trees: int | None, shape: Shape) -> RoutedNetwork:
+    def _remove_switches_at_best(self, trees: int | None, shape: TreeShape) -> RoutedNetwork:
         search = self._search
         if trees is None:
             # Rounding down can unbalance a switch, but with `exact_trees` nothing is rounded.
@@ -117,7 +117,7 @@ class BroadcastSolver:
                 low = middle
         return found
 
-    def _box_numbers(self, network: Network, shape: Shape) -> list[int]:
+    def _box_numbers(self, network: Network, shape: TreeShape) -> list[int]:
         trees = network.trees_per_root
         physical = self._search.network(trees, self._search.optimal_scale(trees))
         return box_numbers(constrained_groups(self._remover.groups, physical, shape))

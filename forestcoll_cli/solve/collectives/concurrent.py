@@ -15,9 +15,9 @@ from forestcoll_cli.solve.optimality.bottlenecks import lengths_bottleneck
 from forestcoll_cli.solve.optimality.link_sharing import LinkSharing, Participant
 from forestcoll_cli.solve.optimality.search import with_bandwidths
 from forestcoll_cli.support.errors import InfeasibleError
-from forestcoll_cli.topology.edit import job_of
+from forestcoll_cli.topology.edit import subtopology
 from forestcoll_cli.topology.model import Topology
-from forestcoll_cli.topology.reach import find_stranded_gpu
+from forestcoll_cli.topology.reach import find_unreachable_gpu
 
 Loads = Mapping[tuple[int, int], Fraction | float]
 _PARTS = 1024
@@ -91,10 +91,10 @@ def share_links(
 
 
 def _participant(topology: Topology, group: ProcessGroup) -> Participant:
-    own = job_of(topology, group.ranks, ())
-    if stranded := find_stranded_gpu(own):
+    own = subtopology(topology, group.ranks, ())
+    if unreachable := find_unreachable_gpu(own):
         raise InfeasibleError(
-            f"in group {group.name}, {stranded[1]} without a GPU outside the group to relay"
+            f"in group {group.name}, {unreachable[1]} without a GPU outside the group to relay"
         )
     number = {node.id: position for position, node in enumerate(topology.nodes)}
     nodes = [number[node.id] for node in own.nodes]

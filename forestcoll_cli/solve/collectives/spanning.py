@@ -13,10 +13,10 @@ from forestcoll_cli.solve.collectives.broadcast import BroadcastSolver
 from forestcoll_cli.solve.optimality.search import Search, has_two_way_links
 from forestcoll_cli.solve.packing.forests import Packing
 from forestcoll_cli.solve.problem import Problem, Solution
-from forestcoll_cli.solve.shapes import Shape
+from forestcoll_cli.solve.shapes import TreeShape
 
 
-class Solver(Problem):
+class TreeSolver(Problem):
     """Allgather, broadcast, and their reverses; also an allreduce as one pass after the other."""
 
     def __init__(self, passes: Passes, runtime_routes: bool = False) -> None:
@@ -45,14 +45,14 @@ class Solver(Problem):
             return "A switch can send more than it receives, so the bound may be out of reach. That"
         return super().obstacle(trees)
 
-    def solve(self, trees: int | None, shapes: Sequence[Shape]) -> Solution:
+    def solve(self, trees: int | None, shapes: Sequence[TreeShape]) -> Solution:
         if self.job.gpus == 1:
             return self._lone_gpu()
         return self._assemble(
             {search: solver.solve(trees, shapes) for search, solver in self._solvers.items()}
         )
 
-    def solve_within(self, depth: int, trees: int | None, shape: Shape) -> Solution:
+    def solve_within(self, depth: int, trees: int | None, shape: TreeShape) -> Solution:
         return self._assemble(
             {
                 search: solver.solve_within(depth, trees, shape._replace(levels=depth))

@@ -32,7 +32,7 @@ from forestcoll_cli.solve.paths.single import SingleFlow
 from forestcoll_cli.solve.paths.symmetry import find_symmetries
 from forestcoll_cli.solve.paths.trees import Path, trees_of
 from forestcoll_cli.solve.problem import NOT_CONNECTED, Problem, Solution
-from forestcoll_cli.solve.shapes import Pattern, Shape
+from forestcoll_cli.solve.shapes import Pattern, TreeShape
 from forestcoll_cli.support.errors import InfeasibleError
 from forestcoll_cli.topology.exits import Exits
 from forestcoll_cli.topology.model import Topology
@@ -102,7 +102,7 @@ class PathSolver(Problem):
             return "Keeping to the routes that a runtime takes, and to the peers that fit,"
         return "What is left open by the linear program, which has a limit on its work,"
 
-    def solve(self, trees: int | None, shapes: Sequence[Shape]) -> Solution:
+    def solve(self, trees: int | None, shapes: Sequence[TreeShape]) -> Solution:
         if self._single and not self.runtime_routes:
             trees = trees or self.fewest_trees
             return self._assemble(self._single.paths(trees), trees)
@@ -111,14 +111,14 @@ class PathSolver(Problem):
         except NoPathError:
             raise InfeasibleError(NOT_CONNECTED) from None
 
-    def solve_within(self, depth: int, trees: int | None, shape: Shape) -> Solution:
+    def solve_within(self, depth: int, trees: int | None, shape: TreeShape) -> Solution:
         try:
             return self._rounded(shape, depth, trees)
         except NoPathError as error:
             hops = f"{depth} hop{'s' * (depth > 1)}"
             raise InfeasibleError(f"{error} in {hops}; raise --max-depth") from None
 
-    def _rounded(self, shape: Shape, depth: int | None, trees: int | None) -> Solution:
+    def _rounded(self, shape: TreeShape, depth: int | None, trees: int | None) -> Solution:
         if not self._single and self._pairs > _MOST_PAIRS:
             raise InfeasibleError(
                 f"an all-to-all of {self.job.gpus:,} GPUs has more than the {_MOST_PAIRS:,} pairs "

@@ -13,7 +13,7 @@ from itertools import accumulate, product
 from typing import NamedTuple
 
 from forestcoll_cli.solve.network import Network
-from forestcoll_cli.solve.shapes import Pattern, Shape
+from forestcoll_cli.solve.shapes import Pattern, TreeShape
 from forestcoll_cli.solve.splitting.relays import Stripe, plan_relays, stride_relays
 from forestcoll_cli.solve.splitting.splitter import Split
 from forestcoll_cli.topology.groups import Group
@@ -63,7 +63,7 @@ class SplitPlanner:
                 self._entrances[head].append(arc)
         self._connections = cache(self._find_connections)
 
-    def plan(self, everyone: Group, shape: Shape) -> None:
+    def plan(self, everyone: Group, shape: TreeShape) -> None:
         """Give each level what it needs, then hand out what is spare in the same proportions."""
         held = self._supplies.copy()
         groups = [everyone]

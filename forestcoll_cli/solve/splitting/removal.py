@@ -4,7 +4,7 @@ import logging
 from functools import cached_property
 
 from forestcoll_cli.solve.network import Network
-from forestcoll_cli.solve.shapes import Shape, constrained_groups
+from forestcoll_cli.solve.shapes import TreeShape, constrained_groups
 from forestcoll_cli.solve.splitting.proposals import SplitPlanner
 from forestcoll_cli.solve.splitting.splitter import RoutedNetwork, Splitter, split_at_once
 from forestcoll_cli.topology.groups import Group, find_groups
@@ -20,7 +20,7 @@ class SwitchRemover:
     def __init__(self, topology: Topology, runtime_routes: bool) -> None:
         self._topology, self._runtime_routes = topology, runtime_routes
 
-    def remove_switches(self, network: Network, shape: Shape) -> RoutedNetwork | None:
+    def remove_switches(self, network: Network, shape: TreeShape) -> RoutedNetwork | None:
         """None if what is left does not meet the cut condition."""
         _log.info("removing switches")
         planner = SplitPlanner(network, self._routing)

@@ -49,7 +49,7 @@ class XmlTarget(Target):
     def slot_bytes(self, protocol: str) -> int:
         return self.runtime.slot_bytes[protocol]
 
-    def spell(self, program: Program) -> Iterable[bytes]:
+    def emit(self, program: Program) -> Iterable[bytes]:
         return write.emit(program, self.runtime)
 
     def usable(self, topology: Topology) -> Topology:

@@ -8,7 +8,7 @@ from fractions import Fraction
 from forestcoll_cli.support.errors import InfeasibleError
 from forestcoll_cli.targets.hardware import first_misplaced_rank
 from forestcoll_cli.targets.runtimes import PlanRuntime
-from forestcoll_cli.topology.edit import rewired
+from forestcoll_cli.topology.edit import change_bandwidths
 from forestcoll_cli.topology.exits import nics_of_ranks
 from forestcoll_cli.topology.model import Link, Nic, Topology
 
@@ -75,7 +75,7 @@ def with_one_nic_each(runtime: PlanRuntime, topology: Topology) -> Topology:
                 if rank in cut_off or first != link:
                     idle.append(link[:2])
     return _with_shared_nics(
-        rewired(topology, dict.fromkeys(idle, Fraction())) if idle else topology
+        change_bandwidths(topology, dict.fromkeys(idle, Fraction())) if idle else topology
     )
 
 

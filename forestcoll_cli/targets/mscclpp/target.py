@@ -48,10 +48,10 @@ class PlanTarget(Target):
     def slot_bytes(self, protocol: str) -> int:
         return 0
 
-    def spell(self, program: Program) -> Iterable[bytes]:
+    def emit(self, program: Program) -> Iterable[bytes]:
         return write.emit(program, self.runtime)
 
-    def spell_rank(self, program: Program, rank: int) -> Iterable[bytes]:
+    def emit_rank(self, program: Program, rank: int) -> Iterable[bytes]:
         return write.emit_rank(program, self.runtime, rank)
 
     def usable(self, topology: Topology) -> Topology:

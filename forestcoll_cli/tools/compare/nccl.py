@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from forestcoll_cli.baselines.catalogue import ALGORITHMS
 from forestcoll_cli.simulate.costs import delivering
-from forestcoll_cli.simulate.nccl.stock import STOCK_ALGORITHMS, Stock
+from forestcoll_cli.simulate.nccl.stock import STOCK_ALGORITHMS, StockNccl
 from forestcoll_cli.solve.problem import Problem
 from forestcoll_cli.support.errors import InfeasibleError
 from forestcoll_cli.support.parallel import ordered_map
@@ -36,7 +36,7 @@ def stock_results(
 def _simulate(problem: Problem, algorithm: str, sizes: Sequence[int]) -> AlgorithmResult:
     name, job, topology = f"NCCL {algorithm}", problem.job, problem.topology
     _log.info("simulating the %s", name)
-    stock = Stock(topology, job.collective, algorithm, job.root or 0)
+    stock = StockNccl(topology, job.collective, algorithm, job.root or 0)
     runs = ordered_map(stock.fastest, sizes, in_parallel=job.gpus >= _FEWEST_GPUS_IN_PARALLEL)
     points = {run.size: Point(run, protocol) for protocol, run in runs}
     usage = LinkUsage.of(stock.traffic(), Routing(topology), Routing(delivering(topology)))

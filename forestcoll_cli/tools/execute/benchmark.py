@@ -13,7 +13,7 @@ from forestcoll_cli.tools.execute.ranks import launch
 from forestcoll_cli.tools.execute.ranks.settings import Settings
 from forestcoll_cli.tools.execute.results import Benchmark
 from forestcoll_cli.tools.execute.rounds import pipelined
-from forestcoll_cli.tools.execute.slicing import courses_of, streams_of
+from forestcoll_cli.tools.execute.slicing import segments_of, streams_of
 from forestcoll_cli.verify.forests.file import ForestVerdict
 
 _BUFFERS_PER_RANK = 4
@@ -36,7 +36,7 @@ def benchmark_forest(
         return None
     bound, notes = None, []
     if topology:
-        segments = courses_of(loaded.forest)
+        segments = segments_of(loaded.forest)
         try:
             for number, trial in enumerate(trials):
                 streams = streams_of(segments, trial.layout)

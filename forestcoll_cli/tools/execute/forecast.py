@@ -1,4 +1,4 @@
-"""Predicts the time of traffic with the simulator's engine, round for round as it is played."""
+"""Predicts the time of a pipeline with the simulator's engine, round for round as it is played."""
 
 from collections import deque
 from collections.abc import Iterator
@@ -11,23 +11,23 @@ from forestcoll_cli.simulate.engine.bytecode import Code
 from forestcoll_cli.simulate.engine.run import run_bytecode
 from forestcoll_cli.support.columns import Column
 from forestcoll_cli.support.errors import InfeasibleError
-from forestcoll_cli.tools.execute.rounds import LAG, Round, Traffic, rounds_of
+from forestcoll_cli.tools.execute.rounds import LAG, Pipeline, Round, rounds_of
 from forestcoll_cli.topology.model import Topology
 
 MOST_MESSAGES = 2_000_000
 _SEND, _AWAIT_DATA, _AWAIT_SENT = range(3)
 
 
-def predict_seconds(traffic: Traffic, topology: Topology) -> float:
+def predict_seconds(pipeline: Pipeline, topology: Topology) -> float:
     """Raises InfeasibleError if there are too many messages, or if one has no route.
 
     Each pair of ranks has a connection that sends its messages in order. Sums take no time.
     """
-    if sum(len(stream.hops) for stream in traffic.streams) * traffic.slices > MOST_MESSAGES:
+    if sum(len(stream.hops) for stream in pipeline.streams) * pipeline.slices > MOST_MESSAGES:
         raise InfeasibleError(f"it takes more than {MOST_MESSAGES:,} messages")
     actions = (
         (rank, *action)
-        for rank, rounds in rounds_of(traffic, range(topology.gpu_count)).items()
+        for rank, rounds in rounds_of(pipeline, range(topology.gpu_count)).items()
         for action in _actions(rounds)
     )
     ranks, kinds, peers, lengths = np.fromiter(actions, (np.int64, 4)).T
@@ -42,7 +42,7 @@ def predict_seconds(traffic: Traffic, topology: Topology) -> float:
         connections,
         0,
         instructions(Code.WAIT, queued[sends]),
-        assembler.work(_sending, *pairs, lengths[sends] * traffic.itemsize),
+        assembler.work(_sending, *pairs, lengths[sends] * pipeline.itemsize),
         instructions(Code.POST, sent[sends]),
         instructions(Code.POST, data[sends], assembler.delays(assembler.costs.latency, *pairs)),
     )

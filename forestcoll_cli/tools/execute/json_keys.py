@@ -70,13 +70,13 @@ def _trial_fields(trial: Trial, itemsize: int) -> Fields:
 def _case_fields(case: Case, times: Times, topology: Topology) -> Fields:
     predicted = None
     with suppress(InfeasibleError):
-        predicted = predict_seconds(case.traffic, topology)
+        predicted = predict_seconds(case.pipeline, topology)
     return {
         "pattern": case.pattern,
         "direction": case.direction,
         "active": case.active,
         "size": case.size,
-        "transfers": len(case.traffic.streams),
+        "transfers": len(case.pipeline.streams),
         "bytes": case.total,
         "seconds": times.median,
         "times": times._asdict(),

@@ -11,7 +11,7 @@ from forestcoll_cli.tools.execute.buffers import Layout
 from forestcoll_cli.tools.execute.exchange import Exchange
 from forestcoll_cli.tools.execute.ranks.failures import waiting_for
 from forestcoll_cli.tools.execute.rounds import Round, pipelined, rounds_of
-from forestcoll_cli.tools.execute.slicing import courses_of, fingerprint, load_forest, streams_of
+from forestcoll_cli.tools.execute.slicing import fingerprint, load_forest, segments_of, streams_of
 
 _REMEMBERED_SIZES = 64
 
@@ -37,7 +37,7 @@ class RankCollective:
             torch.device("cuda", torch.cuda.current_device()) if on_gpus else torch.device("cpu")
         )
         self._require_same(forest, path)
-        self._segments = courses_of(forest, self._rank)
+        self._segments = segments_of(forest, self._rank)
         self._plan = lru_cache(_REMEMBERED_SIZES)(self._make_plan)
 
     def run(

@@ -62,7 +62,7 @@ class Round(NamedTuple):
     receives: list[Message]
 
 
-class Traffic(NamedTuple):
+class Pipeline(NamedTuple):
     """Streams that run at once, and how finely to cut them."""
 
     streams: Sequence[Stream]
@@ -72,14 +72,14 @@ class Traffic(NamedTuple):
     """A short stream is cut into fewer slices, of about so many elements."""
 
 
-def pipelined(streams: Sequence[Stream], itemsize: int, backend: str, unit: int | None) -> Traffic:
+def pipelined(streams: Sequence[Stream], itemsize: int, backend: str, unit: int | None) -> Pipeline:
     """Slices of up to `unit` bytes, or by default no more than it takes to hide the filling."""
     longest = max((stream.length for stream in streams), default=0) * itemsize
     steps = max((stream.steps for stream in streams), default=0)
     most = MOST_SLICES if unit else _SLICES_PER_HOP * steps
     slices = max(min(-(-longest // (unit or UNITS[backend])), most), 1)
     shortest = min(unit or _LEAST_MESSAGE, _LEAST_MESSAGE) // itemsize
-    return Traffic(streams, itemsize, slices, max(shortest, 1))
+    return Pipeline(streams, itemsize, slices, max(shortest, 1))
 
 
 def along(ranks: Sequence[int]) -> list[Hop]:
@@ -90,13 +90,13 @@ def along(ranks: Sequence[int]) -> list[Hop]:
     ]
 
 
-def rounds_of(traffic: Traffic, ranks: Iterable[int]) -> dict[int, list[Round]]:
+def rounds_of(pipeline: Pipeline, ranks: Iterable[int]) -> dict[int, list[Round]]:
     """For each of `ranks`, the rounds in which it sends or receives, in order."""
     tables: dict[int, dict[int, tuple[list[Message], list[Message]]]] = {
         rank: defaultdict(lambda: ([], [])) for rank in ranks
     }
-    for number, stream in enumerate(traffic.streams):
-        for turn, offset, length in _slices(stream, traffic) if stream.hops else ():
+    for number, stream in enumerate(pipeline.streams):
+        for turn, offset, length in _slices(stream, pipeline) if stream.hops else ():
             starts = dict.fromkeys(Buffer, stream.output_start + offset)
             starts[Buffer.INPUT] = stream.input_start + offset
             for step, sender, receiver, source, target in stream.hops:
@@ -112,9 +112,9 @@ def rounds_of(traffic: Traffic, ranks: Iterable[int]) -> dict[int, list[Round]]:
     }
 
 
-def _slices(stream: Stream, traffic: Traffic) -> Iterator[tuple[int, int, int]]:
+def _slices(stream: Stream, pipeline: Pipeline) -> Iterator[tuple[int, int, int]]:
     """Each slice's first round, offset and length. Every stream is spread over the same rounds."""
-    count = min(traffic.slices, -(-stream.length // traffic.shortest))
+    count = min(pipeline.slices, -(-stream.length // pipeline.shortest))
     for index in range(count):
         start, stop = (stream.length * each // count for each in (index, index + 1))
-        yield index * traffic.slices // count, start, stop - start
+        yield index * pipeline.slices // count, start, stop - start

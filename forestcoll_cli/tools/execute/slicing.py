@@ -65,7 +65,7 @@ def fingerprint(forest: Forest) -> int:
     return checksum
 
 
-def courses_of(forest: Forest, rank: int | None = None) -> list[Segment]:
+def segments_of(forest: Forest, rank: int | None = None) -> list[Segment]:
     """With `rank`, each segment keeps only the hops that start or end there."""
     if not forest.collective.moves_data:
         segments = _signals(forest)

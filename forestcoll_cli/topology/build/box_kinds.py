@@ -79,12 +79,12 @@ class _KindReader:
         if spec.box is None:
             raise place.error("this item needs a 'box', since the top of the file has none")
         box = self._box(spec.box, place_of("box"))
-        with place_of("nic_binding" if spec.nic_binding else "nic_count").blamed():
+        with place_of("nic_binding" if spec.nic_binding else "nic_count").reporting():
             box = _with_overrides(box, spec)
-        with place.at("hosts").blamed():
+        with place.at("hosts").reporting():
             names = [] if spec.hosts is None else self._host_names(spec.hosts)
         kind = BoxKind(box, len(names) or (count or 1) * box.hosts, names, place_of("box"))
-        with (place.at("hosts") if names else counted_at).blamed():
+        with (place.at("hosts") if names else counted_at).reporting():
             if count and count != kind.boxes:
                 raise ValueError(
                     f"these {len(names):,} hosts make {kind.boxes:,} boxes, not {count:,}"

@@ -8,11 +8,11 @@ from fractions import Fraction
 from forestcoll_cli.support.errors import InfeasibleError
 from forestcoll_cli.support.units import format_bandwidth, parse_bandwidth
 from forestcoll_cli.topology.build.selectors import ABSENT, NameIndex, Selection
-from forestcoll_cli.topology.edit import Ends, job_of, rewired
+from forestcoll_cli.topology.edit import Ends, change_bandwidths, subtopology
 from forestcoll_cli.topology.language.hostlists import split_items
 from forestcoll_cli.topology.language.values import parse_share
 from forestcoll_cli.topology.model import Topology
-from forestcoll_cli.topology.reach import find_stranded_gpu
+from forestcoll_cli.topology.reach import find_unreachable_gpu
 
 _LONGEST_NOTE = 200
 
@@ -64,8 +64,8 @@ def apply_changes(topology: Topology, changes: Changes) -> Topology:
         raise ChangeError("this leaves no GPU", "dead")
     with _blamed("order", 0):
         ranks = pending.ordered(ranks)
-    job = job_of(rewired(topology, pending.links, pending.nics), ranks, pending.dead)
-    if unreachable := find_stranded_gpu(job):
+    job = subtopology(change_bandwidths(topology, pending.links, pending.nics), ranks, pending.dead)
+    if unreachable := find_unreachable_gpu(job):
         relay = ", and GPUs outside the job relay nothing" * (len(ranks) < topology.gpu_count)
         raise InfeasibleError(
             f"{unreachable[1]} over the links that are left{relay}; "

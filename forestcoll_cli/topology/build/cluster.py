@@ -47,7 +47,7 @@ def wire_cluster(spec: ClusterSpec, place: Place) -> tuple[TopologyBuilder, Repo
 
 
 def wire_single_box(box: Box, place: Place) -> tuple[TopologyBuilder, ReportUnreachable]:
-    with place.at("hosts_per_box").blamed():
+    with place.at("hosts_per_box").reporting():
         SizeCounter().add(box, box.hosts)
     return _wire(
         [BoxKind(box, box.hosts, [], place)], FlatSpec.model_construct(kind="switch"), place
@@ -67,7 +67,7 @@ def _wire(
     builder, nics = _build(instances)
     builder.timing = _slowest([kind.box.graph.builder.timing for kind in kinds])
     builder.notes += (note for kind in kinds for note in kind.box.graph.builder.notes)
-    with place.at("fabric").blamed():
+    with place.at("fabric").reporting():
         _join(builder, nics, fabric, place.at("fabric"))
     _check_ids(builder, place)
 

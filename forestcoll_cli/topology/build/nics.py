@@ -16,11 +16,11 @@ def declared_nics(specs: list[NicSpec], graph: Graph, place: Place) -> list[NicP
     nics: dict[str, NicPort] = {}
     links = 0
     for entry, spec in enumerate(specs):
-        with place.at("nics", entry, "at" if spec.at else "for").blamed():
+        with place.at("nics", entry, "at" if spec.at else "for").reporting():
             links += 2 * sum(map(count_ids, spec.users or [str(spec.at)]))
             check_size(links=links)
             attachments = _attachments(spec, graph)
-        with place.at("nics", entry, "name").blamed():
+        with place.at("nics", entry, "name").reporting():
             for name, nodes in zip(
                 _names(spec, len(nics), len(attachments)), attachments, strict=True
             ):

@@ -52,7 +52,7 @@ class Place:
         return InputError(message, self.file, self.line())
 
     @contextmanager
-    def blamed(self) -> Iterator[None]:
+    def reporting(self) -> Iterator[None]:
         """Report a ValueError as a fault at this place."""
         try:
             yield

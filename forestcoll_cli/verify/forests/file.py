@@ -14,7 +14,7 @@ from forestcoll_cli.ir.forest.certificate import cut_algbw, partition_algbw, rou
 from forestcoll_cli.ir.forest.model import Forest
 from forestcoll_cli.ir.forest.permutations import Indices, induced_on_pairs, orbits, order
 from forestcoll_cli.targets.findings import Finding, Findings, Kind
-from forestcoll_cli.topology.edit import job_of
+from forestcoll_cli.topology.edit import subtopology
 from forestcoll_cli.topology.model import Topology
 from forestcoll_cli.verify.forests.trees import bad_shares, bad_trees
 
@@ -46,7 +46,7 @@ def verify_forest_file(path: str | os.PathLike[str], topology: Topology | None) 
     if topology and not findings:
         ranks = ids[: forest.gpu_count]
         if of_group and set(ranks) <= {gpu.id for gpu in topology.gpus}:
-            topology = job_of(topology, list(map(known.index, ranks)), ())
+            topology = subtopology(topology, list(map(known.index, ranks)), ())
             forest, ids, _ = read_forest(path, [node.id for node in topology.nodes])
         findings.extend(_topology_mismatches(forest, ids, topology))
     return ForestVerdict(forest, tuple(findings), topology, of_group)

@@ -1,6 +1,8 @@
 """Tuned files against the simulator, stock NCCL's ring and the verifier."""
 
 import json
+import os
+import sys
 from collections import Counter
 from itertools import combinations, pairwise, product
 from math import inf, log
@@ -19,6 +21,7 @@ from forestcoll_cli import (
     compile_collective,
     find_bound,
     load_topology,
+    use_all_cores,
     verify_file,
 )
 from forestcoll_cli.cli.main import run
@@ -28,9 +31,10 @@ from forestcoll_cli.ir.job import make_job
 from forestcoll_cli.lower.chunk import cut_into_chunks
 from forestcoll_cli.lower.regrowth import regrown
 from forestcoll_cli.simulate.costs import delivering
-from forestcoll_cli.simulate.nccl.stock import Stock
-from forestcoll_cli.solve.shapes import Pattern, Shape
+from forestcoll_cli.simulate.nccl.stock import StockNccl
+from forestcoll_cli.solve.shapes import Pattern, TreeShape
 from forestcoll_cli.solve.solvers import solver_for
+from forestcoll_cli.support import parallel
 from forestcoll_cli.topology.routing import Routing
 
 MIB, GIB = 1 << 20, 1 << 30
@@ -54,6 +58,20 @@ def test_the_shipped_budget_finds_a_faster_file_than_none(monkeypatch):
     assert algbw(SHIPPED_BUDGET) > 1.02 * algbw(0)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="workers are forked only on Linux")
+def test_tuning_in_parallel_gives_the_same_file(monkeypatch):
+    forks, fork = [], os.fork
+    monkeypatch.setattr(os, "fork", lambda: forks.append(1) or fork())
+    monkeypatch.setattr(parallel, "usable_cores", lambda: 2)
+    topology, options = load_topology("small.yaml"), Options(size=8 * MIB)
+    compile_collective(topology, "allreduce", options).write("serial")
+    assert not forks
+    with use_all_cores():
+        compile_collective(topology, "allreduce", options).write("parallel")
+    assert forks
+    assert Path("parallel").read_bytes() == Path("serial").read_bytes()
+
+
 @pytest.mark.parametrize("collective", ["allgather", "reducescatter", "allreduce"])
 def test_two_a100_boxes_reach_nine_tenths_of_the_bound(collective):
     topology = preset("dgx-a100", 2)
@@ -67,7 +85,7 @@ def test_a_brief_allgather_beats_the_ring_with_packets(monkeypatch):
     topology = preset("dgx-a100", 2)
     result = compile_collective(topology, "allgather", Options(size=MIB))
     assert result.deployment.protocol == "packets"
-    assert result.prediction.seconds < Stock(topology, "allgather", "ring").run(MIB).seconds
+    assert result.prediction.seconds < StockNccl(topology, "allgather", "ring").run(MIB).seconds
 
 
 def test_plain_sums_lie_beyond_the_packets_of_every_size_served():
@@ -171,7 +189,9 @@ def test_bands_are_the_cheapest_that_brute_force_finds(seconds, most):
 @pytest.mark.parametrize("seed", range(4))
 def test_regrown_trees_span_and_use_only_the_forests_pairs(seed):
     topology = random_graph(seed, 6, 0)
-    forest, _ = solver_for(topology, make_job(6, "allreduce"), True).solve(2, [Shape(Pattern.RING)])
+    forest, _ = solver_for(topology, make_job(6, "allreduce"), True).solve(
+        2, [TreeShape(Pattern.RING)]
+    )
     plain = cut_into_chunks(forest, topology, 2, 48)
     held = {(rank, chunk): Counter([rank]) for rank in range(6) for chunk in range(48)}
     known = {pair for transfer in stars_of(plain) for pair in transfer.pairs()}

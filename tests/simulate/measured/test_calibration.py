@@ -11,7 +11,7 @@ from forestcoll_cli import Options, compile_collective, parse_topology
 from forestcoll_cli.cli.commands.simulate import simulate
 from forestcoll_cli.simulate.files import FileSimulator
 from forestcoll_cli.simulate.measured.calibration import calibrate
-from forestcoll_cli.simulate.nccl.stock import Stock
+from forestcoll_cli.simulate.nccl.stock import StockNccl
 
 BOX = """
 box:
@@ -29,12 +29,12 @@ def retimed(topology, **changes):
 
 def fit_to(text, seconds):
     topology = parse_topology(text)
-    ring = Stock(topology, "allgather", "ring")
+    ring = StockNccl(topology, "allgather", "ring")
     return calibrate(topology, lambda each: ring.on(each).run, seconds, ring.ceiling)
 
 
 def times(text, sizes=SIZES, **truth):
-    ring = Stock(retimed(parse_topology(text), **truth), "allgather", "ring")
+    ring = StockNccl(retimed(parse_topology(text), **truth), "allgather", "ring")
     return {size: ring.run(size).seconds for size in sizes}
 
 

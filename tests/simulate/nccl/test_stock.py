@@ -8,7 +8,7 @@ from clusters import preset
 
 from forestcoll_cli import InfeasibleError, InputError
 from forestcoll_cli.simulate.nccl import stock
-from forestcoll_cli.simulate.nccl.stock import Stock
+from forestcoll_cli.simulate.nccl.stock import StockNccl
 
 MIB, GIB = 1 << 20, 1 << 30
 RINGS = ["allgather", "reducescatter", "allreduce", "broadcast", "reduce"]
@@ -25,7 +25,7 @@ RINGS = ["allgather", "reducescatter", "allreduce", "broadcast", "reduce"]
     ],
 )
 def test_channel_counts(topology, channels):
-    assert Stock(topology, "allreduce", "ring").channels == channels
+    assert StockNccl(topology, "allreduce", "ring").channels == channels
 
 
 @pytest.mark.parametrize("collective", RINGS)
@@ -33,26 +33,26 @@ def test_channel_counts(topology, channels):
     ("topology", "busbw"), [(dgx1(), 0.8 * 150), (small_boxes(4, 2, "rail-only"), 0.96 * 20)]
 )
 def test_a_long_ring_fills_its_links(collective, topology, busbw):
-    prediction = Stock(topology, collective, "ring", root=3).run(2 * GIB)
+    prediction = StockNccl(topology, collective, "ring", root=3).run(2 * GIB)
     assert 0.96 * busbw <= prediction.busbw <= busbw
 
 
 def test_a_short_ring_takes_the_launch_and_its_hops():
     # NCCL's own model gives 6.6 us and 0.6 us a hop.
-    protocol, prediction = Stock(preset("dgx-a100"), "allreduce", "ring").fastest(8)
+    protocol, prediction = StockNccl(preset("dgx-a100"), "allreduce", "ring").fastest(8)
     assert (protocol, prediction.seconds) == ("LL", pytest.approx(6.6e-6 + 14 * 0.6e-6, rel=0.03))
 
 
 def test_the_tree_wins_when_short_and_nears_half_the_nics_when_long():
     topology = small_boxes(16, 2)
-    ring, tree = (Stock(topology, "allreduce", name) for name in ("ring", "tree"))
+    ring, tree = (StockNccl(topology, "allreduce", name) for name in ("ring", "tree"))
     assert tree.run(64).seconds < ring.run(64).seconds / 2
     assert 0.9 <= tree.run(GIB).algbw / (0.96 * 20 / 2) <= 1
 
 
 @pytest.mark.parametrize("algorithm", ["ring", "tree"])
 def test_a_protocol_is_skipped_only_if_it_would_lose(algorithm):
-    nccl = Stock(small_boxes(2, 3), "allreduce", algorithm)
+    nccl = StockNccl(small_boxes(2, 3), "allreduce", algorithm)
     winners = set()
     for size in (1, 1000, 100_000, MIB, 8 * MIB, GIB):
         times = {p: nccl.run_with(size, p).seconds for p in ("LL", "LL128", "Simple")}
@@ -64,9 +64,11 @@ def test_a_protocol_is_skipped_only_if_it_would_lose(algorithm):
 @pytest.mark.parametrize("collective", ["allgather", "allreduce"])
 def test_a_ring_that_is_cut_short_agrees_with_the_whole(collective, monkeypatch):
     topology, sizes = small_boxes(24, 2), (1000, 4 * MIB, 256 * MIB)
-    short = list(map(Stock(topology, collective, "ring").run, sizes))
+    short = list(map(StockNccl(topology, collective, "ring").run, sizes))
     monkeypatch.setattr(stock, "_MOST_GPUS_IN_FULL", 48)
-    for one, whole in zip(short, map(Stock(topology, collective, "ring").run, sizes), strict=True):
+    for one, whole in zip(
+        short, map(StockNccl(topology, collective, "ring").run, sizes), strict=True
+    ):
         assert one.extrapolated and not whole.extrapolated
         assert one.seconds == pytest.approx(whole.seconds, rel=0.05)
         assert one.seconds == pytest.approx(sum(one.critical_path.values()))
@@ -75,7 +77,7 @@ def test_a_ring_that_is_cut_short_agrees_with_the_whole(collective, monkeypatch)
 
 def test_another_timing_leaves_the_first_as_it_was():
     topology = one_switch(4)
-    nccl = Stock(topology, "allgather", "ring")
+    nccl = StockNccl(topology, "allgather", "ring")
     before = nccl.run(GIB).seconds
     halved = nccl.on(replace(topology, timing=topology.timing._replace(box_efficiency=0.4)))
     assert halved.run(GIB).seconds == pytest.approx(2 * before, rel=0.01)
@@ -94,4 +96,4 @@ def test_another_timing_leaves_the_first_as_it_was():
 )
 def test_refusals(gpus, collective, algorithm, error, message):
     with pytest.raises(error, match=message):
-        Stock(one_switch(gpus), collective, algorithm)
+        StockNccl(one_switch(gpus), collective, algorithm)

@@ -15,12 +15,12 @@ from forestcoll_cli.tools.execute.probe.patterns import (
     striping_cases,
 )
 from forestcoll_cli.tools.execute.rounds import pipelined, rounds_of
-from forestcoll_cli.tools.execute.slicing import courses_of, load_forest, streams_of
+from forestcoll_cli.tools.execute.slicing import load_forest, segments_of, streams_of
 
 
 def traffic_of(forest, size, unit=None, rank=None):
     layout = Layout.nearest(forest.job, size, 4)
-    return pipelined(streams_of(courses_of(forest, rank), layout), 4, "gloo", unit)
+    return pipelined(streams_of(segments_of(forest, rank), layout), 4, "gloo", unit)
 
 
 @pytest.mark.parametrize("size", [1, 52, 100_003])
@@ -85,5 +85,5 @@ def test_striping_is_predicted_by_its_closed_forms():
     ideal = "simulation: {box_efficiency: 100%, network_efficiency: 100%}"
     topology = parse_topology(f"box: dgx-a100\nboxes: 2\n{ideal}")
     cases = striping_cases(find_groups(topology, None, None), [8], [10**9], "gloo", None)
-    times = {case.pattern: predict_seconds(case.traffic, topology) * 1e3 for case in cases}
+    times = {case.pattern: predict_seconds(case.pipeline, topology) * 1e3 for case in cases}
     assert times == pytest.approx({"direct": 40, "staged": 10.83, "striped": 5.05}, rel=0.02)

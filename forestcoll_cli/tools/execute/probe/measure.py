@@ -113,7 +113,7 @@ def _routable(cases: list[Case], topology: Topology) -> tuple[list[Case], list[s
     routing, kept = Routing(topology), []
     reasons: dict[str, str] = {}
     for case in cases:
-        hops = (hop for stream in case.traffic.streams for hop in stream.hops)
+        hops = (hop for stream in case.pipeline.streams for hop in stream.hops)
         try:
             routing.loads(Traffic({(hop.sender, hop.receiver): 1 for hop in hops}))
             kept.append(case)

@@ -1,4 +1,4 @@
-"""CommBench's group-to-group patterns (Hidayetoglu et al., ICS 2024), as traffic to time."""
+"""CommBench's group-to-group patterns (Hidayetoglu et al., ICS 2024), as pipelines to time."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from forestcoll_cli.ir.size_files import read_matrix
 from forestcoll_cli.support.errors import InputError
-from forestcoll_cli.tools.execute.rounds import Stream, Traffic, along, pipelined
+from forestcoll_cli.tools.execute.rounds import Pipeline, Stream, along, pipelined
 from forestcoll_cli.topology.model import Topology
 
 Groups = list[list[int]]
@@ -21,12 +21,12 @@ class Case(NamedTuple):
     active: int | None
     size: int | None
     """Of each message; None for a matrix."""
-    traffic: Traffic
+    pipeline: Pipeline
 
     @property
     def total(self) -> int:
         """The bytes delivered."""
-        return sum(stream.length for stream in self.traffic.streams)
+        return sum(stream.length for stream in self.pipeline.streams)
 
 
 def find_groups(topology: Topology, count: int | None, size: int | None) -> Groups:
@@ -87,7 +87,7 @@ def striping_cases(
                 stops = source[0], source[rail], target[rail], target[0]
                 hops = along([rank for rank, _ in groupby(stops)])
                 streams.append(Stream(stop - start, start, start, hops, len(hops)))
-            yield Case("staged", "uni", active, size, Traffic(streams, 1))
+            yield Case("staged", "uni", active, size, Pipeline(streams, 1))
             yield Case("striped", "uni", active, size, pipelined(streams, 1, backend, unit))
 
 
@@ -103,19 +103,19 @@ def matrix_case(path: str, gpus: int) -> Case:
     return Case("matrix", None, None, None, at_once(sends))
 
 
-def at_once(sends: Iterable[Send]) -> Traffic:
+def at_once(sends: Iterable[Send]) -> Pipeline:
     """Whole messages in one round. A sender's all come from one buffer."""
     received: Counter[int] = Counter()
     streams = []
     for sender, receiver, size in sends:
         streams.append(Stream(size, 0, received[receiver], along((sender, receiver)), 1))
         received[receiver] += size
-    return Traffic(streams, 1)
+    return Pipeline(streams, 1)
 
 
-def buffer_lengths(traffic: Traffic, rank: int) -> tuple[int, int]:
+def buffer_lengths(pipeline: Pipeline, rank: int) -> tuple[int, int]:
     """Of a rank's input and its output."""
-    streams = traffic.streams
+    streams = pipeline.streams
     inputs = (each.input_start + each.length for each in streams if each.hops[0].sender == rank)
     outputs = (
         each.output_start + each.length for each in streams if each.hops[-1].receiver == rank

@@ -10,7 +10,7 @@ from forestcoll_cli.tools.execute.probe.link_rates import Survey, survey_links
 from forestcoll_cli.tools.execute.probe.patterns import Case, at_once, buffer_lengths
 from forestcoll_cli.tools.execute.ranks.settings import Times
 from forestcoll_cli.tools.execute.ranks.world import World
-from forestcoll_cli.tools.execute.rounds import Traffic, rounds_of
+from forestcoll_cli.tools.execute.rounds import Pipeline, rounds_of
 from forestcoll_cli.topology.model import Topology
 
 _LOGGER = logging.getLogger(__name__)
@@ -23,7 +23,7 @@ def run_probes(
     times = []
     for number, case in enumerate(cases, 1):
         _LOGGER.info("timing %s, case %d of %d", case.pattern, number, len(cases))
-        times.append(_time(case.traffic, world))
+        times.append(_time(case.pipeline, world))
     if survey_size is None:
         return times, None
     # Whatever disturbs a round makes it slower, so the best is the nearest to a link's own rate.
@@ -31,11 +31,11 @@ def run_probes(
     return times, survey
 
 
-def _time(traffic: Traffic, world: World) -> Times:
-    rounds = rounds_of(traffic, [world.rank])[world.rank]
+def _time(pipeline: Pipeline, world: World) -> Times:
+    rounds = rounds_of(pipeline, [world.rank])[world.rank]
     input, output = (
         torch.zeros(length, dtype=torch.uint8, device=world.device)
-        for length in buffer_lengths(traffic, world.rank)
+        for length in buffer_lengths(pipeline, world.rank)
     )
     exchange = Exchange(input, output, batched=input.is_cuda)
     return world.time(lambda: exchange.run(rounds))

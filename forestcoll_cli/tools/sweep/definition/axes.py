@@ -74,7 +74,7 @@ def flattened(
 
 def count_values(key: str, written: Value, place: Place) -> int:
     """Without spelling them out."""
-    with place.blamed():
+    with place.reporting():
         return sum(len(_expanded(key, item)) for item in _listed(written))
 
 

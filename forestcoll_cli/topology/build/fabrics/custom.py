@@ -28,7 +28,7 @@ def wire_custom(
     by_host = _by_host(builder, nics)
     plugged: dict[str, tuple[NicPort, int]] = {}
     for entry, attachment in enumerate(spec.attach):
-        with place.at("attach", entry).blamed():
+        with place.at("attach", entry).reporting():
             switch = index_of(attachment.to)
             for host in expand_hosts(",".join(attachment.hosts)):
                 for nic in _attached_nics(by_host, host, attachment):
@@ -45,7 +45,7 @@ def wire_custom(
 def _add_switches(builder: TopologyBuilder, spec: CustomSpec, place: Place) -> dict[str, int]:
     switches: dict[str, int] = {}
     for entry, pattern in enumerate(spec.switches):
-        with place.at("switches", entry).blamed():
+        with place.at("switches", entry).reporting():
             builder.check_size(count_ids(pattern), 0)
             for name in expand_ids(pattern):
                 if name in switches:

@@ -12,7 +12,7 @@ from forestcoll_cli.topology.model import Node
 
 
 def wire_chips(spec: ChipsSpec, place: Place) -> TopologyBuilder:
-    with place.at("shape").blamed():
+    with place.at("shape").reporting():
         check_size(gpus=prod(spec.shape))
     if isinstance(spec, SliceSpec):
         return _wire_slice(spec)

@@ -110,7 +110,7 @@ def _dimensions(source: Source) -> list[_Dimension]:
         )
         dimensions.append(_Dimension(shape, int(size), bandwidth, latency))
     npus = prod(each.size for each in dimensions)
-    with place.at("npus_count").blamed():
+    with place.at("npus_count").reporting():
         check_size(gpus=npus, links=npus * sum(e.links_per_npu for e in dimensions if e.size > 1))
     return dimensions
 
