@@ -65,7 +65,7 @@ class Deployment:
         environment, command, evidence = target.invocation(call, (path, *others), per_rank)
         exported = " ".join(f"-x {name}" for name in (*environment, *self.forwarded))
         return {
-            "runtime": target.version,
+            "runtime": target.runtime.version,
             "ranks": f"rank R loads {path.rstrip('/')}/rank<R>.json; " * per_rank + self.rank_order,
             "environment": " ".join(f"{k}={shlex.quote(v)}" for k, v in environment.items()),
             "test": f"mpirun -np {self.gpus} {exported} {command}",

@@ -1,4 +1,4 @@
-"""The collectives, and one table of what they are. Other code asks it, and names none."""
+"""The collectives, and one table of what they are. Code that serves several asks it."""
 
 from collections.abc import Iterable
 from enum import Enum, StrEnum, auto

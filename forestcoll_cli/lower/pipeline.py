@@ -1,6 +1,6 @@
 """The passes from a Schedule to a Program, in order. The runtime's Limits steer each.
 
-Forest -chunk-> Schedule -merge-> -multicast-> Schedule          (compiler/candidates.py)
+Forest -chunk-> Schedule -merge-> -multicast-> Schedule     (compiler/candidates.py and coarse.py)
 Schedule -order-> -select-> Code -thread_blocks-> -scratch-> -synchronise-> -fuse-> Program
 """
 

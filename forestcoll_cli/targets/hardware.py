@@ -5,14 +5,12 @@ from collections.abc import Sequence
 from fractions import Fraction
 
 from forestcoll_cli.support.errors import InfeasibleError
-from forestcoll_cli.targets.runtimes import Runtime
+from forestcoll_cli.targets.runtimes import RUNTIMES, Runtime
 from forestcoll_cli.topology.edit import change_bandwidths
 from forestcoll_cli.topology.exits import without_idle_nics
 from forestcoll_cli.topology.model import Topology
 from forestcoll_cli.topology.reach import nvlink_components
 
-NVLINK_BETWEEN_HOSTS = ("mscclpp", "msccl-azure")
-"""The runtimes that can address the memory of a GPU in another host."""
 IDLE_PCIE = "a runtime does not use PCIe between GPUs that their own links join"
 _HOPPER_MULTIPROCESSORS = 132
 _VOLTA_MULTIPROCESSORS = 80
@@ -32,10 +30,11 @@ def without_idle_links(topology: Topology) -> Topology:
 
 def require_reachable_memory(runtime: Runtime, topology: Topology) -> None:
     boxes = topology.box_numbers
-    if boxes != boxes.hosts and runtime.name not in NVLINK_BETWEEN_HOSTS:
+    if boxes != boxes.hosts and not runtime.nvlink_between_hosts:
+        others = (name for name, other in RUNTIMES.items() if other.nvlink_between_hosts)
         raise InfeasibleError(
             f"{runtime.name} does not use NVLink between hosts, and here a box spans several; "
-            f"choose --target {' or '.join(NVLINK_BETWEEN_HOSTS)}, or set 'hosts_per_box: 1'"
+            f"choose --target {' or '.join(others)}, or set 'hosts_per_box: 1'"
         )
 
 

@@ -39,8 +39,6 @@ class Target(ABC):
     """Programs may be symmetric, and sizes are bytes of the full buffer."""
 
     runtime: Runtime
-    version: str
-    """What to install."""
     suffix: str
     chunk_multiple: int
     """The bytes of a chunk are a multiple of this."""

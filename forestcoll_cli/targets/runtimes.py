@@ -1,7 +1,7 @@
 """Each runtime as a table of limits and spellings. docs/runtimes.md gives the sources."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import NamedTuple
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
@@ -38,10 +38,22 @@ class Limits(NamedTuple):
 
 
 @dataclass(frozen=True)
-class XmlRuntime:
+class _Runtime:
+    name: str
+    _: KW_ONLY
+    version: str
+    """What to install."""
+    environment: Mapping[str, str] = field(default_factory=dict, hash=False)
+    """What makes it run a file, and log that it did."""
+    nvlink_between_hosts: bool = False
+    files: int | None = None
+    """The most that it loads, if that is few."""
+
+
+@dataclass(frozen=True)
+class XmlRuntime(_Runtime):
     """An interpreter of MSCCL XML."""
 
-    name: str
     steps_per_block: int
     blocks: int
     channels: int
@@ -62,8 +74,16 @@ class XmlRuntime:
     """What `coll` may name besides reduce-scatter and the five that every runtime knows."""
     merged_reductions: int | None = 15
     """The longest safe run of `re` steps into one place, if there is a limit."""
-    files: int | None = None
-    """The most that it loads, if that is few."""
+    log_line: str = ""
+    """What each use logs, if anything. `{function}` is its name for the collective."""
+    rounds_scratch: bool = False
+    """Up to a power of two."""
+    frees_scratch: bool = False
+    """When a call needs more, even if a captured graph still uses it."""
+    awaits_ll_sends: bool = False
+    """Whether a step can safely depend on a send under LL."""
+    launches_clusters: bool = False
+    """Of thread blocks, on Hopper."""
 
     @property
     def limits(self) -> Limits:
@@ -82,14 +102,15 @@ class XmlRuntime:
 
 
 @dataclass(frozen=True)
-class PlanRuntime:
+class PlanRuntime(_Runtime):
     """An executor of MSCCL++ JSON plans."""
 
-    name: str
     multicast_store: bool
     """Whether `gstore` and `gstorepkt` load."""
     put_flushes: bool
     """Whether `pwsf` really flushes."""
+    tested_collectives: tuple[str, ...] = ("allgather", "reducescatter", "allreduce")
+    """Those that its executor_test.py knows."""
     ops_per_block: int = 64
     channels_per_block: int = 16
     """Of each type; remote buffers of each access type have the same limit."""
@@ -106,7 +127,6 @@ class PlanRuntime:
     shared_scratch_bytes: int = 64 * MIB
     largest_minimum: int = (1 << 31) - 1
     """Of `min_message_size`, which the loader reads as an int."""
-    files: int | None = None
 
     @property
     def limits(self) -> Limits:
@@ -141,10 +161,27 @@ _AMD_SLOTS = {"Simple": 2 * MIB, "LL": 16 * KIB, "LL128": 50176}
 RUNTIMES: dict[str, Runtime] = {
     runtime.name: runtime
     for runtime in (
-        PlanRuntime("mscclpp", multicast_store=True, put_flushes=True),
-        PlanRuntime("mscclpp-0.9", multicast_store=False, put_flushes=False),
+        PlanRuntime(
+            "mscclpp",
+            version="MSCCL++ from its main branch (read at 1f5f065d); "
+            "use --target mscclpp-0.9 for 0.9",
+            environment={"MSCCLPP_LOG_LEVEL": "INFO"},
+            nvlink_between_hosts=True,
+            multicast_store=True,
+            put_flushes=True,
+            tested_collectives=("allgather", "reducescatter", "allreduce", "alltoall"),
+        ),
+        PlanRuntime(
+            "mscclpp-0.9",
+            version="MSCCL++ 0.9.0",
+            environment={"MSCCLPP_DEBUG": "INFO", "MSCCLPP_DEBUG_SUBSYS": "EXECUTOR"},
+            multicast_store=False,
+            put_flushes=False,
+        ),
         XmlRuntime(
             "msccl",
+            version="microsoft/msccl (NCCL 2.12; read at b23e9cd)",
+            environment={"NCCL_ALGO": "MSCCL,RING,TREE"},
             steps_per_block=256,
             blocks=216,
             channels=32,
@@ -157,6 +194,12 @@ RUNTIMES: dict[str, Runtime] = {
         ),
         XmlRuntime(
             "msccl-azure",
+            version="Azure/msccl-executor-nccl (NCCL 2.23; read at c6f6b36)",
+            log_line="MSCCL: Setup Kernel finished",
+            nvlink_between_hosts=True,
+            frees_scratch=True,
+            awaits_ll_sends=True,
+            launches_clusters=True,
             steps_per_block=64,
             blocks=1024,
             channels=32,
@@ -166,6 +209,11 @@ RUNTIMES: dict[str, Runtime] = {
         ),
         XmlRuntime(
             "rccl",
+            version="RCCL from ROCm 6.1 on, built with MSCCL. "
+            "Current RCCL (ROCm 7.13) has dropped MSCCL",
+            environment={"RCCL_MSCCL_FORCE_ENABLE": "1"},
+            log_line="{function}: opCount",
+            rounds_scratch=True,
             steps_per_block=64,
             blocks=64,
             channels=128,

@@ -28,6 +28,7 @@ _NODE_KEYS = ("kind", "box", "multicast", "multiprocessors")
 _LINK_KEYS = ("bandwidth", "latency", "count")
 _UNITS = {"bandwidth": "GB/s", "cable": "GB/s", "block_rate": "GB/s", "latency": "s"}
 """Of plain numbers, by how their key ends."""
+_RESERVED = "host, device, nics, cable and index are to_networkx()'s, so rename any of your own"
 
 
 class _NodeExtras(Spec):
@@ -90,15 +91,22 @@ def topology_from_networkx(graph: "nx.Graph[Any]") -> Topology:
         "nodes": [_pick(data, keys_of(_NodeExtras)) for _, data in nodes],
         "links": [_pick(data, keys_of(_LinkExtras)) for _, _, data in edges],
     }
-    extras = validate(_Extras, given, place)
+    try:
+        extras = validate(_Extras, given, place)
+    except InputError as error:
+        raise InputError(f"{error}; {_RESERVED}") from None
     index_of = {node.id: index for index, node in enumerate(topology.nodes)}
     detailed = list(topology.nodes)
     for (name, data), own in zip(nodes, extras.nodes, strict=True):
         node = detailed[index_of[name]]
         role = Role.NIC if data["kind"] == "nic" else node.role
         detailed[index_of[name]] = node._replace(role=role, host=own.host, device=own.device)
-    ends = [(index_of[a], index_of[b]) for a, b, _ in edges]
-    by_ends = dict(zip(ends, extras.links, strict=True))
+    by_ends: dict[tuple[int, int], _LinkExtras] = {}
+    for number, ((a, b, _), link) in enumerate(zip(edges, extras.links, strict=True)):
+        if link.model_fields_set and by_ends.setdefault((index_of[a], index_of[b]), link) != link:
+            raise place.at("links", number).error(
+                "parallel edges are one link, so only one may have 'nics', 'cable' or 'index'"
+            )
     return _with_link_extras(replace(topology, nodes=tuple(detailed)), by_ends)
 
 

@@ -81,6 +81,7 @@ def test_shared_nics_survive_in_an_undirected_graph():
         (pair(), r"edge \('a', 'b'\): .* needs the key 'bandwidth'"),
         (pair(bandwidth="200"), r"edge \('a', 'b'\): bandwidth '200' needs a unit"),
         (pair(bandwidth=0), "must be more than zero"),
+        (pair(bandwidth=1, cable="DAC"), r"edge \('a', 'b'\): .*rename any of your own"),
         (pair(bandwidth=float("inf")), "is not finite"),
         (pair(nx.DiGraph, bandwidth=1), "node 'b': GPU 'b' cannot reach GPU 'a'"),
     ],
@@ -88,6 +89,20 @@ def test_shared_nics_survive_in_an_undirected_graph():
 def test_a_bad_graph_is_refused_with_its_node_or_edge(graph, message):
     with pytest.raises(InputError, match=message):
         topology_from_networkx(graph)
+
+
+def test_a_parallel_edge_adds_to_its_link_and_keeps_the_nic():
+    graph = parse_topology("{box: dgx-a100, boxes: 2}").to_networkx()
+    parallel = nx.MultiDiGraph(graph)
+    for ends in ("box0/gpu0", "fabric"), ("fabric", "box0/gpu0"):
+        parallel.add_edge(*ends, bandwidth=25)
+        graph.edges[ends]["bandwidth"] += 25
+    assert topology_from_networkx(parallel).nics == topology_from_networkx(graph).nics
+    assert len(topology_from_networkx(parallel).nics) == 16
+
+    parallel.add_edge("box0/gpu0", "fabric", bandwidth=25, cable=5)
+    with pytest.raises(InputError, match="only one may have"):
+        topology_from_networkx(parallel)
 
 
 def test_the_documented_example_prints_what_it_shows():

@@ -91,20 +91,20 @@ def conditions(program: Program, runtime: XmlRuntime) -> Iterator[str]:
             "run one MSCCL call at a time in a process, even from different communicators: "
             "they share scratch and the flags that blocks wait on"
         )
-    is_azure = runtime.name == "msccl-azure"
     yield (
         "if a graph captures it, give all the process's MSCCL calls one file and size: a replay "
         "tells the network proxy the latest call's size"
         + ", and a larger call frees the graph's scratch"
-        * bool(is_azure and has_scratch)
+        * bool(runtime.frees_scratch and has_scratch)
     )
-    if not is_azure and program.header.protocol == "LL" and _awaits_a_send(program):
+    if not runtime.awaits_ll_sends and program.header.protocol == "LL" and _awaits_a_send(program):
         yield (
             "a step waits for a send, which with LL rccl publishes before all its threads have "
             "read the source; that wait alone must not guard an overwrite"
         )
     blocks = program.gpus.blocks
-    if is_azure and ((blocks > _RESIDENT_IN_CLUSTERS) & (blocks % _CLUSTER == 0)).any():
+    overflows = (blocks > _RESIDENT_IN_CLUSTERS) & (blocks % _CLUSTER == 0)
+    if runtime.launches_clusters and overflows.any():
         yield (
             f"on Hopper set NCCL_CGA_CLUSTER_SIZE=0: in clusters of {_CLUSTER}, its "
             f"{blocks.max()} blocks may not all be resident"

@@ -14,11 +14,6 @@ from forestcoll_cli.targets.runtimes import XmlRuntime
 from forestcoll_cli.targets.shapes import counts_by_shard
 from forestcoll_cli.topology.model import Topology
 
-_VERSIONS = {
-    "msccl": "microsoft/msccl (NCCL 2.12; read at b23e9cd)",
-    "msccl-azure": "Azure/msccl-executor-nccl (NCCL 2.23; read at c6f6b36)",
-    "rccl": "RCCL from ROCm 6.1 on, built with MSCCL. Current RCCL (ROCm 7.13) has dropped MSCCL",
-}
 _CALLS = {
     Collective.ALLGATHER: ("all_gather_perf", "mscclFuncAllGather"),
     Collective.REDUCESCATTER: ("reduce_scatter_perf", "mscclFuncReduceScatter"),
@@ -43,8 +38,7 @@ class XmlTarget(Target):
     alternatives = "forest"
 
     def __init__(self, runtime: XmlRuntime) -> None:
-        self.runtime, self.version = runtime, _VERSIONS[runtime.name]
-        self.overlaps_calls = runtime.original
+        self.runtime, self.overlaps_calls = runtime, runtime.original
 
     def slot_bytes(self, protocol: str) -> int:
         return self.runtime.slot_bytes[protocol]
@@ -97,7 +91,7 @@ class XmlTarget(Target):
 
     def describe_scratch(self, program: Program) -> str:
         share = program.gpus.scratch_chunks.max() / program.shape.chunks
-        rounding = ", rounded up to a power of two" * (self.runtime.name == "rccl")
+        rounding = ", rounded up to a power of two" * self.runtime.rounds_scratch
         return f"{share:.2g} x the message{rounding}" if share else "none"
 
     def faults(self, program: Program, box_of: Sequence[int] | None) -> Iterator[Finding]:
@@ -138,18 +132,16 @@ class XmlTarget(Target):
 
     def invocation(self, call: Call, paths: Sequence[str], per_rank: bool) -> Invocation:
         program, function = _CALLS[call.collective]
-        environment = {"MSCCL_ALGO_DIR": str(Path(paths[0]).parent)}
         if self.runtime.original:
-            environment = {"MSCCL_XML_FILES": ":".join(paths), "NCCL_ALGO": "MSCCL,RING,TREE"}
+            environment = {"MSCCL_XML_FILES": ":".join(paths)}
             evidence = (
                 f'the log says "Connected {len(paths)} MSCCL algorithms", which proves only '
                 "loading; a profiler shows _MSCCL_ in the kernel's name"
             )
-        elif self.runtime.name == "rccl":
-            environment["RCCL_MSCCL_FORCE_ENABLE"] = "1"
-            evidence = f'each use logs "{function}: opCount"'
         else:
-            evidence = 'each use logs "MSCCL: Setup Kernel finished"'
+            environment = {"MSCCL_ALGO_DIR": str(Path(paths[0]).parent)}
+            evidence = f'each use logs "{self.runtime.log_line.format(function=function)}"'
+        environment |= self.runtime.environment
         environment |= {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT,COLL"}
         command = f"{program} -b {call.size} -e {call.size} -g 1"
         command += "" if call.root is None else f" -r {call.root}"

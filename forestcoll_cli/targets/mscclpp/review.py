@@ -8,7 +8,7 @@ from forestcoll_cli.ir.program import Buffer, Opcode, Program, Sizes, Via
 from forestcoll_cli.support.units import format_size
 from forestcoll_cli.targets.faults import Faults
 from forestcoll_cli.targets.findings import Findings, Kind
-from forestcoll_cli.targets.hardware import NVLINK_BETWEEN_HOSTS, first_misplaced_rank
+from forestcoll_cli.targets.hardware import first_misplaced_rank
 from forestcoll_cli.targets.mscclpp.counts import check_counts
 from forestcoll_cli.targets.mscclpp.nics import nic_numbers
 from forestcoll_cli.targets.mscclpp.resources import Resources
@@ -79,7 +79,7 @@ def _check_routes(
     plan: Plan, period: int, box_of: Sequence[int], runtime: PlanRuntime, findings: Findings
 ) -> None:
     host_of = box_of.hosts if isinstance(box_of, BoxNumbers) else box_of
-    if runtime.name not in NVLINK_BETWEEN_HOSTS:
+    if not runtime.nvlink_between_hosts:
         box_of = host_of
     if first_misplaced_rank(box_of) is not None:
         findings.add(Kind.ROUTE, "MSCCL++ needs boxes to be equal runs of consecutive ranks")

@@ -16,18 +16,6 @@ from forestcoll_cli.targets.mscclpp.wiring import implied_wiring
 from forestcoll_cli.targets.runtimes import PlanRuntime
 from forestcoll_cli.topology.model import Topology
 
-_VERSIONS = {
-    "mscclpp": "MSCCL++ from its main branch (read at 1f5f065d); use --target mscclpp-0.9 for 0.9",
-    "mscclpp-0.9": "MSCCL++ 0.9.0",
-}
-_LOGGING = {
-    "mscclpp": {"MSCCLPP_LOG_LEVEL": "INFO"},
-    "mscclpp-0.9": {"MSCCLPP_DEBUG": "INFO", "MSCCLPP_DEBUG_SUBSYS": "EXECUTOR"},
-}
-_KNOWN_TO_EXECUTOR_TEST = {
-    "mscclpp": ("allgather", "reducescatter", "allreduce", "alltoall"),
-    "mscclpp-0.9": ("allgather", "reducescatter", "allreduce"),
-}
 _DISPATCHED = ("allgather", "reducescatter", "allreduce", "broadcast")
 """What MSCCL++'s replacement for NCCL hands to a plan."""
 
@@ -42,7 +30,7 @@ class PlanTarget(Target):
     alternatives = "msccl, msccl-azure or rccl"
 
     def __init__(self, runtime: PlanRuntime) -> None:
-        self.runtime, self.version = runtime, _VERSIONS[runtime.name]
+        self.runtime = runtime
         self.chunk_multiple, self.put_flushes = runtime.alignment, runtime.put_flushes
 
     def slot_bytes(self, protocol: str) -> int:
@@ -128,15 +116,15 @@ class PlanTarget(Target):
             yield "Unconfirmed on hardware: this plan uses multicast groups of 2 GPUs."
 
     def invocation(self, call: Call, paths: Sequence[str], per_rank: bool) -> Invocation:
-        name, path = self.runtime.name, shlex.quote(paths[0])
+        path = shlex.quote(paths[0])
         command = f"python3 examples/try_plan.py {path} {call.size}"
-        if call.is_regular and call.collective in _KNOWN_TO_EXECUTOR_TEST[name]:
+        if call.is_regular and call.collective in self.runtime.tested_collectives:
             path += "/rank$OMPI_COMM_WORLD_RANK.json" * per_rank
             command = f"python3 python/test/executor_test.py -path {path} --size {call.size}"
             command += " --in_place" * call.in_place
             command = f"sh -c {shlex.quote(command)}" if per_rank else command
         evidence = f'the log says "Starting execution with plan: {call.name}"'
-        return Invocation(_LOGGING[name], command, evidence)
+        return Invocation(dict(self.runtime.environment), command, evidence)
 
 
 def _calling_convention(shape: Shape) -> Iterator[str]:
