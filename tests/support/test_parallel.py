@@ -5,10 +5,10 @@ import os
 import signal
 import sys
 import time
-from multiprocessing.connection import wait
 
 import click
 import pytest
+from processes import assert_children_end_with_their_parent
 
 from forestcoll_cli.cli.main import forestcoll, run
 from forestcoll_cli.support import parallel
@@ -73,22 +73,8 @@ def test_a_worker_that_dies_is_reported():
 
 
 def test_workers_exit_when_their_parent_is_killed():
-    def linger(_):
-        writer.send("started")
-        time.sleep(60)
-
-    def main():
+    def run_twice(task):
         with use_all_cores():
-            list(ordered_map(linger, range(2), True))
+            list(ordered_map(task, range(2), True))
 
-    # Every worker inherits the pipe, which therefore ends only when the last has gone.
-    reader, writer = multiprocessing.Pipe(duplex=False)
-    parent = multiprocessing.get_context("fork").Process(target=main)
-    parent.start()
-    writer.close()
-    reader.recv(), reader.recv()
-    parent.kill()
-    parent.join()
-    assert wait([reader], 20)
-    with pytest.raises(EOFError):
-        reader.recv()
+    assert_children_end_with_their_parent(run_twice)

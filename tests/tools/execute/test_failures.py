@@ -3,11 +3,10 @@
 import multiprocessing
 import os
 import signal
-import time
 from functools import partial
-from multiprocessing.connection import wait
 
 import pytest
+from processes import assert_children_end_with_their_parent
 
 torch = pytest.importorskip("torch")
 
@@ -37,22 +36,8 @@ def test_the_faulty_rank_is_named(forests, fault, timeout, words):
 
 
 def test_ranks_end_when_their_parent_is_killed():
-    def linger(_):
-        writer.send("started")
-        time.sleep(60)
-
-    # Every rank inherits the pipe, which therefore ends only when the last has gone.
-    reader, writer = multiprocessing.Pipe(duplex=False)
-    arguments = linger, 2, Settings(local=True, backend="gloo")
-    parent = multiprocessing.get_context("fork").Process(target=run_locally, args=arguments)
-    parent.start()
-    writer.close()
-    reader.recv(), reader.recv()
-    parent.kill()
-    parent.join()
-    assert wait([reader], 20)
-    with pytest.raises(EOFError):
-        reader.recv()
+    settings = Settings(local=True, backend="gloo")
+    assert_children_end_with_their_parent(lambda task: run_locally(task, 2, settings))
 
 
 def test_an_interrupt_during_a_fork_is_not_lost():
